@@ -1,0 +1,1 @@
+"""Finds stragglers in distributed training."""

@@ -1,0 +1,1 @@
+"""Answers computed from a stored job. Nothing here prints or parses."""

@@ -1,0 +1,1 @@
+"""The functions behind each command; `laggard` re-exports them."""

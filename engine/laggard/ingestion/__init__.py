@@ -1,0 +1,1 @@
+"""Carries raw input through readers and the timeline into the lake."""

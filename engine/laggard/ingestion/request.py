@@ -1,0 +1,45 @@
+"""What the ingestor of a reader family is handed."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from laggard.lake.info import Source
+from laggard.readers.base import Reader, ReadOptions
+from laggard.readers.files import InputFile
+
+
+@dataclass(frozen=True)
+class Input:
+    """A recognised file."""
+
+    file: InputFile
+    reader: Reader
+    source: Source
+
+
+@dataclass(frozen=True)
+class Placement:
+    host: str
+    gpu: int | None = None
+
+
+class Mapper(Protocol):
+    """Applies a picklable function to items in parallel, yielding results in order."""
+
+    def __call__(
+        self, function: Callable[[Any], Any], items: Iterable[Any], /
+    ) -> Iterator[Any]: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    """Files of one family that the lake does not hold yet."""
+
+    inputs: list[Input]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    # From --hosts, by rank; it overrides the input.
+    hosts: Mapping[int, Placement] = field(default_factory=dict)
+    map: Mapper = map
+    # Call with the size of each file once it is read, to move the progress bar.
+    advance: Callable[[int], None] = lambda size: None

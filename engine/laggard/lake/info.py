@@ -1,0 +1,37 @@
+"""What the lake records about a job beside its tables."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Source:
+    """One ingested file. The digest makes a repeated ingest change nothing."""
+
+    name: str
+    digest: str
+    size: int
+    format: str
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """Facts fixed at ingest. The `jobs` table is derived from them."""
+
+    # A reader family: trace, op_log, step_table, flight_recorder or inspector.
+    source: str
+    world_size: int
+    ranks_seen: int
+    steps: int
+    first_step: int | None = None
+    last_step: int | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    ingested_ns: int = 0
+    # An op log records one rank for each tensor-parallel group.
+    gpus_per_rank: int = 1
+    missing_ranks: tuple[int, ...] = ()
+    # The optional columns of `steps` that the input measured, such as "comm_ns" or "gc_ns".
+    measured: tuple[str, ...] = ()
+    # Degrees of parallelism: data, tensor, context, expert, pipeline, chunks, microbatches.
+    layout: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Running on a fleet: reports, node health, live alerts and node tests."""

@@ -1,0 +1,1 @@
+"""One module per format: bytes to the common tables."""

@@ -1,0 +1,155 @@
+"""Input files, opened the same way whether they are plain, gzip or zstd."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import zstandard
+from isal import isal_zlib
+
+from laggard import limits
+from laggard.errors import InputError
+
+HEAD_BYTES = 64 * 1024
+_BLOCK_BYTES = 256 * 1024
+_GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+
+class TruncatedError(InputError):
+    """Compressed data stops early. Everything before that point has been delivered."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A local file; `origin` is its URL if it is a copy of an object in a store."""
+
+    path: Path
+    origin: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The name to show the user, always valid Unicode."""
+        return self.origin or os.fsencode(self.path).decode(errors="replace")
+
+    @cached_property
+    def compression(self) -> str | None:
+        with self._raw() as raw:
+            magic = raw.read(4)
+        if magic.startswith(_GZIP_MAGIC):
+            return "gzip"
+        return "zstd" if magic == _ZSTD_MAGIC else None
+
+    @cached_property
+    def head(self) -> bytes:
+        """The start of the content, decompressed, for telling formats apart."""
+        head = b""
+        try:
+            for block in self.blocks(HEAD_BYTES):
+                head += block
+                if len(head) >= HEAD_BYTES:
+                    break
+        except TruncatedError:
+            if not head:
+                raise
+        return head[:HEAD_BYTES]
+
+    def blocks(self, size: int = 4 * _BLOCK_BYTES) -> Iterator[bytes]:
+        """The decompressed content, in pieces of roughly `size` bytes."""
+        with self._raw() as raw:
+            if self.compression is None:
+                yield from iter(lambda: raw.read(size), b"")
+                return
+            inflate = _gunzip if self.compression == "gzip" else _unzstd
+            produced = 0
+            try:
+                for block in inflate(raw, size):
+                    produced += len(block)
+                    self._check_ratio(produced, raw.tell())
+                    if block:
+                        yield block
+            except EOFError:
+                raise TruncatedError(self.name, f"the {self.compression} data is cut off") from None
+            except (isal_zlib.error, zstandard.ZstdError) as error:
+                raise InputError(self.name, f"damaged {self.compression} data ({error})") from None
+
+    def open(self) -> BinaryIO:
+        """The decompressed content as a stream."""
+        return io.BufferedReader(_BlockStream(self.blocks()), _BLOCK_BYTES)
+
+    def read_bytes(self) -> bytes:
+        """The whole content, for formats that cannot be streamed."""
+        content = bytearray()
+        for block in self.blocks():
+            content += block
+            if len(content) > limits.MAX_DOCUMENT_BYTES:
+                limit = limits.MAX_DOCUMENT_BYTES >> 20
+                raise InputError(self.name, f"over the limit of {limit} MiB for this format")
+        return bytes(content)
+
+    @contextmanager
+    def _raw(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb") as raw:
+                yield raw
+        except OSError as error:
+            raise InputError(self.name, error.strerror or str(error)) from None
+
+    def _check_ratio(self, produced: int, consumed: int) -> None:
+        ratio = limits.MAX_COMPRESSION_RATIO
+        if produced > max(limits.COMPRESSION_RATIO_FLOOR_BYTES, ratio * consumed):
+            raise InputError(
+                self.name, f"expands over {ratio} times; if it is genuine, decompress it first"
+            )
+
+
+def _gunzip(raw: BinaryIO, size: int) -> Iterator[bytes]:
+    pending = raw.read(_BLOCK_BYTES)
+    while pending:
+        member = isal_zlib.decompressobj(wbits=31)
+        while not member.eof:
+            pending = pending or raw.read(_BLOCK_BYTES)
+            block = member.decompress(pending, size)
+            if not (pending or block or member.eof):
+                raise EOFError
+            yield block
+            pending = member.unconsumed_tail
+        # Tape-style archivers pad with zeros between and after members.
+        pending = (member.unused_data + raw.read(_BLOCK_BYTES)).lstrip(b"\0")
+
+
+def _unzstd(raw: BinaryIO, size: int) -> Iterator[bytes]:
+    # This decoder has no cap on its output, so small feeds keep a bomb's blocks bounded.
+    read: Callable[[], bytes] = lambda: raw.read(min(size, 8192))  # noqa: E731
+    pending = read()
+    while pending:
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        while not frame.eof:
+            pending = pending or read()
+            if not pending:
+                raise EOFError
+            yield frame.decompress(pending)
+            pending = b""
+        pending = frame.unused_data or read()
+
+
+class _BlockStream(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._blocks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
+        return count

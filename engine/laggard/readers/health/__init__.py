@@ -1,0 +1,5 @@
+"""Readers of health."""
+
+from laggard.readers.base import Reader
+
+READERS: tuple[Reader, ...] = ()

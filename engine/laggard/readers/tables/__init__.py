@@ -1,0 +1,5 @@
+"""Readers of tables."""
+
+from laggard.readers.base import Reader
+
+READERS: tuple[Reader, ...] = ()

@@ -1,0 +1,5 @@
+"""Readers of traces."""
+
+from laggard.readers.base import Reader
+
+READERS: tuple[Reader, ...] = ()

@@ -1,0 +1,1 @@
+"""Text, HTML and exports of results computed elsewhere."""

@@ -1,0 +1,1 @@
+"""Joins ranks: steps, collectives, clocks and topology."""
