@@ -1,0 +1,154 @@
+"""A disk cache for compiled kernels, in place of Numba's own.
+
+Numba's keeps an index that racing processes can cross-wire, fails on a damaged file, misses edits
+to a callee in another module, and loads the whole compiler (and SciPy) before its first hit. Here
+each signature is one self-checking file, replaced atomically.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import pickle
+import re
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+
+_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+# These run no compiled code, so an edit to them leaves every kernel valid.
+_PLUMBING = {"laggard", "laggard.kernels", "laggard.kernels.compiler", "laggard.kernels.threads"}
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+_compile_callbacks: list[Callable[[], object]] = []
+
+
+def on_first_compile(callback: Callable[[], object]) -> None:
+    """Call `callback` once, just before a kernel next has to be compiled rather than loaded."""
+    _compile_callbacks.append(callback)
+
+
+class KernelCache(NullCache):  # type: ignore[misc]
+    """The cache of one function, behind the interface that Numba's dispatcher calls."""
+
+    def __init__(self, function: Callable[..., Any], options: str) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+        self._options = options
+        self._source = Path(function.__code__.co_filename)
+        # What a closure captured, or a notebook cell held, cannot be told from any file.
+        self._cacheable = function.__closure__ is None and self._source.is_file()
+        self._stamp = _source_stamp(function.__module__) if self._cacheable else b""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        payload = self._read(self._file_name(sig, target_context)) if self._cacheable else None
+        if payload is None:
+            while _compile_callbacks:
+                _compile_callbacks.pop(0)()
+            return None
+        rtsys.initialize(target_context)
+        if b"_numba_hashsecret" in payload:
+            target_context.refresh()  # Only the full compiler defines the symbols of str hashing.
+        return CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not self._cacheable or cres.library.has_dynamic_globals:
+            return
+        payload = serialize.dumps(cres._reduce())
+        name = self._file_name(sig, cres.target_context)
+        for folder in cache_folders(self._source.parent):
+            with contextlib.suppress(OSError):
+                _replace(folder / name, self._checksum(payload) + payload)
+                return
+
+    def _read(self, name: str) -> bytes | None:
+        for folder in cache_folders(self._source.parent):
+            with contextlib.suppress(OSError):
+                content = (folder / name).read_bytes()
+                payload = content[_CHECKSUM_BYTES:]
+                if content[:_CHECKSUM_BYTES] == self._checksum(payload):
+                    return payload
+        return None
+
+    def _checksum(self, payload: bytes) -> bytes:
+        """Covers the sources too, so that stale and damaged files fail the same test."""
+        return hashlib.sha256(self._stamp + payload).digest()
+
+    def _file_name(self, sig: Any, context: Any) -> str:
+        versions = (sys.version, numba.__version__, np.__version__)
+        settings = (self._options, numba.config.BOUNDSCHECK, int(numba.config.OPT))
+        variant = repr((str(sig), context.codegen().magic_tuple(), versions, settings))
+        return f"{self._name}-{hashlib.sha256(variant.encode()).hexdigest()[:20]}.kernel"
+
+
+def cache_folders(source_folder: Path) -> Iterator[Path]:
+    """Where code compiled from `source_folder` is looked for; the first writable one gets it."""
+    installation = hashlib.sha256(os.fsencode(source_folder.resolve())).hexdigest()[:16]
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, f"laggard-{installation}")
+        return
+    yield source_folder / "__pycache__"
+    with contextlib.suppress(RuntimeError):  # A container's user may have no home.
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        yield Path(home, "laggard", installation)
+    if private := _private_temporary_folder():
+        yield private / installation
+
+
+def _private_temporary_folder() -> Path | None:
+    """Cached code is executed, so a shared temporary folder serves only if it is ours alone."""
+    if not hasattr(os, "getuid"):
+        return None
+    try:
+        folder = Path(tempfile.gettempdir(), f"laggard-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _source_stamp(module: str) -> bytes:
+    """A digest of a module and of all it imports from its own package, directly or not."""
+    digests: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        path = getattr(sys.modules.get(name), "__file__", None)
+        if path and name not in digests and name not in _PLUMBING:
+            digests[name], imports = _scan(name, path)
+            waiting.extend(imports)
+    return b"".join(digest for _, digest in sorted(digests.items()))
+
+
+@functools.cache
+def _scan(module: str, path: str) -> tuple[bytes, list[str]]:
+    """A module's digest, and the names in its top-level imports that may be sibling modules."""
+    source = Path(path).read_bytes()
+    names = []
+    for parent, listed in _IMPORT.findall(source.decode(errors="replace")):
+        parent = importlib.util.resolve_name(parent, sys.modules[module].__package__)
+        names.append(parent)
+        names += [f"{parent}.{word}".lstrip(".") for word in re.findall(r"[\w.]+", listed)]
+    package = module.partition(".")[0]
+    return hashlib.sha256(source).digest(), [n for n in names if n.partition(".")[0] == package]

@@ -1,0 +1,50 @@
+"""The decorator that compiles every CPU kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, overload
+
+import numba
+
+from laggard.kernels.cache import KernelCache, on_first_compile
+
+__all__ = ["kernel", "on_first_compile"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(
+    *, inline: bool = False, fastmath: bool | set[str] = False, allocates: bool = True
+) -> Callable[[Function], Function]: ...
+def kernel(
+    function: Function | None = None,
+    /,
+    *,
+    inline: bool = False,
+    fastmath: bool | set[str] = False,
+    allocates: bool = True,
+) -> Function | Callable[[Function], Function]:
+    """Compile a function with Numba on first use, without the GIL, and cache it on disk.
+
+    Division by zero follows NumPy and raises nothing. `allocates=False` promises that the function
+    creates no array and returns none; it then counts no references, so slices and calls are free.
+    """
+
+    def decorate(function: Function) -> Function:
+        if numba.config.DISABLE_JIT:
+            return function
+        compiled = numba.njit(
+            nogil=True,
+            error_model="numpy",
+            forceinline=inline,
+            fastmath=fastmath,
+            no_cfunc_wrapper=True,
+            _nrt=allocates,
+        )(function)
+        flags = sorted(fastmath) if isinstance(fastmath, set) else fastmath
+        compiled._cache = KernelCache(function, repr((inline, flags, allocates)))
+        return cast(Function, compiled)
+
+    return decorate if function is None else decorate(function)

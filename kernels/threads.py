@@ -1,0 +1,67 @@
+"""Threads over kernels that release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_local = threading.local()
+
+
+def thread_count() -> int:
+    """$LAGGARD_THREADS if it is a positive number, else the CPUs this process may run on."""
+    setting = os.environ.get("LAGGARD_THREADS", "").strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """`[function(item) for item in items]` on several threads, the caller's among them.
+
+    A call made from inside `function` stays on its thread, so nesting never multiplies threads.
+    After a failure no further item starts, and the error of the earliest item is raised. No thread
+    outlives the call, which makes it safe to fork afterwards.
+    """
+    work = list(items)
+    threads = min(thread_count(), len(work))
+    if threads <= 1 or getattr(_local, "busy", False):
+        return [function(item) for item in work]
+
+    results: dict[int, Value] = {}
+    failures: dict[int, BaseException] = {}
+    waiting = iter(range(len(work)))
+
+    def drain() -> None:
+        _local.busy = True
+        try:
+            while not failures and (index := next(waiting, None)) is not None:
+                try:
+                    results[index] = function(work[index])
+                except BaseException as error:
+                    failures[index] = error
+        finally:
+            _local.busy = False
+
+    helpers = [threading.Thread(target=drain, name="laggard") for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    drain()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(work))]
+
+
+def split_evenly(count: int, smallest: int = 1) -> list[slice]:
+    """Cut `range(count)` into a few slices per thread, none shorter than `smallest`."""
+    threads = thread_count()
+    parts = max(1, min(4 * threads if threads > 1 else 1, count // max(1, smallest)))
+    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
