@@ -14,10 +14,11 @@ _STEP_COLUMNS = (
     ("work_ns", INT64, "the step less all exposed communication"),
     ("wait_ns", INT64, "the part of exposed communication spent waiting for peers"),
     ("comm_ns", INT64, "exposed communication: waiting and transfer that no compute overlaps"),
-    ("compute_ns", INT64, "part of work in which the device was busy"),
-    ("dataload_ns", INT64, "part of work in which the device waited for input"),
-    ("gc_ns", INT64, "part of work in which the device waited for garbage collection"),
-    ("checkpoint_ns", INT64, "part of work in which the device waited for a save"),
+    ("blocked_ns", INT64, "the part of comm_ns in which the rank could not go on; traces only"),
+    ("compute_ns", INT64, "time in which the device was busy"),
+    ("dataload_ns", INT64, "time in which the device waited for input"),
+    ("gc_ns", INT64, "time in which the device waited for garbage collection"),
+    ("checkpoint_ns", INT64, "time in which the device waited for a save"),
     ("tokens", INT64, "tokens that the rank processed"),
 )
 
