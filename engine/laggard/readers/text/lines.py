@@ -1,0 +1,134 @@
+"""Any text file as UTF-8 with plain line ends, in blocks of whole lines."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from laggard import limits
+from laggard.errors import InputError
+from laggard.readers.base import ReadContext
+from laggard.readers.files import InputFile, TruncatedError
+
+BLOCK_BYTES = 8 * 2**20
+COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]"
+_BOM = codecs.BOM_UTF8
+# UTF-32 first: its little-endian mark starts with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+# Bytes that are not UTF-8 most often come from a Western European Windows program.
+codecs.register_error(
+    "laggard-windows",
+    lambda error: (
+        error.object[error.start : error.end].decode("cp1252", "replace"),  # type: ignore[attr-defined]
+        error.end,  # type: ignore[attr-defined]
+    ),
+)
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    """Whole lines of valid UTF-8, each ending in a line feed."""
+
+    data: bytes
+    first_line: int
+    # The file's last line, which had no line end and so may be half written.
+    unfinished: bool = False
+
+    def lines(self) -> pl.DataFrame:
+        """Columns `line` (from 1) and `text`, without colour codes or outer spaces."""
+        text = pl.Series("text", [self.data[:-1]]).cast(pl.String).str.split("\n").explode()
+        if b"\x1b" in self.data:
+            text = text.str.replace_all(COLOUR_CODES, "")
+        numbers = pl.int_range(self.first_line, self.first_line + len(text), eager=True)
+        return pl.DataFrame({"line": numbers, "text": text.str.strip_chars(" \u00a0")})
+
+
+def head_text(file: InputFile) -> str:
+    """The start of the file for telling formats apart. Its last line may be cut short."""
+    data = b"".join(_as_utf8([file.head], _wide_encoding(file.head)))
+    return re.sub(COLOUR_CODES, "", _tidy(data).decode())
+
+
+def text_blocks(
+    file: InputFile, context: ReadContext, size: int = BLOCK_BYTES
+) -> Iterator[TextBlock]:
+    """The file in blocks of about `size` bytes. Cut-off compressed data ends with a warning."""
+    line, pending = 1, bytearray()
+    try:
+        for piece in _as_utf8(file.blocks(size), _wide_encoding(file.head)):
+            pending += piece
+            if len(pending) >= size:
+                yield from (blocks := _take_lines(pending, line, more=True))
+                line += sum(block.data.count(b"\n") for block in blocks)
+                if len(pending) > limits.MAX_RECORD_BYTES:
+                    limit = limits.MAX_RECORD_BYTES >> 20
+                    raise InputError(file.name, f"line {line} is over the limit of {limit} MiB")
+    except TruncatedError as error:
+        context.warn(file, f"{error.cause}; read its whole lines")
+        yield from _take_lines(pending, line, more=False)
+        return
+    yield from (blocks := _take_lines(pending, line, more=False))
+    line += sum(block.data.count(b"\n") for block in blocks)
+    if rest := _tidy(bytes(pending)):
+        yield TextBlock(rest + b"\n", line, unfinished=True)
+
+
+def read_lines(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
+    """Frames of `line` and `text` for every line that is not blank."""
+    for block in text_blocks(file, context):
+        lines = block.lines().filter(pl.col("text").str.contains(r"\S"))
+        if lines.height:
+            yield lines
+
+
+def _take_lines(pending: bytearray, line: int, *, more: bool) -> list[TextBlock]:
+    """Removes the whole lines from `pending`, as one block or none."""
+    end = pending.rfind(b"\n") + 1
+    # A carriage return at the very end may be the first half of a Windows line end.
+    stop = len(pending)
+    while more and stop > end and pending[stop - 1] == ord("\r"):
+        stop -= 1
+    end = max(end, pending.rfind(b"\r", end, stop) + 1)
+    data = bytes(memoryview(pending)[:end])
+    del pending[:end]
+    return [TextBlock(_tidy(data), line)] if data else []
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[0:256:2], head[1:256:2]
+    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if zeros.count(0) > 0.7 * len(zeros) > 0 and letters.count(0) < 0.1 * len(letters):
+            return encoding
+    return None
+
+
+def _as_utf8(pieces: Iterable[bytes], encoding: str | None) -> Iterator[bytes]:
+    if encoding is None:
+        yield from pieces
+        return
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    for piece in pieces:
+        yield decoder.decode(piece).encode()
+
+
+def _tidy(data: bytes) -> bytes:
+    # Crashed writers leave runs of NUL, and concatenated files leave marks in the middle.
+    if b"\0" in data:
+        data = data.replace(b"\0", b"")
+    if not data.isascii():
+        data = data.replace(_BOM, b"").decode(errors="laggard-windows").encode()
+    if b"\r" in data:
+        data = re.sub(rb"\r+\n", b"\n", data) if b"\r\r\n" in data else data.replace(b"\r\n", b"\n")
+        data = data.replace(b"\r", b"\n")
+    return data

@@ -1,0 +1,191 @@
+"""Dates and times in their common spellings, as Unix nanoseconds."""
+
+import re
+import zoneinfo
+
+import polars as pl
+
+from laggard.errors import UsageError
+from laggard.readers.text.delimited import LINE
+from laggard.readers.text.numbers import BLANK
+from laggard.readers.text.problems import Problems
+
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NUMBERS = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
+_CLOCK = (
+    r"(?:(?:t|[ _,]+|:)(?<hour>\d\d?)[:.]?(?<minute>\d\d)"
+    r"(?:[:.]?(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? *(?<half>am|pm)?)?"
+    r" *(?<utc>z|utc|gmt)? *(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?(?: [a-z]+)?)?"
+)
+_MOMENT = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+    rf"(?<a>\d{{1,4}}|[a-z]{{3,9}})(?<mark>[-/. ]) *(?<b>\d\d?|[a-z]{{3,9}})[-/., ]+(?<c>\d{{1,4}}){_CLOCK}$"
+)
+# Spellings that are first turned into one of the above: 20260511 02:59, and that of date(1).
+_RESPELL = (
+    (r"^(\d{4})(\d\d)(\d\d)([t _])", "${1}-${2}-${3}${4}"),
+    (r"^(?:[a-z]{3} +)?([a-z]{3}) +(\d\d?) +(\d\d:\S+(?: \S+){0,2}) +(\d{4})$", "$1 $2 $4 $3"),
+)
+_OFFSET = re.compile(r"(?i)(?:utc|gmt)?([-+])([01]?\d):?([0-5]\d)?")
+
+
+class Times:
+    """Parses the times of one file. Frames carry `LINE`; a cell that is no time becomes null."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._date_order = problems.context.options.date_order
+        self._timezone = problems.context.options.timezone
+
+    def parse(self, frame: pl.DataFrame, name: str, unit: str | None = None) -> pl.Series:
+        """Numbers are Unix time in `unit`, or else in the unit that their size implies."""
+        cells = frame[name]
+        if isinstance(cells.dtype, pl.Datetime | pl.Date):
+            if getattr(cells.dtype, "time_zone", None):
+                return cells.dt.epoch("ns")
+            return self._in_zone(cells.dt.epoch("ns"))
+        if cells.dtype.is_numeric():
+            return _unix(cells, unit)
+        cells = cells.cast(pl.String)
+        values = _usual(cells, unit)
+        rest = values.is_null() & cells.is_not_null()
+        if rest.any():
+            rows = pl.DataFrame({LINE: frame[LINE], "cell": cells}).filter(rest)
+            distinct = rows.unique("cell", keep="first", maintain_order=True)
+            parsed = self._spelled_out(distinct).fill_null(_unix_text(distinct["cell"], unit))
+            values = values.fill_null(cells.replace_strict(distinct["cell"], parsed, default=None))
+            wrong = values.is_null() & ~cells.str.contains(BLANK)
+            what = f"with a {name} that is not a time we know; write it like 2026-01-31T12:00:00Z"
+            self._problems.add(what, frame[LINE].filter(wrong), cells.filter(wrong))
+        return values.alias(name)
+
+    def _spelled_out(self, rows: pl.DataFrame) -> pl.Series:
+        text = rows["cell"].str.normalize("NFKC").str.to_lowercase()
+        for pattern, replacement in _RESPELL:
+            text = text.str.replace(pattern, replacement)
+        parts = text.str.extract_groups(_MOMENT).struct.unnest().hstack(rows)
+        hour = _number("hour")
+        hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12)
+        hour += (pl.col("half") == "pm").fill_null(False) * 12
+        seconds = hour * 3600 + _number("minute") * 60 + _number("second")
+        fraction = pl.col("fraction").str.pad_end(9, "0").str.head(9).cast(pl.Int64, strict=False)
+        valid = (hour < 24) & (_number("minute") < 60) & (_number("second") <= 60)
+        offset = (_number("zone_hour") * 60 + _number("zone_minute")) * 60 * 10**9
+        wall, zone = parts.select(
+            wall=pl.when(valid).then(self._day(parts) + seconds * 10**9 + fraction.fill_null(0)),
+            zone=pl.when(pl.col("sign") == "-")
+            .then(-offset)
+            .when(pl.col("sign").is_not_null() | pl.col("utc").is_not_null())
+            .then(offset),
+        )
+        return (wall - zone).fill_null(self._in_zone(wall.set(zone.is_not_null(), None)))
+
+    def _day(self, parts: pl.DataFrame) -> pl.Expr:
+        """Midnight of each date."""
+        a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
+        year_first = a.str.contains(r"^\d{4}$")
+        named_first, named_second = a.str.contains("^[a-z]"), b.str.contains("^[a-z]")
+        self._settle_order(parts.filter(~year_first & ~named_first & ~named_second))
+        month_first = named_first | (~year_first & ~named_second & (self._date_order == "mdy"))
+        year = pl.when(year_first).then(a).when(c.str.len_bytes() == 2).then("20" + c).otherwise(c)
+        month = pl.when(month_first).then(a).otherwise(b).str.head(3).replace(_MONTH_NUMBERS)
+        day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
+        date = pl.concat_str(year, month, day, separator="-").str.to_date("%Y-%m-%d", strict=False)
+        # Nanoseconds in 64 bits end in 2262.
+        return pl.when(date.dt.year().is_between(1900, 2250)).then(date.cast(pl.Int64)) * (
+            86_400 * 10**9
+        )
+
+    def _settle_order(self, dates: pl.DataFrame) -> None:
+        if self._date_order is not None or dates.is_empty():
+            return
+        a, b = _number("a"), _number("b")
+        day_first, month_first = dates.select(
+            day=((a > 12) | (pl.col("mark") == ".")).any(), month=(b > 12).any()
+        ).row(0)
+        if day_first != month_first:
+            self._date_order = "dmy" if day_first else "mdy"
+        elif (either := dates.filter(a != b)).height:
+            cause = "could be day first or month first; say which with --date-order dmy or mdy"
+            raise self._problems.refuse(either[LINE][0], either["cell"][0], cause)
+
+    def _in_zone(self, wall: pl.Series) -> pl.Series:
+        """Wall-clock readings, as nanoseconds since midnight of 1970 on the same clock, to UTC."""
+        if wall.null_count() == len(wall):
+            return wall
+        if self._timezone is None:
+            self._problems.note("its times name no zone and were read as UTC; see --timezone")
+            return wall
+        if offset := _OFFSET.fullmatch(self._timezone):
+            minutes = int(offset[2]) * 60 + int(offset[3] or 0)
+            return wall - int(offset[1] + "1") * minutes * 60 * 10**9
+        local, zone = wall.cast(pl.Datetime("ns")).dt, _known_zone(self._timezone)
+        early = local.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        late = local.replace_time_zone(zone, ambiguous="latest", non_existent="null")
+        if (early != late).any():
+            self._problems.note(
+                f"some times fall in the hour that {zone} repeats when its clocks go back, "
+                "and were read as the first of the two"
+            )
+        return early.dt.epoch("ns")
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zone = "UTC" if name.upper() in ("UTC", "Z") else zoneinfo.ZoneInfo(name).key
+        pl.Series([0]).cast(pl.Datetime("ns")).dt.replace_time_zone(zone)
+    except (KeyError, ValueError, OSError, pl.exceptions.PolarsError):
+        raise UsageError(
+            f"unknown time zone {name!r}; give one like Europe/Paris, UTC or +05:30"
+        ) from None
+    return zone
+
+
+def _number(name: str) -> pl.Expr:
+    return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
+
+
+def _usual(cells: pl.Series, unit: str | None) -> pl.Series:
+    """The quick way through Unix time or ISO 8601 with a zone, whichever the first cell is."""
+    first = cells.drop_nulls().first()
+    if isinstance(first, str) and re.fullmatch(r"[\d.]+", first):
+        return _unix_text(cells, unit)
+    layout = "%Y-%m-%d %H:%M:%S%.f%#z" if " " in str(first) else "%Y-%m-%dT%H:%M:%S%.f%#z"
+    # Polars wraps around outside the years that nanoseconds reach.
+    recent = cells.set(~cells.str.starts_with("20"), None)
+    return recent.str.to_datetime(layout, time_unit="ns", strict=False).dt.epoch("ns")
+
+
+def _unix_text(cells: pl.Series, unit: str | None) -> pl.Series:
+    whole = cells.cast(pl.Int64, strict=False)
+    if whole.null_count() == cells.null_count():
+        return _unix(whole, unit)
+    # A float would round away the last digits of the fraction.
+    digits = cells.str.replace_all(r"[ \u00a0\u202f']", "").str.replace(",", ".", literal=True)
+    seconds, fraction = digits.str.splitn(".", 2).struct.unnest()
+    whole = seconds.cast(pl.Int64, strict=False)
+    billionths = fraction.fill_null("").str.pad_end(9, "0").str.head(9).cast(pl.Int64, strict=False)
+    exact = _unix(whole, unit) + billionths * _scale(whole, unit) // 10**9
+    unusual = ~digits.str.contains(r"^\d+(?:\.\d*)?$")
+    return _unix(digits.cast(pl.Float64, strict=False), unit).zip_with(unusual, exact)
+
+
+def _unix(numbers: pl.Series, unit: str | None) -> pl.Series:
+    if not numbers.dtype.is_integer():
+        numbers = numbers.cast(pl.Float64)
+    whole, scale = numbers.cast(pl.Int64, strict=False), _scale(numbers, unit)
+    whole = whole.set((whole < 0) | (whole >= (2**63 - 1) // scale), None)
+    if numbers.dtype.is_integer():
+        return whole * scale
+    # Unix seconds in a float are good to a microsecond.
+    micros = ((numbers - whole) * scale / 1000).round().cast(pl.Int64, strict=False)
+    return whole * scale + micros * 1000
+
+
+def _scale(numbers: pl.Series, unit: str | None) -> pl.Series:
+    if unit:
+        return pl.repeat(NANOSECONDS[unit], len(numbers), dtype=pl.Int64, eager=True)
+    size = pl.lit(numbers).cast(pl.Float64)
+    scale = pl.when(size < 1e11).then(10**9).when(size < 1e14).then(10**6).when(size < 1e17)
+    return pl.select(scale.then(10**3).otherwise(1).cast(pl.Int64)).to_series()
