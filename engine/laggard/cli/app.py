@@ -1,0 +1,112 @@
+"""Builds the `laggard` program from the modules in `commands`."""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from laggard.cli import commands
+from laggard.cli.messages import explained_failures, messages_on_stderr
+from laggard.cli.options import with_input_options
+
+_HELP = """Finds stragglers in distributed training: who is late, why, what it costs and what to do.
+
+Example:
+  laggard diagnose traces/run-17
+
+Exit status: 0 done, 1 the input or the lake is at fault, 2 wrong usage, 3 a --fail-on
+condition was met.
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    names = command_names()
+    # Building every command's options would slow the start of the one that runs.
+    app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="laggard")
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            raise
+        return stop.code or 0
+    return 0
+
+
+def command_names() -> list[str]:
+    modules = pkgutil.iter_modules(commands.__path__)
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+def build_app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Program,
+        help=_keep_layout(_HELP),
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_program_options)
+    for name in names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        if isinstance(group := getattr(module, "app", None), typer.Typer):
+            app.add_typer(group, name=name, no_args_is_help=group.registered_callback is None)
+        else:
+            app.command(name)(getattr(module, name))
+    _prepare(app)
+    return app
+
+
+class _Program(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with messages_on_stderr(), explained_failures():
+            return super().invoke(ctx)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"laggard {version('laggard')}")
+        raise typer.Exit
+
+
+def _program_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def _prepare(app: typer.Typer) -> None:
+    """Gives every command, however nested, its shared options and its laid-out help."""
+    for command in app.registered_commands:
+        assert command.callback is not None
+        command.help = _keep_layout(command.help or inspect.getdoc(command.callback) or "")
+        command.callback = with_input_options(command.callback)
+    for group in app.registered_groups:
+        nested = group.typer_instance
+        assert nested is not None
+        group.help = _keep_layout(typer.main.solve_typer_info_help(group) or "")
+        _prepare(nested)
+
+
+def _keep_layout(text: str) -> str:
+    """Marks paragraphs with indented lines, such as examples, so that they are not refilled."""
+    paragraphs = inspect.cleandoc(text).split("\n\n")
+    return "\n\n".join(
+        f"\b\n{lines}" if "\n " in f"\n{lines}" and "\b" not in lines else lines
+        for lines in paragraphs
+    )

@@ -1,0 +1,191 @@
+"""Options that mean the same in every command that takes them."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from laggard.cli.completion import job_names, query_names
+from laggard.errors import UsageError
+from laggard.report.formats import Format
+
+if TYPE_CHECKING:
+    from laggard.lake import StoredJob
+    from laggard.readers.base import ReadOptions
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, show_default=False, **more)
+
+
+Targets = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TARGET",
+        help="A job in the lake, or files and folders of raw input.",
+        autocompletion=job_names,
+    ),
+]
+JobArgument = Annotated[
+    str, typer.Argument(metavar="JOB", help="A job in the lake.", autocompletion=job_names)
+]
+QueryArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="NAME", help="A named query.", autocompletion=query_names),
+]
+LakeOption = Annotated[
+    str | None, _option("--lake", "DIR_OR_URL", "The lake; else $LAGGARD_LAKE, else ./.laggard.")
+]
+FormatOption = Annotated[
+    Format | None,
+    _option("--format", "FORMAT", f"{', '.join(Format)}; else by the suffix of --out, else table."),
+]
+OutOption = Annotated[Path | None, _option("--out", "FILE", "Write here, not to standard output.")]
+JobOption = Annotated[
+    str | None,
+    _option("--job", "ID", "The job's name in the lake.", autocompletion=job_names),
+]
+HostsOption = Annotated[
+    Path | None, _option("--hosts", "FILE", "A rank,host[,gpu] table, for input that names none.")
+]
+DeviceOption = Annotated[Device, typer.Option("--device", help="Where kernels run.")]
+SchedulerOption = Annotated[
+    str | None, _option("--scheduler", "ADDRESS", "Run on this Dask cluster.")
+]
+StepsOption = Annotated[
+    str | None, _option("--steps", "FIRST[-LAST]", "Only these steps, such as 120 or 120-130.")
+]
+RanksOption = Annotated[str | None, _option("--ranks", "LIST", "Only these ranks, as in 0,8-15.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """Where the lake is and how raw input is read. Each field is an option of the command."""
+
+    lake: LakeOption = None
+    job: JobOption = None
+    hosts: HostsOption = None
+    scheduler: SchedulerOption = None
+    time_unit: Annotated[
+        Literal["s", "ms", "us", "ns"] | None,
+        _option("--time-unit", None, "Unit of time columns whose names give none; else s."),
+    ] = None
+    timezone: Annotated[
+        str | None, _option("--timezone", "ZONE", "Zone of times that give none.")
+    ] = None
+    host: Annotated[
+        str | None, _option("--host", "NAME", "The machine of a log that does not name it.")
+    ] = None
+    at: Annotated[
+        str | None, _option("--at", "TIME", "When a snapshot without a time was taken.")
+    ] = None
+    columns: Annotated[
+        str | None, _option("--columns", "A,B,...", "Columns of a table saved without a header.")
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        _option("--decimal", None, "The decimal mark, where a table could be read either way."),
+    ] = None
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None,
+        _option("--date-order", None, "The order in dates such as 03/04/2026."),
+    ] = None
+
+    @property
+    def options(self) -> "ReadOptions":
+        from laggard.readers.base import ReadOptions
+
+        columns = tuple(name.strip() for name in self.columns.split(",")) if self.columns else ()
+        return ReadOptions(
+            time_unit=self.time_unit,
+            timezone=self.timezone,
+            host=self.host,
+            at=self.at,
+            columns=columns,
+            decimal=self.decimal,
+            date_order=self.date_order,
+        )
+
+    def resolve(self, targets: str | list[str]) -> "StoredJob":
+        """The job that the targets name, after ingesting any raw input among them."""
+        from laggard.api.targets import resolve
+        from laggard.report.progress import progress_bar
+
+        with progress_bar() as progress:
+            return resolve(
+                targets[0] if len(targets) == 1 else targets,
+                lake=self.lake,
+                job=self.job,
+                hosts=self.hosts,
+                options=self.options,
+                scheduler=self.scheduler,
+                progress=progress,
+            )
+
+
+def with_input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replaces a command's `Inputs` parameter with one option for each of its fields.
+
+    A parameter that the command declares itself wins over the field of the same name.
+    """
+    declared = inspect.signature(command, eval_str=True).parameters
+    bundle = next((name for name, p in declared.items() if p.annotation is Inputs), None)
+    if bundle is None:
+        return command
+    own = [parameter for name, parameter in declared.items() if name != bundle]
+    shared = [p for name, p in inspect.signature(Inputs).parameters.items() if name not in declared]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> Any:
+        _refuse_to_overwrite_input(values)
+        inputs = Inputs(**{parameter.name: values.pop(parameter.name) for parameter in shared})
+        return command(**values, **{bundle: inputs})
+
+    parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in own + shared]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _refuse_to_overwrite_input(values: dict[str, Any]) -> None:
+    lists = (values.get("targets") or [], values.get("paths") or [])
+    singles = (values.get(name) for name in ("hosts", "before", "after"))
+    read = {Path(path).resolve() for path in (*lists[0], *lists[1], *singles) if path}
+    for written in (values.get("out"), values.get("html")):
+        if written and Path(written).is_file() and Path(written).resolve() in read:
+            raise UsageError(f"{written} is an input; write to another file")
+
+
+def parse_steps(text: str | None) -> tuple[int, int] | None:
+    """The inclusive range that `--steps` gives."""
+    return None if text is None else _parse_range(text, "--steps", "120 or 120-130")
+
+
+def parse_ranks(text: str | None) -> list[int] | None:
+    from laggard.limits import MAX_RANK
+
+    if text is None:
+        return None
+    ranges = [_parse_range(part, "--ranks", "0,8-15") for part in text.split(",")]
+    if any(last > MAX_RANK for _, last in ranges):
+        raise UsageError(f"--ranks: no rank is above {MAX_RANK}")
+    return sorted({rank for first, last in ranges for rank in range(first, last + 1)})
+
+
+def _parse_range(text: str, flag: str, example: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:(?:-|:|\.\.)\s*([0-9]{1,18})\s*)?", text)
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise UsageError(f"{flag}: cannot read {text!r}; write it like {example}")
+    return int(match[1]), int(match[2] or match[1])

@@ -1,0 +1,119 @@
+"""A diagnosis in words, shared by the terminal, the HTML page and the Markdown summary."""
+
+from laggard.analysis.results import Coverage, Diagnosis, Finding
+from laggard.report.units import counted, duration, number, percent, ranges
+
+_CAUSES = {
+    "data_loading": "slow data loading",
+    "gc_pause": "garbage-collection pauses",
+    "host_stall": "stalls on the host",
+    "checkpoint": "checkpoint saves",
+    "outlier_input": "outlying inputs",
+    "sequence_imbalance": "uneven sequence lengths",
+    "stage_imbalance": "too much work in one pipeline stage",
+    "slow_worker": "a slow worker",
+    "network": "slow transfers",
+    "hang": "a hang",
+    "jitter": "jitter",
+    "unknown": "cause unknown",
+}
+_DETAILS = {
+    "thermal_throttle": "thermal throttling",
+    "ecc": "ECC errors",
+    "xid": "an Xid error",
+    "pcie": "a degraded PCIe link",
+    "socket_fallback": "fallback to sockets",
+    "cpu_contention": "CPU contention",
+}
+_HOSTS_SHOWN = 4
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    """What follows the verdict's name."""
+    if diagnosis.verdict == "healthy":
+        return "no straggler costs enough to matter"
+    if diagnosis.verdict == "inconclusive":
+        return "this input cannot tell whether the job has a straggler"
+    if diagnosis.verdict == "hung":
+        return "the job has stopped making progress"
+    if diagnosis.slowdown is None:
+        return "stragglers slow this job"
+    return f"steps take {diagnosis.slowdown:.2f}x as long as they need to"
+
+
+def cause(finding: Finding) -> str:
+    text = _CAUSES.get(finding.cause, finding.cause.replace("_", " "))
+    if finding.detail is None:
+        return text
+    return f"{text} ({_DETAILS.get(finding.detail, finding.detail.replace('_', ' '))})"
+
+
+def culprit(finding: Finding) -> str:
+    """Who is to blame: ranks and their machines, a stage, or nobody."""
+    if not finding.ranks and finding.stage is not None:
+        return f"stage {finding.stage}"
+    hosts = ", ".join(finding.hosts[:_HOSTS_SHOWN])
+    if len(finding.hosts) > _HOSTS_SHOWN:
+        hosts += f" and {len(finding.hosts) - _HOSTS_SHOWN:,} more"
+    if not finding.ranks:
+        return hosts or "no single rank"
+    who = f"rank{'s' if len(finding.ranks) > 1 else ''} {ranges(finding.ranks)}"
+    return f"{who} on {hosts}" if hosts else who
+
+
+def period(finding: Finding) -> str | None:
+    first, last = finding.first_step, finding.last_step
+    if first is None:
+        return None
+    through = "" if last in (None, first) else f" to step {last}"
+    return f"step {first}{through}, {finding.pattern}"
+
+
+def cost(finding: Finding) -> str | None:
+    if finding.lost_fraction is None:
+        return None
+    share = f"{percent(finding.lost_fraction)} of the recorded time"
+    hours = finding.lost_gpu_hours
+    return share if hours is None else f"{share}, {gpu_time(hours)}"
+
+
+def gpu_time(hours: float) -> str:
+    """A profile lasts seconds, which in GPU-hours would read as nothing."""
+    return f"{number(hours)} GPU-hours" if hours >= 0.1 else f"{number(hours * 3600)} GPU-seconds"
+
+
+def extent(diagnosis: Diagnosis) -> str:
+    """How much of the job was seen."""
+    seen = _ranks_seen(diagnosis.coverage)
+    steps = counted(diagnosis.steps, "step")
+    if diagnosis.step_s is not None:
+        steps += f" of {duration(diagnosis.step_s * 1e9)}"
+    return f"{seen}, {steps}"
+
+
+def _ranks_seen(coverage: Coverage) -> str:
+    if not coverage.missing_ranks:
+        return counted(coverage.ranks_seen, "rank")
+    total = coverage.ranks_seen + len(coverage.missing_ranks)
+    return f"{coverage.ranks_seen:,} of {total:,} ranks (missing: {ranges(coverage.missing_ranks)})"
+
+
+def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """Labelled lines on how far the numbers can be trusted."""
+    scatter = diagnosis.coverage.clock_uncertainty_ns
+    clocks = "not aligned" if scatter is None else f"aligned to within {duration(max(scatter, 1))}"
+    lines = [("Coverage", extent(diagnosis)), ("Clocks", clocks)]
+    if diagnosis.replay_error is not None:
+        lines.append(("Replay", f"{percent(abs(diagnosis.replay_error))} off the recorded time"))
+    return lines
+
+
+def essentials(finding: Finding) -> list[tuple[str, str]]:
+    """Labelled lines: who, since when, at what cost, and what now."""
+    lines = [
+        ("Culprit", f"{culprit(finding)}: {cause(finding)}"),
+        ("Since", period(finding)),
+        ("Cost", cost(finding)),
+        ("Next", finding.action),
+    ]
+    return [(label, text) for label, text in lines if text]
