@@ -1,0 +1,149 @@
+"""How a change becomes visible, whole or not at all.
+
+A writer records which files it will add and drop, publishes the new ones, replaces the manifest
+(the commit point), takes the dropped ones away and deletes its record. Whoever finds a record left
+behind takes away each file in it that the manifest does not list. That one rule rolls a crashed
+commit back or forward, whichever side of the commit point it died on.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from laggard.errors import LakeError
+from laggard.lake import layout, manifest
+from laggard.lake.manifest import DataKey, Manifest
+from laggard.lake.stores.base import ConflictError, Store
+
+# How long a replaced file stays readable for those who opened the job before.
+RETIRED_FOR_S = 900
+
+
+class _Record(msgspec.Struct):
+    added: list[DataKey]
+    dropped: list[DataKey]
+
+
+@contextmanager
+def as_lake_error(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LakeError(f"the lake at {store.location}: {error.strerror or error}") from None
+
+
+def check_format(store: Store) -> bool:
+    """Whether there is a lake here yet. Refuses one that this version cannot read."""
+    found = store.get(layout.FORMAT_KEY)
+    if found is None:
+        return False
+    try:
+        version = int(msgspec.json.decode(found.content)["format_version"])
+    except (ValueError, KeyError, TypeError, msgspec.DecodeError):
+        raise LakeError(f"{store.url(layout.FORMAT_KEY)}: damaged format file") from None
+    if version > layout.FORMAT_VERSION:
+        raise LakeError(
+            f"the lake at {store.location} has format {version}, from a newer version of Laggard; "
+            f"this one reads format {layout.FORMAT_VERSION}. Upgrade Laggard to use it"
+        )
+    return True
+
+
+def prepare(store: Store) -> None:
+    """Checks the format, and cleans up after dead writers if it can. Reading does not need that."""
+    if not check_format(store):
+        return
+    pending = {entry.key.split("/")[1] for entry in store.list(layout.PENDING)}
+    for scope in pending | store.working_scopes():
+        with suppress(OSError, LakeError), store.lock(scope, wait=False):
+            recover(store, scope)
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """A locked scope, its manifest and a local folder to stage files in."""
+
+    store: Store
+    scope: str
+    folder: Path
+    base: Manifest
+    version: str | None
+
+    def commit(self, new: Manifest, staged: dict[str, Path], *, retire: bool = True) -> None:
+        """Replaces the manifest. Without `retire`, dropped files are deleted at once."""
+        store = self.store
+        new = msgspec.structs.replace(new, commit=uuid.uuid4().hex)
+        dropped = sorted(_keys(self.base) - _keys(new))
+        record_key = f"{layout.PENDING}/{self.scope}/{new.commit}.json"
+        try:
+            store.put(record_key, msgspec.json.encode(_Record(list(staged), dropped)), None)
+            store.publish(staged)
+            store.put(layout.manifest_key(self.scope), manifest.encode(new), self.version)
+        except BaseException:
+            with suppress(OSError, LakeError):
+                recover(store, self.scope)
+            raise
+        # The change stands. What cannot be tidied now is left to the next user of the lake.
+        with suppress(OSError):
+            _take_away(store, dropped, retire=retire)
+            store.delete(record_key)
+            sweep_retired(store, RETIRED_FOR_S)
+
+
+@contextmanager
+def transaction(store: Store, scope: str) -> Iterator[Transaction]:
+    """Waits for the scope's lock, creating the lake if need be."""
+    with as_lake_error(store):
+        if not check_format(store):
+            content = msgspec.json.encode({"format_version": layout.FORMAT_VERSION})
+            with suppress(ConflictError):
+                store.put(layout.FORMAT_KEY, content + b"\n", None)
+        prepare(store)
+        with store.lock(scope, wait=True) as folder:
+            recover(store, scope)
+            yield Transaction(store, scope, folder, *manifest.load(store, scope))
+
+
+def recover(store: Store, scope: str) -> None:
+    """Finishes or undoes the scope's interrupted commits. The caller holds its lock."""
+    for entry in store.list(f"{layout.PENDING}/{scope}"):
+        found = store.get(entry.key)
+        if found is None:
+            continue
+        try:
+            record = msgspec.json.decode(found.content, type=_Record)
+        except msgspec.DecodeError:
+            raise LakeError(f"{store.url(entry.key)}: damaged commit record; delete it") from None
+        live = _keys(_fenced_manifest(store, scope))
+        _take_away(store, set(record.added) - live, retire=False)
+        _take_away(store, set(record.dropped) - live, retire=True)
+        store.delete(entry.key)
+
+
+def sweep_retired(store: Store, older_than_s: float) -> None:
+    old = [entry.key for entry in store.list(layout.RETIRED) if entry.age >= older_than_s]
+    store.map(store.delete, old)
+
+
+def _fenced_manifest(store: Store, scope: str) -> Manifest:
+    """The manifest, after making sure that a writer who only seemed dead can no longer commit."""
+    current, version = manifest.load(store, scope)
+    if store.locks_expire:
+        same = msgspec.structs.replace(current, commit=uuid.uuid4().hex)
+        store.put(layout.manifest_key(scope), manifest.encode(same), version)
+    return current
+
+
+def _take_away(store: Store, keys: Iterable[str], *, retire: bool) -> None:
+    if retire:
+        store.map(lambda key: store.move(key, layout.retired_key(key)), keys)
+    else:
+        store.map(store.delete, keys)
+
+
+def _keys(listing: Manifest) -> set[str]:
+    return {file.key for file in listing.files}

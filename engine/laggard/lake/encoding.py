@@ -1,0 +1,124 @@
+"""Turns rows into Parquet files of a declared table."""
+
+import hashlib
+import uuid
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from laggard.lake.manifest import DataFile
+from laggard.lake.tables.declare import Table
+
+ROW_GROUP_ROWS = 2**19
+FILE_BYTES = 128 * 2**20
+
+Rows = pl.DataFrame | pa.Table | pa.RecordBatch
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+_RISING_COLUMNS = frozenset({"start_ns", "end_ns", "time_ns", "seq"})
+
+
+def conform(table: Table, rows: Rows) -> pa.Table:
+    """Rows with the table's columns and types. Text is dictionary-coded, as Parquet will be."""
+    given = rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows
+    names = set(given.schema.names)
+    if unknown := names - {column.name for column in table.columns} - {table.partition}:
+        raise ValueError(f"table {table.name} has no column {', '.join(sorted(unknown))}")
+    columns = {}
+    for column in table.columns:
+        wanted = _CODED_TEXT if column.type == pa.string() else column.type
+        if column.name not in names or pa.types.is_null(given[column.name].type):
+            columns[column.name] = pa.nulls(given.num_rows, wanted)
+        else:
+            columns[column.name] = _cast(given[column.name], wanted)
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _cast(values: Any, wanted: pa.DataType) -> Any:
+    if wanted != _CODED_TEXT:
+        return values if values.type == wanted else values.cast(wanted)
+    if pa.types.is_dictionary(values.type):
+        coded = values if values.type == wanted else values.cast(wanted)
+        chunks = coded.chunks if isinstance(coded, pa.ChunkedArray) else [coded]
+        # Parquet cannot take a null that sits in the dictionary.
+        if not any(chunk.dictionary.null_count for chunk in chunks):
+            return coded
+    return values.cast(pa.string()).dictionary_encode()
+
+
+class FileSeries:
+    """Writes the row groups of one partition of a table, starting a new file when one is full."""
+
+    def __init__(self, table: Table, folder: Path) -> None:
+        self.paths: list[Path] = []
+        self._table = table
+        self._folder = folder
+        self._writer: pq.ParquetWriter | None = None
+
+    def write(self, rows: pa.Table) -> None:
+        for start in range(0, rows.num_rows, ROW_GROUP_ROWS):
+            # One chunk has one dictionary, which Parquet takes as it is, without hashing each row.
+            group = rows.slice(start, ROW_GROUP_ROWS).unify_dictionaries().combine_chunks()
+            if self._writer is None:
+                self.paths.append(self._folder / f"{uuid.uuid4().hex}.part")
+                self._writer = self._start(self.paths[-1], group.schema)
+            self._writer.write_table(group, row_group_size=ROW_GROUP_ROWS)
+            # Files of `steps` must not share a step, so they are never cut here.
+            if self._table.name != "steps" and self.paths[-1].stat().st_size >= FILE_BYTES:
+                self.close()
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()
+
+    def _start(self, path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+        return pq.ParquetWriter(
+            path,
+            schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=[field.name for field in schema if field.type == _CODED_TEXT],
+            column_encoding=dict.fromkeys(_RISING_COLUMNS & {*schema.names}, "DELTA_BINARY_PACKED"),
+            write_page_checksum=True,
+            # Without the Arrow schema, every reader sees dictionary columns as plain strings.
+            store_schema=False,
+        )
+
+
+def describe(path: Path, table: Table, partition: str) -> DataFile:
+    """The manifest entry for a finished local file, under a new key."""
+    metadata = pq.read_metadata(path)
+    ranges = [value_range(metadata, group, "step") for group in range(metadata.num_row_groups)]
+    known = [pair for pair in ranges if pair is not None]
+    with path.open("rb") as content:
+        digest = digest_of(content)
+    return DataFile(
+        key=f"{table.name}/{partition}/{uuid.uuid4().hex}.parquet",
+        rows=metadata.num_rows,
+        size=path.stat().st_size,
+        digest=digest,
+        first_step=min((low for low, _ in known), default=None),
+        last_step=max((high for _, high in known), default=None),
+    )
+
+
+def digest_of(content: Any) -> str:
+    digest = hashlib.sha256()
+    while block := content.read(8 * 2**20):
+        digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def value_range(metadata: pq.FileMetaData, group: int, column: str) -> tuple[int, int] | None:
+    """The least and greatest value of a column in a row group, if the file records them."""
+    chunks = metadata.row_group(group)
+    for index in range(chunks.num_columns):
+        chunk = chunks.column(index)
+        if chunk.path_in_schema == column:
+            statistics = chunk.statistics
+            if statistics is not None and statistics.has_min_max:
+                return statistics.min_raw, statistics.max_raw
+    return None

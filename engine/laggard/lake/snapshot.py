@@ -1,0 +1,184 @@
+"""A job, or the cluster tables, as of one commit."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from laggard.errors import LakeError
+from laggard.lake import layout, manifest
+from laggard.lake.commit import as_lake_error
+from laggard.lake.encoding import value_range
+from laggard.lake.info import JobInfo, Source
+from laggard.lake.manifest import DataFile, Manifest
+from laggard.lake.stores.base import Store, StoreError
+from laggard.lake.tables import TABLES
+from laggard.lake.tables.declare import Table
+
+if TYPE_CHECKING:
+    from laggard.lake.lake import Lake
+
+Params = Mapping[str, Any] | Sequence[Any] | None
+Bounds = dict[str, tuple[int, int]]
+
+
+def declared(table: str, scope: str) -> Table:
+    found = TABLES.get(table)
+    if found is None or (found.partition == "day") != (scope == layout.CLUSTER):
+        kind = "the cluster" if scope == layout.CLUSTER else "a job"
+        raise ValueError(f"{table!r} is not a table of {kind}")
+    return found
+
+
+@cache
+def frame_schema(table: str) -> pl.Schema:
+    empty = [pa.nulls(0, column.type) for column in TABLES[table].columns]
+    return pl.DataFrame(pa.Table.from_arrays(empty, schema=TABLES[table].schema)).schema
+
+
+def jobs_frame(infos: Mapping[str, JobInfo]) -> pl.DataFrame:
+    schema = frame_schema("jobs")
+    columns = {name: [getattr(info, name) for info in infos.values()] for name in schema}
+    return pl.DataFrame({"job": list(infos), **columns}, schema={"job": pl.String, **schema})
+
+
+def damaged(store: Store, file: DataFile, cause: object) -> LakeError:
+    job = layout.job_of(file.partition)
+    remedy = "" if job is None else f"; `laggard lake remove` job {job!r} and ingest it again"
+    reason = " ".join(str(cause).split())
+    return LakeError(f"{store.url(file.key)}: damaged Parquet file ({reason}){remedy}")
+
+
+class Snapshot:
+    """Later commits do not change what it reads."""
+
+    def __init__(self, lake: "Lake", scope: str, listing: Manifest) -> None:
+        self.lake = lake
+        self.revision: str = listing.revision
+        self.sources: tuple[Source, ...] = listing.sources
+        self.notes: dict[str, Any] = listing.notes
+        # Tables that `laggard lake expire` has emptied.
+        self.expired: tuple[str, ...] = listing.expired
+        self._scope = scope
+        self._manifest = listing
+
+    def files(self, table: str) -> list[DataFile]:
+        """In the order written, but `steps` by step and the cluster's tables by day."""
+        declared(table, self._scope)
+        files = [file for file in self._manifest.files if file.table == table]
+        if table == "steps":
+            return sorted(files, key=lambda file: file.first_step or 0)
+        return sorted(files, key=lambda file: file.partition)
+
+    def open(self, file: DataFile) -> pq.ParquetFile:
+        """Read it inside `with snapshot.reading(file)`, which names the file if it is damaged."""
+        with self.reading(file):
+            source = self._source(file)
+            return pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+
+    @contextmanager
+    def reading(self, file: DataFile) -> Iterator[None]:
+        with as_lake_error(self.lake.store):
+            try:
+                yield
+            except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+                # PyArrow reports bad content as an OSError with no error number.
+                if isinstance(error, StoreError | MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise damaged(self.lake.store, file, error) from None
+
+    def read(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        *,
+        steps: tuple[int, int] | None = None,
+        ranks: Iterable[int] | None = None,
+        times: tuple[int, int] | None = None,
+    ) -> pl.DataFrame:
+        """Rows of a table. `steps` and `times` (of `time_ns`) are inclusive ranges."""
+        files = self.files(table)
+        schema = frame_schema(table)
+        wanted = list(schema if columns is None else columns)
+        bounds = {name: pair for name, pair in (("step", steps), ("time_ns", times)) if pair}
+        tests = [pl.col(name).is_between(*pair) for name, pair in bounds.items()]
+        if ranks is not None:
+            chosen = [int(rank) for rank in ranks]
+            bounds["rank"] = (min(chosen, default=0), max(chosen, default=-1))
+            tests.append(pl.col("rank").is_in(chosen))
+        needed = pl.Schema({name: schema[name] for name in [*wanted, *bounds]})
+        parts = [
+            part.filter(tests) if tests else part
+            for file in files
+            if _may_hold(file, bounds)
+            for part in self._row_groups(file, list(needed), bounds)
+        ]
+        return (pl.concat(parts) if parts else pl.DataFrame(schema=needed)).select(wanted)
+
+    def sql(self, query: str, params: Params = None) -> pl.DataFrame:
+        """Runs DuckDB SQL. Of the job tables, the views hold this snapshot's rows alone."""
+        from laggard.lake import engine
+
+        return engine.frame(self.lake.store, self._visible, query, params)
+
+    def _visible(self, cluster: bool) -> dict[str, Manifest]:
+        return {self._scope: self._manifest}
+
+    def _row_groups(self, file: DataFile, names: list[str], bounds: Bounds) -> list[pl.DataFrame]:
+        with self.open(file) as parquet, self.reading(file):
+            groups = [
+                group
+                for group in range(parquet.num_row_groups)
+                if all(
+                    _overlap(value_range(parquet.metadata, group, name), pair)
+                    for name, pair in bounds.items()
+                )
+            ]
+            return [pl.DataFrame(parquet.read_row_group(group, names)) for group in groups]
+
+    def _source(self, file: DataFile) -> Any:
+        store = self.lake.store
+        for key in (file.key, layout.retired_key(file.key)):
+            try:
+                return store.open(key)
+            except FileNotFoundError:
+                continue
+        if file in manifest.load(store, self._scope)[0].files:
+            raise damaged(store, file, "it is missing")
+        raise LakeError(f"{store.url(file.key)} was removed while in use; run the command again")
+
+
+class StoredJob(Snapshot):
+    """One job in the lake."""
+
+    def __init__(self, lake: "Lake", job: str, listing: Manifest) -> None:
+        super().__init__(lake, layout.job_scope(job), listing)
+        assert listing.info is not None
+        self.id = job
+        self.info: JobInfo = listing.info
+
+    def __repr__(self) -> str:
+        return f"StoredJob({self.id!r}, {self.lake!r})"
+
+    def _visible(self, cluster: bool) -> dict[str, Manifest]:
+        visible = super()._visible(cluster)
+        if cluster:
+            visible[layout.CLUSTER] = manifest.load(self.lake.store, layout.CLUSTER)[0]
+        return visible
+
+
+def _may_hold(file: DataFile, bounds: Bounds) -> bool:
+    if "step" in bounds and file.first_step is not None and file.last_step is not None:
+        return _overlap((file.first_step, file.last_step), bounds["step"])
+    if "time_ns" in bounds and file.partition.startswith("day="):
+        first, last = (layout.day_partition(t // layout.DAY_NS) for t in bounds["time_ns"])
+        return first <= file.partition <= last
+    return True
+
+
+def _overlap(held: tuple[int, int] | None, wanted: tuple[int, int]) -> bool:
+    return held is None or (held[0] <= wanted[1] and wanted[0] <= held[1])
