@@ -7,7 +7,7 @@ commit back or forward, whichever side of the commit point it died on.
 """
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +57,7 @@ def prepare(store: Store) -> None:
     """Checks the format, and cleans up after dead writers if it can. Reading does not need that."""
     if not check_format(store):
         return
-    pending = {entry.key.split("/")[1] for entry in store.list(layout.PENDING)}
+    pending = {entry.key.split("/")[1] for entry in store.entries(layout.PENDING)}
     for scope in pending | store.working_scopes():
         with suppress(OSError, LakeError), store.lock(scope, wait=False):
             recover(store, scope)
@@ -95,7 +95,11 @@ class Transaction:
 
 
 @contextmanager
-def transaction(store: Store, scope: str) -> Iterator[Transaction]:
+def transaction(
+    store: Store,
+    scope: str,
+    load: Callable[[Store, str], tuple[Manifest, str | None]] = manifest.load,
+) -> Iterator[Transaction]:
     """Waits for the scope's lock, creating the lake if need be."""
     with as_lake_error(store):
         if not check_format(store):
@@ -105,12 +109,12 @@ def transaction(store: Store, scope: str) -> Iterator[Transaction]:
         prepare(store)
         with store.lock(scope, wait=True) as folder:
             recover(store, scope)
-            yield Transaction(store, scope, folder, *manifest.load(store, scope))
+            yield Transaction(store, scope, folder, *load(store, scope))
 
 
 def recover(store: Store, scope: str) -> None:
     """Finishes or undoes the scope's interrupted commits. The caller holds its lock."""
-    for entry in store.list(f"{layout.PENDING}/{scope}"):
+    for entry in store.entries(f"{layout.PENDING}/{scope}"):
         found = store.get(entry.key)
         if found is None:
             continue
@@ -125,7 +129,7 @@ def recover(store: Store, scope: str) -> None:
 
 
 def sweep_retired(store: Store, older_than_s: float) -> None:
-    old = [entry.key for entry in store.list(layout.RETIRED) if entry.age >= older_than_s]
+    old = [entry.key for entry in store.entries(layout.RETIRED) if entry.age >= older_than_s]
     store.map(store.delete, old)
 
 

@@ -229,9 +229,21 @@ def _tables_needed(query: str) -> list[str]:
 
 def _to_polars(table: pa.Table) -> pl.DataFrame:
     """Sums of integers come as 128-bit decimals; they are plain integers wherever they fit."""
-    result = pl.DataFrame(table)
+    names = table.column_names
+    distinct = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
+    columns = [_as_duration(c) if pa.types.is_interval(c.type) else c for c in table.columns]
+    result = pl.DataFrame(pa.Table.from_arrays(columns, names=distinct))
     for column in result.select(pl.selectors.by_dtype(pl.Decimal(38, 0))):
         narrow = column.cast(pl.Int64, strict=False)
         if narrow.null_count() == column.null_count():
             result = result.with_columns(narrow)
     return result
+
+
+def _as_duration(intervals: pa.ChunkedArray) -> pa.Array:
+    """Polars has no intervals. A month counts as 30 days, as in DuckDB's own comparisons."""
+    spans = [
+        span and (span.months * 30 + span.days) * layout.DAY_NS + span.nanoseconds
+        for span in intervals.to_pylist()
+    ]
+    return pa.array(spans, pa.duration("ns"))

@@ -65,7 +65,7 @@ def load(store: Store, scope: str) -> tuple[Manifest, str | None]:
 
 
 def scopes(store: Store) -> list[str]:
-    names = (entry.key.rpartition("/")[2] for entry in store.list(layout.MANIFESTS))
+    names = (entry.key.rpartition("/")[2] for entry in store.entries(layout.MANIFESTS))
     return sorted(name.removesuffix(".json") for name in names if name.endswith(".json"))
 
 

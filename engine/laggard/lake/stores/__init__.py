@@ -13,5 +13,9 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     url = re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", text)
     if url is None:
         return LocalStore(text)
+    if url[1].lower() == "s3":
+        from laggard.lake.stores.s3 import S3Store
+
+        return S3Store(text)
     # Only the scheme is shown: the rest may hold a password.
     raise UsageError(f"a lake is a folder or an s3:// URL, not a {url[1]}:// URL")

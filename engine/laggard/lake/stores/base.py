@@ -58,7 +58,7 @@ class Store(ABC):
         """Atomically replaces the given version, or creates the key if that is None."""
 
     @abstractmethod
-    def list(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[Entry]:
         """Every file at any depth below a folder."""
 
     @abstractmethod

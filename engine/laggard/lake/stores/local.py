@@ -43,14 +43,14 @@ class LocalStore(Store):
         finally:
             draft.unlink(missing_ok=True)
 
-    def list(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[Entry]:
         entries = []
         now = time.time()
         for child in self._children(folder):
             key = f"{folder}/{child.name}"
             with suppress(FileNotFoundError):
                 if child.is_dir():
-                    entries += self.list(key)
+                    entries += self.entries(key)
                 else:
                     status = child.stat()
                     entries.append(Entry(key, status.st_size, now - status.st_ctime))

@@ -1,0 +1,69 @@
+"""Deletes old raw data, or a whole job."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from laggard.lake import layout, manifest
+from laggard.lake.commit import transaction
+from laggard.lake.manifest import DamagedManifestError, DataFile, Manifest
+from laggard.lake.stores.base import Store
+from laggard.lake.tables import TABLES
+
+# What a job is and what was concluded about it. Only removing the job deletes these.
+KEPT_TABLES = frozenset({"jobs", "ranks", "communicators", "steps", "redone_steps", "findings"})
+# Earlier times are not from a wall clock: 2010, well before any trace that Laggard reads.
+_EARLIEST_WALL_CLOCK_NS = 1_262_304_000 * 10**9
+
+
+def plan(listing: Manifest, tables: Collection[str], before_ns: int) -> list[DataFile]:
+    """The files of those tables whose job ended, or whose day ended, before that time."""
+    files = [file for file in listing.files if file.table in tables]
+    if listing.info is None:
+        first_kept = layout.day_partition(before_ns // layout.DAY_NS)
+        return [file for file in files if file.partition < first_kept]
+    ended = listing.info.end_ns or 0
+    if ended < _EARLIEST_WALL_CLOCK_NS:
+        ended = listing.info.ingested_ns
+    return files if ended < before_ns else []
+
+
+def expire(store: Store, scope: str, tables: Collection[str], before_ns: int) -> list[DataFile]:
+    """The revision stays, so that findings drawn from the raw data are not redone without it."""
+    with transaction(store, scope) as change:
+        old = plan(change.base, tables, before_ns)
+        if old:
+            gone = set(old)
+            new = msgspec.structs.replace(
+                change.base,
+                files=tuple(file for file in change.base.files if file not in gone),
+                expired=tuple(sorted({*change.base.expired, *(file.table for file in old)})),
+            )
+            change.commit(new, {}, retire=False)
+        return old
+
+
+def remove(store: Store, scope: str) -> None:
+    """Commits an empty manifest, and so deletes every file, even if the manifest was damaged."""
+    with transaction(store, scope, load=_whatever_is_there) as change:
+        change.commit(Manifest(), {}, retire=False)
+        for table in TABLES:
+            for entry in store.entries(f"{layout.RETIRED}/{table}/{scope}"):
+                store.delete(entry.key)
+        # Where a stalled writer may still wake, the empty manifest is what stops its commit.
+        if not store.locks_expire:
+            store.delete(layout.manifest_key(scope))
+
+
+def files_of(store: Store, scope: str) -> tuple[DataFile, ...]:
+    return _whatever_is_there(store, scope)[0].files
+
+
+def _whatever_is_there(store: Store, scope: str) -> tuple[Manifest, str | None]:
+    try:
+        return manifest.load(store, scope)
+    except DamagedManifestError:
+        entries = [entry for table in TABLES for entry in store.entries(f"{table}/{scope}")]
+        files = [DataFile(e.key, 0, e.size, "") for e in entries if e.key.endswith(".parquet")]
+        found = store.get(layout.manifest_key(scope))
+        return Manifest(files=tuple(files)), found.version if found else None
