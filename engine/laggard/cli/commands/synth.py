@@ -1,0 +1,101 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from laggard.cli.options import FormatOption, OutOption, parse_ranks
+from laggard.cli.output import emit
+
+
+def _about(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar)
+
+
+def synth(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="New or empty.")],
+    ranks: Annotated[int, _about("GPUs in the job.")] = 8,
+    steps: Annotated[int, _about("Steps to record.")] = 20,
+    fault: Annotated[
+        list[str] | None, _about("Plant this; may be repeated.", "CAUSE[:NAME=VALUE,...]")
+    ] = None,
+    kind: Annotated[
+        Literal["kineto", "csv", "tsv", "jsonl", "parquet"], _about("Traces, or a step table.")
+    ] = "kineto",
+    seed: Annotated[int, _about("The same seed gives the same files.")] = 0,
+    tensor: Annotated[int, _about("Tensor-parallel degree.")] = 1,
+    context: Annotated[int, _about("Context-parallel degree.")] = 1,
+    expert: Annotated[int, _about("Expert-parallel degree.")] = 1,
+    pipeline: Annotated[int, _about("Pipeline stages.")] = 1,
+    chunks: Annotated[int, _about("Model chunks a stage; above 1, interleaved.")] = 1,
+    microbatches: Annotated[int, _about("0 is two a stage, or one without a pipeline.")] = 0,
+    layers: Annotated[int, _about("Layers a chunk; 0 is four, or one in a pipeline.")] = 0,
+    fsdp: Annotated[bool, _about("Shard parameters, with prefetch, in place of DDP.")] = False,
+    compute_ms: Annotated[float, _about("A rank's forward and backward time a step.")] = 200.0,
+    first_step: Annotated[int, _about("The number of the first step.")] = 0,
+    run_ahead: Annotated[bool, _about("Let the host run a step ahead of the GPU.")] = False,
+    jitter: Annotated[float, _about("Scale of each operation's heavy-tailed noise.")] = 0.01,
+    gpu_spread: Annotated[float, _about("From the fastest healthy GPU to the slowest.")] = 0.015,
+    drift: Annotated[float, _about("Amplitude of each GPU's slow wander.")] = 0.003,
+    slow_first_step: Annotated[float, _about("How much longer the first step is.")] = 0.0,
+    overlap_slowdown: Annotated[float, _about("Slowing of kernels beside a collective.")] = 0.05,
+    compression: Annotated[Literal["gzip", "zstd"] | None, _about("Compress the files.")] = None,
+    gpus_per_host: Annotated[int, _about("Ranks that share a host and its clock.")] = 8,
+    clock_offset_ms: Annotated[float, _about("How far apart hosts' clocks are.")] = 0.0,
+    clock_drift_ppm: Annotated[float, _about("How fast they move apart.")] = 0.0,
+    missing_ranks: Annotated[str | None, _about("Write nothing for these.", "LIST")] = None,
+    late_start_ranks: Annotated[str | None, _about("These miss the first step.", "LIST")] = None,
+    truncated_ranks: Annotated[str | None, _about("Cut these traces short.", "LIST")] = None,
+    lost_collective_ranks: Annotated[str | None, _about("These lack a collective.", "LIST")] = None,
+    lost_events: Annotated[float, _about("Share of operations, or of rows, to lose.")] = 0.0,
+    step_markers: Annotated[bool, _about("Write ProfilerStep spans.")] = True,
+    group_metadata: Annotated[bool, _about("Write process groups.")] = True,
+    group_descriptions: Annotated[bool, _about("Write what each group is for.")] = True,
+    sequence_numbers: Annotated[bool, _about("Write collectives' counters and peers.")] = True,
+    shapes: Annotated[bool, _about("Write operators' input shapes.")] = True,
+    host_names: Annotated[bool, _about("Write each trace's host.")] = True,
+    old_kernel_names: Annotated[bool, _about("ncclKernel_*, not ncclDevKernel_*.")] = False,
+    shuffled_names: Annotated[bool, _about("Number the files out of rank order.")] = False,
+    merged: Annotated[bool, _about("Write all ranks to one trace.")] = False,
+    stray_files: Annotated[bool, _about("Add files that are not traces.")] = False,
+    columns: Annotated[str | None, _about("A step table's optional columns.", "A,B,...")] = None,
+    pieces: Annotated[int, _about("Split a step table into this many files.")] = 1,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Write traces or step tables with planted faults, and the truth in FOLDER.truth.json.
+
+    Causes: slow_worker, data_loading, gc_pause, host_stall, checkpoint, outlier_input,
+    sequence_imbalance, stage_imbalance, network and the decoy busy_expert. Settings: ranks (as in
+    3+5), size, first_step, last_step, every, stage, dimension, marked.
+
+    Example:
+      laggard synth demo --ranks 16 --tensor 2 --fault slow_worker:ranks=5,size=0.3,first_step=8
+    """
+    options = dict(locals())
+    from dataclasses import fields
+
+    from laggard.api import synth as api
+    from laggard.report.synth_text import faults_table, truth_text
+
+    for name in ("missing_ranks", "late_start_ranks", "truncated_ranks", "lost_collective_ranks"):
+        options[name] = parse_ranks(options.pop(name)) or ()
+    if options.pop("columns") is not None:
+        options["columns"] = (columns or "").replace(",", " ").split()
+
+    def among(part: Any) -> Any:
+        return part(**{f.name: options[f.name] for f in fields(part) if f.name in options})
+
+    truth = api.synth(
+        folder,
+        ranks=ranks,
+        steps=steps,
+        layout=among(api.Layout),
+        faults=fault or (),
+        noise=among(api.Noise),
+        recording=among(api.Recording),
+        compute_ms=compute_ms,
+        first_step=first_step,
+        run_ahead=run_ahead,
+        seed=seed,
+    )
+    emit(truth, format, out, text=truth_text, rows=faults_table)

@@ -1,0 +1,1 @@
+"""Synthetic jobs with planted faults. Shares no timing logic with the analysis that it tests."""

@@ -1,0 +1,162 @@
+"""What each fault does to the conditions that the job runs under."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laggard.kernels.synthetic_job import Conditions
+from laggard.simulate.checks import require
+from laggard.simulate.synthetic.groups import DIMENSION_ROWS, LINK, Groups
+from laggard.simulate.synthetic.spec import Fault, Job
+
+_DEFAULT_PERIOD = {"gc_pause": 10, "checkpoint": 10, "outlier_input": 12}
+# Causes in which the ranks given are at fault, and not merely where it strikes.
+_BLAMES_RANKS = ("slow_worker", "data_loading", "gc_pause", "host_stall")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive steps, their conditions, and how much of their work the input shows."""
+
+    steps: NDArray[np.int64]
+    conditions: Conditions
+    # [step, microbatch, rank] multipliers of the token count, and [step, rank] of model width.
+    tokens: NDArray[np.float64]
+    width: NDArray[np.float64]
+
+
+class Planted:
+    """A fault bound to a job."""
+
+    def __init__(self, job: Job, groups: Groups, number: int) -> None:
+        self.job, self.groups, self.number = job, groups, number
+        self.fault: Fault = job.faults[number]
+        self.ranks = np.unique(self.fault.ranks) if self.fault.ranks else np.arange(job.ranks)
+        self.period = self.fault.every or _DEFAULT_PERIOD.get(self.fault.cause, 1)
+        self.host_ns = self.fault.size * job.compute_ms * 1e6
+        self.channels = self._channels() if self.fault.cause == "network" else np.arange(0)
+        self.struck: tuple[int, int] | None = None
+
+    @property
+    def culprits(self) -> list[int]:
+        return sorted(set(self.fault.ranks)) if self.fault.cause in _BLAMES_RANKS else []
+
+    @property
+    def stage(self) -> int | None:
+        if self.fault.cause != "stage_imbalance":
+            return None
+        return self.job.layout.pipeline - 1 if self.fault.stage is None else self.fault.stage
+
+    def apply(self, stretch: Stretch) -> None:
+        first, last = self.job.span_of(self.fault)
+        rows = np.flatnonzero((stretch.steps >= first) & (stretch.steps <= last))
+        if self.fault.cause != "gc_pause":
+            # Mid-period, so that a rare event falls on neither the first step nor the last.
+            rows = rows[(stretch.steps[rows] - first) % self.period == self.period // 2]
+        random = np.random.default_rng([self.job.seed, 1, self.number, int(stretch.steps[0])])
+        if len(rows):
+            _EFFECTS[self.fault.cause](self, stretch, rows, random)
+            began = self.struck[0] if self.struck else int(stretch.steps[rows[0]])
+            self.struck = began, int(stretch.steps[rows[-1]])
+
+    def busy_experts(self) -> NDArray[np.bool_]:
+        """The ranks that hold the same expert as those given, on every replica."""
+        expert = self.groups.stage * self.job.ranks + self.groups.replica % self.job.layout.expert
+        return np.isin(expert, expert[self.ranks])
+
+    def _channels(self) -> NDArray[np.int64]:
+        fault, groups = self.fault, self.groups
+        if fault.dimension is None and not fault.ranks:
+            return np.arange(groups.channels)
+        dimension = fault.dimension or "data"
+        row = DIMENSION_ROWS[dimension]
+        require(groups.has(row), f"network: this layout has no {dimension}-parallel groups")
+        if row != LINK or not fault.ranks:
+            return np.unique(groups.channel[row, self.ranks])
+        ends = self.ranks.tolist()
+        require(
+            len(ends) == 2 and ends[1] - ends[0] == self.job.stage_width,
+            "network: a pipeline link needs the two ranks that it joins, such as "
+            f"ranks=0+{self.job.stage_width}",
+        )
+        return groups.channel[LINK, ends[:1]]
+
+
+Rows = NDArray[np.intp]
+Random = np.random.Generator
+
+
+def _slow_worker(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    stretch.conditions.kernel_time[np.ix_(rows, planted.ranks)] *= 1 + planted.fault.size
+
+
+def _delay(field: str) -> Callable[[Planted, Stretch, Rows, Random], None]:
+    def effect(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+        lengths = planted.host_ns * random.uniform(0.85, 1.15, (len(rows), len(planted.ranks)))
+        getattr(stretch.conditions, field)[np.ix_(rows, planted.ranks)] += lengths
+
+    return effect
+
+
+def _gc_pause(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    count, period = len(planted.ranks), planted.period
+    turns = np.random.default_rng([planted.job.seed, 2, planted.number]).permutation(count)
+    phase = turns * period // count
+    due = (stretch.steps[rows, None] - planted.job.first_step) % period == phase
+    pauses = stretch.conditions.gc_ns if planted.fault.marked else stretch.conditions.stall_ns
+    lengths = planted.host_ns * random.uniform(0.85, 1.15, due.shape)
+    pauses[np.ix_(rows, planted.ranks)] += due * lengths
+
+
+def _scale_input(
+    planted: Planted, stretch: Stretch, rows: Rows, by_replica: NDArray[np.float64]
+) -> None:
+    factor = by_replica[:, :, planted.groups.replica]
+    stretch.conditions.work[rows] *= factor
+    if planted.fault.marked:
+        stretch.tokens[rows] *= factor
+
+
+def _outlier_input(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    factor = np.ones((len(rows), 1, planted.job.replicas))
+    unlucky = planted.groups.replica[random.choice(planted.ranks, len(rows))]
+    factor[np.arange(len(rows)), 0, unlucky] += planted.fault.size
+    _scale_input(planted, stretch, rows, factor)
+
+
+def _sequence_imbalance(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    shape = (len(rows), planted.job.layout.microbatches, planted.job.replicas)
+    factor = random.lognormal(0, np.sqrt(np.log1p(planted.fault.size**2)), shape)
+    # Work is only moved, so the job without the fault is the job packed evenly.
+    _scale_input(planted, stretch, rows, factor / factor.mean(axis=(1, 2), keepdims=True))
+
+
+def _stage_imbalance(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    factor = 1 + planted.fault.size * (planted.groups.stage == planted.stage)
+    stretch.conditions.work[rows] *= factor / factor.mean()
+    stretch.width[rows] *= factor / factor.mean()
+
+
+def _busy_expert(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    factor = (1 + planted.fault.size * planted.busy_experts()).reshape(-1, planted.job.stage_width)
+    stretch.conditions.expert_work[rows] *= (factor / factor.mean(axis=1, keepdims=True)).ravel()
+
+
+def _network(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
+    stretch.conditions.transfer[np.ix_(rows, planted.channels)] *= 1 + planted.fault.size
+
+
+_EFFECTS: dict[str, Callable[[Planted, Stretch, Rows, Random], None]] = {
+    "slow_worker": _slow_worker,
+    "data_loading": _delay("load_ns"),
+    "gc_pause": _gc_pause,
+    "host_stall": _delay("stall_ns"),
+    "checkpoint": _delay("save_ns"),
+    "outlier_input": _outlier_input,
+    "sequence_imbalance": _sequence_imbalance,
+    "stage_imbalance": _stage_imbalance,
+    "busy_expert": _busy_expert,
+    "network": _network,
+}

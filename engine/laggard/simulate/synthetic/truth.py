@@ -1,0 +1,111 @@
+"""The right answers for a synthetic job."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from laggard.result import Result
+from laggard.simulate.synthetic.faults import Planted
+from laggard.simulate.synthetic.groups import PIPELINE, Group
+from laggard.simulate.synthetic.hosts import Hosts
+from laggard.simulate.synthetic.run import Simulation
+from laggard.simulate.synthetic.spec import Job, Recording
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrueFault(Result):
+    """A planted fault, in the terms of a finding."""
+
+    cause: str
+    # Culprits. Empty when no rank is to blame.
+    ranks: list[int]
+    hosts: list[str]
+    stage: int | None
+    # Where it struck without being their fault: a slow communicator's members, a busy expert.
+    involved_ranks: list[int]
+    communicators: list[str]
+    # Null if its period is so long that it never struck.
+    first_step: int | None
+    last_step: int | None
+    # The share of the job's time that the same job, with the same noise, saves without it.
+    lost_fraction: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truth(Result):
+    """What was generated. Lists without another index are by rank."""
+
+    path: str
+    job: Job
+    recording: Recording
+    faults: list[TrueFault]
+    step_s: float
+    # Without any of the faults.
+    healthy_step_s: float
+    groups: list[Group]
+    hosts: list[str]
+    stages: list[int]
+    replicas: list[int]
+    clock_offset_ns: list[int]
+    clock_drift_ppm: list[float]
+
+
+def truth_path(out: str | PathLike[str]) -> Path:
+    """Outside the folder, where no tool under test reads it."""
+    return Path(f"{Path(out).resolve()}.truth.json")
+
+
+def find_truth(simulation: Simulation, recording: Recording, hosts: Hosts, path: str) -> Truth:
+    """Price each fault by running the job again. The run with all faults must have just ended."""
+    job, planted, elapsed = simulation.job, simulation.faults, simulation.elapsed_ns
+    struck = [fault.struck for fault in planted]
+    without = [
+        simulation.time_with([other for other in planted if other is not fault])
+        for fault in planted
+    ]
+    healthy = simulation.time_with([]) if len(planted) > 1 else [*without, elapsed][0]
+    return Truth(
+        path=path,
+        job=job,
+        recording=recording,
+        faults=[
+            _describe(fault, hosts, steps, 1 - time / elapsed)
+            for fault, steps, time in zip(planted, struck, without, strict=True)
+        ],
+        step_s=elapsed / job.steps / 1e9,
+        healthy_step_s=healthy / job.steps / 1e9,
+        groups=simulation.groups.communicators,
+        hosts=hosts.name,
+        stages=simulation.groups.stage.tolist(),
+        replicas=simulation.groups.replica.tolist(),
+        clock_offset_ns=hosts.offset_ns.tolist(),
+        clock_drift_ppm=hosts.drift_ppm.tolist(),
+    )
+
+
+def _describe(
+    planted: Planted, hosts: Hosts, steps: tuple[int, int] | None, cost: float
+) -> TrueFault:
+    fault, groups = planted.fault, planted.groups
+    involved = [] if planted.culprits else sorted(set(fault.ranks))
+    slowed: list[Group] = []
+    if fault.cause == "busy_expert":
+        involved = np.flatnonzero(planted.busy_experts()).tolist()
+    elif fault.ranks and fault.dimension == "pipeline":
+        slowed = [groups.communicators[groups.channel[PIPELINE, fault.ranks[0]]]]
+    elif fault.ranks and fault.cause == "network":
+        slowed = [groups.communicators[channel] for channel in planted.channels]
+        involved = sorted(rank for group in slowed for rank in group.ranks)
+    return TrueFault(
+        cause=fault.cause,
+        ranks=planted.culprits,
+        hosts=sorted({hosts.name[rank] for rank in planted.culprits}),
+        stage=planted.stage,
+        involved_ranks=involved,
+        communicators=[group.name for group in slowed],
+        first_step=steps[0] if steps else None,
+        last_step=steps[1] if steps else None,
+        lost_fraction=cost,
+    )
