@@ -60,7 +60,7 @@ def times(tmp_path, cells, **options):
         "sep=,\n" + CLEAN,
         "```csv\n" + CLEAN + "```\n",
         "| n | name | size |\n|---|---|---|\n| 1 | é | 1234.5 |\n| 2 | b | 0.25 |\n",
-        " N ,Name,SIZE\n1.0,\x1b[31mé\x1b[0m,1.2345E+3\n# note, a, b\n２,b\0,.25\n",
+        " N ,Name,SIZE\n1.0,\x1b[31mé\x1b[0m,1.2345E+3\n# note, a, b\n\uff12,b\0,.25\n",
         '"n","name","size"\n"1","é","1,234.5"\n"2", "b", "0.25"\n',
         "n;name;size\n1;é;1.234,5\n2;b;0,25\n",
         "n;name;size\n1;é;1\u00a0234,5\n2;b;0,25\n",

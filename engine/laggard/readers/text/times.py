@@ -16,11 +16,13 @@ _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
 _CLOCK = (
     r"(?:(?:t|[ _,]+|:)(?<hour>\d\d?)[:.]?(?<minute>\d\d)"
     r"(?:[:.]?(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? *(?<half>am|pm)?)?"
-    r" *(?<utc>z|utc|gmt)? *(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?(?: [a-z]+)?)?"
+    r" *(?<utc>z|utc|gmt)? *"
+    r"(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?(?: [a-z]+)?)?"
 )
 _MOMENT = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-    rf"(?<a>\d{{1,4}}|[a-z]{{3,9}})(?<mark>[-/. ]) *(?<b>\d\d?|[a-z]{{3,9}})[-/., ]+(?<c>\d{{1,4}}){_CLOCK}$"
+    rf"(?<a>\d{{1,4}}|[a-z]{{3,9}})(?<mark>[-/. ]) *(?<b>\d\d?|[a-z]{{3,9}})"
+    rf"[-/., ]+(?<c>\d{{1,4}}){_CLOCK}$"
 )
 # Spellings that are first turned into one of the above: 20260511 02:59, and that of date(1).
 _RESPELL = (
