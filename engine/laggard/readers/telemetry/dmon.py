@@ -1,0 +1,111 @@
+"""The output of `dcgmi dmon`, as it is or with a time put before each line."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from laggard.readers.base import Family, ReadContext, Reader
+from laggard.readers.files import InputFile
+from laggard.readers.telemetry.batch import SECOND_NS, Batch
+from laggard.readers.telemetry.cells import readings
+from laggard.readers.telemetry.series import is_dcgm_blank
+from laggard.readers.telemetry.vocabulary import translate
+from laggard.readers.text.delimited import LINE
+from laggard.readers.text.lines import head_text, read_lines
+from laggard.readers.text.numbers import Numbers
+from laggard.readers.text.problems import Problems
+from laggard.readers.text.times import Times
+
+_TITLES = r"(?i)#\s?Entity\s+(\S.*)"
+_UNITS = r"(?i)(?:^|\s)ID(?:\s|$)"
+_ROW = (
+    r"^\[?(?<time>.*?)\]?\s*\b(?<kind>GPU|GPU-I|GPU-CI|Switch|Link|CPU|Core)\s+(?<index>\d{1,5})"
+    r"\s+(?<cells>.*)$"
+)
+
+
+def _recognises(file: InputFile) -> bool:
+    return (
+        re.search(r"(?im)^.{0,40}#\s?Entity[ \t]+\w.*\s+.{0,40}\bID\b", head_text(file)) is not None
+    )
+
+
+def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
+    with Problems(file, context) as problems:
+        numbers, times = Numbers(problems), Times(problems)
+        rounds = _Rounds(file)
+        titles = None
+        for lines in read_lines(file, context):
+            header = pl.col("text").str.extract(_TITLES).str.replace_all(r"\s+", " ")
+            lines = lines.with_columns(header=header, titles=header.forward_fill())
+            lines = lines.with_columns(pl.col("titles").fill_null(pl.lit(titles, pl.String)))
+            titles = lines["titles"][-1]
+            rows = rounds.aged(_split(lines.drop_nulls("titles"), problems))
+            rows = rows.with_columns(time_ns=times.parse(rows, "time"))
+            rows = rows.filter(pl.col("time").is_null() | pl.col("time_ns").is_not_null())
+            if rows.filter(pl.col("time").is_null(), pl.col("age_ns") > 0).height:
+                problems.note("dmon prints no times; its rounds were taken to be 1 s apart")
+            for (names,), part in rows.group_by("titles", maintain_order=True):
+                yield from _samples(part, str(names).split(), numbers)
+
+
+def _split(lines: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+    text = pl.col("text")
+    rows = (
+        lines.filter(pl.col("header").is_null(), ~text.str.contains(_UNITS))
+        .with_columns(text.str.extract_groups(_ROW).struct.unnest())
+        .with_columns(pl.col("cells").str.extract_all(r"\S+"), pl.col("time").replace("", None))
+        .rename({"line": LINE})
+    )
+    # With a cell left empty, nothing says which columns the others belong to.
+    fits = pl.col("cells").list.len() == pl.col("titles").str.count_matches(r"\S+")
+    wrong = rows.filter(~fits.fill_null(False))
+    problems.add("skipped: not one cell for each title", wrong[LINE], wrong["text"])
+    return rows.filter(fits)
+
+
+class _Rounds:
+    """Counts how many later rows each row's GPU has, which gives the row's age."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._left: dict[str, int] = {}
+        for lines in read_lines(file, ReadContext()):
+            self._count(lines, +1)
+
+    def aged(self, rows: pl.DataFrame) -> pl.DataFrame:
+        left = _entity().replace_strict(self._left, default=1, return_dtype=pl.Int64)
+        later = left - pl.int_range(1, pl.len() + 1).over(_entity())
+        rows = rows.with_columns(age_ns=later * SECOND_NS)
+        self._count(rows, -1)
+        return rows
+
+    def _count(self, lines: pl.DataFrame, sign: int) -> None:
+        entities = lines.select(_entity()).to_series().drop_nulls()
+        for entity, count in entities.value_counts().iter_rows():
+            self._left[entity] = self._left.get(entity, 0) + sign * count
+
+
+def _entity() -> pl.Expr:
+    return pl.concat_str(pl.col("text").str.extract(_ROW, 2), pl.col("text").str.extract(_ROW, 3))
+
+
+def _samples(rows: pl.DataFrame, titles: list[str], numbers: Numbers) -> Iterator[Batch]:
+    is_gpu = pl.col("kind") == "GPU"
+    keys = rows.select(
+        "time_ns",
+        "age_ns",
+        gpu=pl.when(is_gpu).then(pl.col("index").cast(pl.Int32, strict=False)),
+        device=pl.when(~is_gpu).then(pl.concat_str("kind", "index", separator=" ")),
+    )
+    for place, title in enumerate(titles):
+        metric, factor = translate(title, dmon=True) or (title, 1.0)
+        cells = rows.select(LINE, pl.col("cells").list.get(place).alias(f"{title} cell"))
+        samples = keys.with_columns(value=readings(cells, cells.columns[1], numbers))
+        samples = samples.filter(~is_dcgm_blank(pl.col("value")))
+        yield Batch(
+            "telemetry", samples.with_columns(pl.col("value") * factor, metric=pl.lit(metric))
+        )
+
+
+READER = Reader("dcgmi dmon", Family.TELEMETRY, _recognises, _read)

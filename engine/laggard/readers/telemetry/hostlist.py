@@ -1,0 +1,43 @@
+"""Slurm's compressed host lists, such as node[01-04,07],login1."""
+
+import itertools
+import math
+import re
+
+MAX_HOSTS = 2**17
+
+_NAME = r"(?:[\w.-]|\[[0-9,-]+\])+"
+_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+
+
+def expand_hosts(text: str) -> list[str]:
+    """The hosts in order. Raises ValueError for a list that is malformed or cut short."""
+    if text in ("", "None assigned", "(null)", "None"):
+        return []
+    if not re.fullmatch(rf"{_NAME}(?:,{_NAME})*", text):
+        raise ValueError("the host list is malformed or cut short")
+    hosts: list[str] = []
+    for name in re.findall(_NAME, text):
+        # Splitting on brackets leaves literal text at even places and ranges at odd ones.
+        pieces = re.split(r"[\[\]]", name)
+        choices = [_numbers(piece) if i % 2 else [piece] for i, piece in enumerate(pieces)]
+        _check_count(len(hosts) + math.prod(map(len, choices)))
+        hosts += map("".join, itertools.product(*choices))
+    return hosts
+
+
+def _numbers(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for part in ranges.split(","):
+        match = _RANGE.fullmatch(part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError("the host list has a malformed range")
+        span = range(int(match[1]), int(match[2] or match[1]) + 1)
+        _check_count(len(numbers) + len(span))
+        numbers += (str(number).zfill(len(match[1])) for number in span)
+    return numbers
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_HOSTS:
+        raise ValueError(f"the host list is over the limit of {MAX_HOSTS:,} hosts")

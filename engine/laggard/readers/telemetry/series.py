@@ -1,0 +1,121 @@
+"""From a Prometheus series' name and labels to a host, GPU, device and metric of ours."""
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from laggard.readers.telemetry.batch import Batch, gpus, pci_address, without_secrets
+from laggard.readers.telemetry.vocabulary import translate
+
+Labels = Mapping[str, str]
+
+_HOST_LABELS = ("Hostname", "hostname", "kubernetes_node", "nodename", "node", "host")
+_GPU_LABELS = ("gpu", "gpu_device_id")
+# Labels that tell one part of a host from another, in the order in which `device` lists them.
+_PART_LABELS = (
+    *("segment", "bus", "device", "port", "function", "cpu", "export", "mountaddr", "protocol"),
+    *("operation", "comm_name", "comm_id", "nranks", "collective", "p2p_operation"),
+    *("message_size", "algo_proto"),
+)
+_SCHEMA = {
+    "host": pl.String,
+    "gpu": pl.Int32,
+    "metric": pl.String,
+    "device": pl.String,
+    "factor": pl.Float64,
+    "dcgm": pl.Boolean,
+    "pci": pl.String,
+    "uuid": pl.String,
+    "model": pl.String,
+}
+
+
+def node_names(series: Sequence[Labels]) -> dict[str, str]:
+    """Host names by `instance` label, for targets that are scraped by address."""
+    return {
+        labels.get("instance", ""): labels["nodename"]
+        for labels in series
+        if labels.get("__name__") == "node_uname_info" and labels.get("nodename")
+    }
+
+
+def describe(series: Sequence[Labels], names: Mapping[str, str]) -> pl.DataFrame:
+    """A row for each series, numbered by the column `series`."""
+    rows = [_describe(labels, names) for labels in series]
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row").with_row_index("series")
+
+
+def to_batches(samples: pl.DataFrame, described: pl.DataFrame) -> list[Batch]:
+    """Samples (series, time_ns, value) in our units, and the GPUs that they tell of."""
+    rows = samples.join(described, on="series", maintain_order="left")
+    value = pl.col("value")
+    blank = pl.col("dcgm") & is_dcgm_blank(value)
+    rows = rows.with_columns(value=pl.when(~blank).then(value * pl.col("factor")))
+    columns = ("time_ns", "host", "gpu", "metric", "value", "device")
+    return [Batch("telemetry", rows.select(columns)), gpus(rows)]
+
+
+def is_dcgm_blank(value: pl.Expr) -> pl.Expr:
+    """DCGM reports a missing reading as one of four reserved numbers for each type."""
+    int32, double, int64 = 2**31 - 16, 2**47, 2.0**63 - 16
+    return (
+        value.is_between(int32, int32 + 3) | value.is_between(double, double + 3) | (value >= int64)
+    )
+
+
+def _describe(labels: Labels, names: Mapping[str, str]) -> tuple[Any, ...]:
+    name = labels["__name__"]
+    dcgm = name.startswith("DCGM_")
+    known = translate(name) or translate(f"{name}:{labels.get('mode')}")
+    metric, factor = known or (name, 1.0)
+    host_label = next((key for key in _HOST_LABELS if _is_host(key, labels.get(key, ""))), None)
+    host = labels[host_label] if host_label else _instance_host(labels.get("instance", ""), names)
+    gpu = _gpu(labels)
+    if name.startswith("DCGM_FI_") and gpu is not None:
+        # Pod labels come and go with workloads, and must not split one GPU's series.
+        device = f"mig{labels['GPU_I_ID']}" if labels.get("GPU_I_ID") else ""
+    elif known and not dcgm:
+        device = ":".join(labels[key] for key in _PART_LABELS if labels.get(key))
+    else:
+        used = {"__name__", host_label, *(_GPU_LABELS if gpu is not None else ())}
+        device = ",".join(f"{k}={v}" for k, v in sorted(labels.items()) if k not in used and v)
+    pci = pci_address(labels.get("pci_bus_id", ""))
+    identity = (pci, labels.get("UUID"), labels.get("modelName"))
+    return host, gpu, metric, without_secrets(device) or None, factor, dcgm, *identity
+
+
+def _is_host(key: str, value: str) -> bool:
+    if key == "node":
+        # node_exporter also uses this label for NUMA nodes and the ends of a DRBD link.
+        return not value.isdigit() and value not in ("", "local", "remote")
+    # In a pod that is not told its node, the exporter reports the pod's name.
+    return bool(value) and "dcgm-exporter" not in value
+
+
+def _instance_host(instance: str, names: Mapping[str, str]) -> str | None:
+    address = instance.split("://")[-1].split("/")[0].split("@")[-1]
+    if address.startswith("["):
+        address = address[1:].split("]")[0]
+    elif address.count(":") == 1:
+        address = address.split(":")[0]
+    if address in ("", "localhost") or _is_address(address):
+        return names.get(instance, address) or None
+    return address
+
+
+def _is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _gpu(labels: Labels) -> int | None:
+    for key in _GPU_LABELS:
+        index = labels.get(key, "").removeprefix("GPU")
+        if index.isascii() and index.isdigit() and len(index) < 6:
+            return int(index)
+    return None
