@@ -1,11 +1,14 @@
 """Input files, opened the same way whether they are plain, gzip or zstd."""
 
+import codecs
 import io
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -78,6 +81,19 @@ class InputFile:
             except (isal_zlib.error, zstandard.ZstdError) as error:
                 raise InputError(self.name, f"damaged {self.compression} data ({error})") from None
 
+    def utf8_blocks(self, size: int = 4 * _BLOCK_BYTES) -> Iterator[bytes]:
+        """Text as UTF-8 without a byte order mark, though it was saved with one or as UTF-16."""
+        blocks = self.blocks(size)
+        first = b""
+        while len(first) < 4 and (block := next(blocks, b"")):
+            first += block
+        return _as_utf8(first, blocks)
+
+    @cached_property
+    def utf8_head(self) -> bytes:
+        """`head`, converted as by `utf8_blocks`."""
+        return b"".join(_as_utf8(self.head, iter(())))
+
     def open(self) -> BinaryIO:
         """The decompressed content as a stream."""
         return io.BufferedReader(_BlockStream(self.blocks()), _BLOCK_BYTES)
@@ -106,6 +122,13 @@ class InputFile:
             raise InputError(
                 self.name, f"expands over {ratio} times; if it is genuine, decompress it first"
             )
+
+
+def _as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    encoding = json.detect_encoding(first)
+    if encoding.startswith("utf-8"):
+        return chain([first.removeprefix(codecs.BOM_UTF8)], rest)
+    return map(str.encode, codecs.iterdecode(chain([first], rest), encoding, "replace"))
 
 
 def _gunzip(raw: BinaryIO, size: int) -> Iterator[bytes]:

@@ -1,0 +1,133 @@
+"""Reads Chrome-format JSON: Kineto's, or any other tracer's."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from laggard import limits
+from laggard.errors import InputError
+from laggard.readers.base import ReadContext
+from laggard.readers.files import InputFile
+from laggard.readers.spans import Kind, RankTrace
+from laggard.readers.traces import timing
+from laggard.readers.traces.chrome import chrome_trace, join_edges
+from laggard.readers.traces.classify import classify_kineto, classify_plain, is_kineto_category
+from laggard.readers.traces.event_stream import Field
+from laggard.readers.traces.events import Events, Mask, read_events
+from laggard.readers.traces.groups import bounded, printable
+from laggard.readers.traces.kineto import has_device_work, kineto_trace
+from laggard.readers.traces.process import Process
+from laggard.readers.traces.rank_hint import rank_in_name
+from laggard.readers.traces.rank_split import UNOWNED, Share, split_ranks
+
+# Leaves room to add a duration, and to subtract any two times.
+_LATEST_NS = 2**62
+_OBJECT_TRACE = re.compile(rb'"(traceEvents"\s*:\s*\[|(distributedInfo|deviceProperties)"\s*:)')
+_LIST_TRACE = re.compile(rb'"ph"\s*:\s*"\w"')
+_KINETO_SIGN = re.compile(
+    rb'"(schemaVersion|distributedInfo|deviceProperties|External id|cpu_op|user_annotation'
+    rb'|correlation)"'
+)
+
+
+def is_json_trace(file: InputFile) -> bool:
+    head = file.utf8_head.lstrip()
+    pattern = {b"{": _OBJECT_TRACE, b"[": _LIST_TRACE}.get(head[:1])
+    return bool(pattern and pattern.search(head))
+
+
+def is_kineto(file: InputFile) -> bool:
+    return is_json_trace(file) and bool(_KINETO_SIGN.search(file.utf8_head))
+
+
+def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
+    """One trace for each rank in the file."""
+    events, header, truncated = read_events(file, context)
+    categories = np.unique(events.fields[:, Field.CATEGORY]).tolist()
+    from_kineto = any(is_kineto_category(events.text(code)) for code in categories)
+    events, is_span = _find_spans(file, context, events, from_kineto)
+    shares = _shares(file, context, events, is_span, from_kineto)
+    distributed = header.get("distributedInfo")
+    distributed = distributed if isinstance(distributed, dict) else {}
+    alone = len(shares) == 1
+    if not alone:
+        # A merged file may keep the header of just one of its ranks.
+        distributed = {key: distributed.get(key) for key in ("backend", "world_size")}
+    stated_rank = _header_rank(file, distributed)
+    base_ns = bounded(header.get("baseTimeNanoseconds"), _LATEST_NS - 1) or 0
+    for share in shares:
+        own = events.take(is_span if share.rows is None else share.rows)
+        if share is shares[-1]:
+            del events, is_span
+        if int(own.start_ns.max()) + base_ns < _LATEST_NS:
+            own.start_ns[:] += base_ns
+        yield replace(
+            _build(file, context, own, distributed if from_kineto else None),
+            rank=share.rank if stated_rank is None else stated_rank,
+            rank_hint=rank_in_name(file) if alone else share.position,
+            host=(printable(header.get("host_name")) or None) if alone else None,
+            truncated=truncated,
+            wall_clock=timing.is_wall_clock(own.start_ns),
+        )
+
+
+def _find_spans(
+    file: InputFile, context: ReadContext, events: Events, from_kineto: bool
+) -> tuple[Events, Mask]:
+    unreadable = int((~events.has_phase("XBEiIM"))[events.signature].sum())
+    if from_kineto and not events.has_phase("BE").any():
+        is_span = events.has_phase("X")[events.signature]
+    else:
+        events, is_span, unpaired = join_edges(events)
+        if unpaired:
+            context.warn(file, f"{unpaired:,} begin or end event(s) have no partner; left out")
+    timeless = is_span & ((events.start_ns <= -_LATEST_NS) | (events.start_ns >= _LATEST_NS))
+    if unreadable := unreadable + int(timeless.sum()):
+        context.warn(file, f"{unreadable:,} event(s) have no usable phase or start time; left out")
+    is_span &= ~timeless
+    if not is_span.any():
+        raise InputError(file.name, "the trace holds no complete span")
+    return events, is_span
+
+
+def _shares(
+    file: InputFile, context: ReadContext, events: Events, is_span: Mask, from_kineto: bool
+) -> list[Share]:
+    shares = split_ranks(file, events, is_span, by_pid=not from_kineto)
+    owned = [share for share in shares if share.rank != UNOWNED]
+    if len(owned) == 1:
+        return [Share(None, owned[0].rank)]
+    if len(owned) < len(shares) and shares[0].rows is not None:
+        context.warn(file, f"{len(shares[0].rows):,} span(s) belong to no rank; left out")
+    return owned
+
+
+def _header_rank(file: InputFile, distributed: dict[str, Any]) -> int | None:
+    for key in ("rank", "world_size"):
+        value = distributed.get(key)
+        if isinstance(value, int) and value > limits.MAX_RANK + (key == "world_size"):
+            raise InputError(file.name, f"{key} {value} is over the limit, {limits.MAX_RANK}")
+    return bounded(distributed.get("rank"))
+
+
+def _build(
+    file: InputFile, context: ReadContext, events: Events, distributed: dict[str, Any] | None
+) -> RankTrace:
+    impossible = timing.neutralise_impossible(events.start_ns, events.duration_ns)
+    if len(impossible):
+        context.warn(file, timing.impossible_warning(len(impossible)))
+    if distributed is None:
+        return chrome_trace(Process.classify(events, classify_plain, impossible))
+    process = Process.classify(events, classify_kineto, impossible)
+    steps = np.flatnonzero(process.kind == Kind.STEP)
+    if len(set(process.field(Field.PID, steps).tolist())) > 1:
+        raise InputError(
+            file.name, "holds several processes but not their ranks; give the unmerged files"
+        )
+    trace = kineto_trace(process, distributed)
+    if trace.backend == "nccl" and not has_device_work(process):
+        context.warn(file, "an NCCL job with no GPU activity; profile with ProfilerActivity.CUDA")
+    return trace

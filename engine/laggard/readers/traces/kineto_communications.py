@@ -1,0 +1,163 @@
+"""What each communication in a Kineto trace was: operation, group, size, counter and peer."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laggard import limits
+from laggard.readers.spans import Communications, Kind, Op, ProcessGroup
+from laggard.readers.traces.classify import Role, element_bytes, op_named
+from laggard.readers.traces.event_stream import Field
+from laggard.readers.traces.events import ABSENT, Integers
+from laggard.readers.traces.groups import bounded, process_group
+from laggard.readers.traces.process import Process, distinct_pairs
+
+_PEER_IN_LABEL = re.compile(r"\w+:(?:send \d+->|recv \d+<-)(\d{1,8})$")
+_LARGEST_MESSAGE = 2**50
+
+
+def describe_communications(
+    process: Process, launch: Integers, configured: list[ProcessGroup], world_size: int | None
+) -> tuple[Communications, tuple[ProcessGroup, ...]]:
+    """`launch` is, for every span, the row of the host call behind it, or -1."""
+    sources = _Sources(process, launch)
+    op = sources.ops()
+    group, groups = sources.groups(configured, world_size)
+    point_to_point = op >= Op.SEND
+    # Sends and receives have a counter of their own, which peers do not share.
+    seq = np.where(point_to_point, -1, process.events.numbers(sources.argument(Field.SEQ)))
+    peer = sources.peers(group, groups) if point_to_point.any() else np.full(len(op), -1)
+    sizes = np.array([*(entry.size or 0 for entry in groups), 0], np.int64)[group]
+    communications = Communications(
+        span=sources.rows,
+        op=op,
+        group=group,
+        bytes=sources.message_bytes(op, sizes),
+        seq=seq,
+        peer=np.where(point_to_point & (peer <= limits.MAX_RANK), peer, -1).astype(np.int32),
+    )
+    return communications, tuple(groups)
+
+
+class _Sources:
+    """For each communication, the rows of the spans that may describe it, or -1."""
+
+    def __init__(self, process: Process, launch: Integers) -> None:
+        self.process = process
+        self.events = process.events
+        self.rows = np.flatnonzero(process.kind == Kind.COMMUNICATION)
+        launches = launch[self.rows]
+        on_device = process.on_device[self.rows]
+        self.parameters, label, call = (
+            process.enclosing(process.role == role, np.where(on_device, launches, -1))
+            for role in (Role.PARAMETERS, Role.LABEL, Role.CALL)
+        )
+        self.label = np.where(on_device, label, self.rows)
+        self.call = np.where(on_device, call, launches)
+
+    def argument(self, field: Field) -> NDArray[np.int32]:
+        own = self.process.field(field, self.rows)
+        return np.where(own == ABSENT, self.process.field(field, self.parameters), own)
+
+    def ops(self) -> NDArray[np.int8]:
+        op = self.events.apply(op_named, self.argument(Field.COLLECTIVE)).astype(np.int8)
+        for rows in (self.label, self.call, self.rows):
+            op = np.where((op == Op.UNKNOWN) & (rows >= 0), self.process.op[rows], op)
+        return op
+
+    def groups(
+        self, configured: list[ProcessGroup], world_size: int | None
+    ) -> tuple[NDArray[np.int32], list[ProcessGroup]]:
+        groups = list(configured)
+        index = {group.name: number for number, group in enumerate(groups)}
+        ranks = self.argument(Field.GROUP_RANKS)
+        description = self.argument(Field.GROUP_DESCRIPTION)
+        size = self.events.numbers(self.argument(Field.GROUP_SIZE))
+        pairs, pair = distinct_pairs(self.argument(Field.GROUP_NAME), ranks)
+        example = np.empty(len(pairs), np.int64)
+        example[pair] = np.arange(len(pair))
+        numbers = []
+        for (name, members), row in zip(pairs, example.tolist(), strict=True):
+            seen = process_group(
+                self.events.text(name),
+                self.events.text(int(description[row])),
+                self.events.text(members),
+                bounded(int(size[row]), limits.MAX_RANK + 1),
+                world_size,
+            )
+            numbers.append(_register(seen, groups, index))
+        group = np.array(numbers, np.int32)[pair]
+        if len(configured) == len(groups) == 1:
+            group[self.process.role[self.rows] != Role.CUSTOM] = 0
+        return group, groups
+
+    def message_bytes(self, op: NDArray[np.int8], group_size: Integers) -> Integers:
+        elements = np.maximum(
+            *(
+                self.events.numbers(self.argument(f))
+                for f in (Field.IN_ELEMENTS, Field.OUT_ELEMENTS)
+            )
+        )
+        width = self.events.apply(element_bytes, self.argument(Field.DTYPE))
+        stated = (elements >= 0) & (elements < _LARGEST_MESSAGE) & (width > 0)
+        if stated.all():
+            return elements * width
+        # The backend's span lists only inputs, and an all-gather's output is the larger.
+        given = self._tensor_bytes(self.label)
+        gathered = np.where((given < _LARGEST_MESSAGE >> 12) & (group_size > 0), group_size, -1)
+        given = np.where((op == Op.ALL_GATHER) & (given > 0), given * gathered, given)
+        shaped = np.maximum(given, self._tensor_bytes(self.call)).clip(min=-1)
+        return np.where(stated, elements * width, shaped)
+
+    def peers(self, group: NDArray[np.int32], groups: list[ProcessGroup]) -> Integers:
+        def labelled(name: int, number: int) -> int:
+            # A label counts within the group.
+            match = _PEER_IN_LABEL.match(self.events.text(name))
+            ranks = groups[number].ranks if number >= 0 else ()
+            return ranks[int(match[1])] if match and int(match[1]) < len(ranks) else -1
+
+        pairs, pair = distinct_pairs(self.process.field(Field.NAME, self.label), group)
+        stated = self.events.numbers(self.argument(Field.PEER))
+        return np.where(stated >= 0, stated, np.array([labelled(*p) for p in pairs])[pair])
+
+    def _tensor_bytes(self, rows: Integers) -> Integers:
+        field, text = self.process.field, self.events.text
+        pairs, pair = distinct_pairs(field(Field.DIMS, rows), field(Field.TYPES, rows))
+        sizes = [_largest_tensor(text(dims), text(types)) for dims, types in pairs]
+        return np.array(sizes, np.int64)[pair]
+
+
+def _register(seen: ProcessGroup, groups: list[ProcessGroup], index: dict[str, int]) -> int:
+    if not seen.name:
+        if not seen.ranks:
+            return -1
+        # Early 2024 gave members but no name.
+        twins = [group for group in groups if group.ranks == seen.ranks]
+        stride = seen.ranks[1] - seen.ranks[0] if len(seen.ranks) > 1 else 1
+        label = f"ranks {seen.ranks[0]}:{seen.ranks[-1]}:{stride}"
+        seen = twins[0] if len(twins) == 1 else replace(seen, name=label)
+    number = index.setdefault(seen.name, len(groups))
+    if number == len(groups):
+        groups.append(seen)
+    elif seen.ranks and not groups[number].ranks:
+        groups[number] = seen
+    return number
+
+
+@lru_cache(maxsize=4096)
+def _largest_tensor(dims: str, types: str) -> int:
+    try:
+        sizes = [
+            math.prod(shape) * element_bytes(dtype)
+            for shape, dtype in zip(json.loads(dims), json.loads(types), strict=False)
+            if element_bytes(dtype) and all(type(length) is int for length in shape)
+        ]
+    except (ValueError, TypeError, AttributeError):
+        return -1
+    largest: int = max(sizes, default=-1)
+    return largest if 0 <= largest < _LARGEST_MESSAGE else -1

@@ -1,0 +1,105 @@
+"""The spans of one process, classified, before anything is linked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laggard.kernels import nesting
+from laggard.readers.spans import Kind
+from laggard.readers.traces.classify import Class, Role
+from laggard.readers.traces.event_stream import Field
+from laggard.readers.traces.events import ABSENT, Events, Integers, whole_number
+
+
+def distinct_pairs(
+    first: NDArray[np.int32], second: NDArray[np.int32]
+) -> tuple[list[tuple[int, int]], Integers]:
+    """The distinct pairs of two columns, and the number of each row's pair."""
+    packed = first.astype(np.int64) << 32 | second.astype(np.uint32)
+    distinct, inverse = np.unique(packed, return_inverse=True)
+    pairs = zip((distinct >> 32).tolist(), distinct.astype(np.int32).tolist(), strict=True)
+    return list(pairs), inverse
+
+
+@dataclass(frozen=True)
+class Process:
+    """Columns by span. Where a span's own field is wanted, `field` gives it."""
+
+    events: Events
+    kind: NDArray[np.int8]
+    on_device: NDArray[np.bool_]
+    role: NDArray[np.int8]
+    op: NDArray[np.int8]
+    step: Integers
+
+    @classmethod
+    def classify(
+        cls, events: Events, classify: Callable[[str, str], Class], impossible: Integers
+    ) -> "Process":
+        fields = events.fields
+        pairs, pair = distinct_pairs(fields[:, Field.CATEGORY], fields[:, Field.NAME])
+        classes = [classify(events.text(category), events.text(name)) for category, name in pairs]
+        table = np.fromiter(chain.from_iterable(classes), np.int64).reshape(-1, len(Class._fields))
+        kind, on_device, role, op = (
+            table[pair, column].astype(np.int8)[events.signature] for column in range(4)
+        )
+        step = table[pair, 4][events.signature]
+        kind[impossible], role[impossible], step[impossible] = Kind.OTHER, Role.NONE, -1
+        return cls(events, kind, on_device.view(np.bool_), role, op, step)
+
+    def field(self, field: Field, rows: Integers) -> NDArray[np.int32]:
+        """The field's code for each row; absent where the row is -1."""
+        codes = self.events.fields[self.events.signature[rows], field]
+        codes[rows < 0] = ABSENT
+        return codes
+
+    @cached_property
+    def thread(self) -> NDArray[np.int32]:
+        """Threads and streams, numbered from zero."""
+        fields = self.events.fields
+        _, thread = distinct_pairs(fields[:, Field.PID], fields[:, Field.TID])
+        return thread.astype(np.int32)[self.events.signature]
+
+    def enclosing(self, candidates: NDArray[np.bool_], rows: Integers) -> Integers:
+        """The innermost candidate around each row; -1 if there is none or the row is -1."""
+        found = np.full(len(rows), -1, np.int64)
+        known = rows >= 0
+        found[known] = nesting.enclosing(
+            np.flatnonzero(candidates),
+            rows[known],
+            self.thread,
+            self.events.start_ns,
+            self.events.duration_ns,
+        )
+        return found
+
+    def mark_host_compute(self, exclusive: NDArray[np.bool_]) -> Integers:
+        """Make the outermost tensor operators compute, unless in or around an `exclusive` span."""
+        role = (self.role == Role.TENSOR).astype(np.int8) * np.int8(nesting.CANDIDATE)
+        role[(self.kind == Kind.STEP) | (self.kind == Kind.COMMUNICATION)] = nesting.DIVIDER
+        role[exclusive | (self.role == Role.WAIT)] = nesting.EXCLUSIVE
+        role[(self.kind == Kind.DATALOAD) | (self.kind == Kind.CHECKPOINT)] = nesting.EXCLUSIVE
+        rows = nesting.outermost(role, self.thread, self.events.start_ns, self.events.duration_ns)
+        self.kind[rows] = Kind.COMPUTE
+        return rows
+
+    def lanes(self) -> Integers:
+        """The stream or thread id. One that is a name, not a number, gets a negative id."""
+        events = self.events
+        stream = events.numbers(events.fields[:, Field.STREAM])[events.signature]
+        tid = events.fields[:, Field.TID]
+        lane = events.apply(lambda text: whole_number(text.removeprefix("stream ")), tid)
+        lane = np.where(lane >= 0, lane, tid)[events.signature]
+        np.copyto(lane, stream, where=self.on_device & (stream >= 0))
+        return lane
+
+    def names(self) -> tuple[NDArray[np.int32], list[str]]:
+        """Each span's index into the list of distinct names, and that list."""
+        events = self.events
+        distinct, inverse = np.unique(events.fields[:, Field.NAME], return_inverse=True)
+        strings = [events.text(code) for code in distinct.tolist()]
+        return inverse.astype(np.int32)[events.signature], strings
