@@ -18,6 +18,7 @@ TABLES = (
         ("metric", TEXT, "name in Laggard's vocabulary, which fixes the unit"),
         ("value", FLOAT, "the reading; for a metric ending in _total, the running count"),
         ("device", TEXT, "the NIC port, disk, core or other part measured; else null"),
+        ("server_clock", BOOL, "true if Prometheus gave the time; else the host's own clock did"),
         partition="day",
     ),
     table(

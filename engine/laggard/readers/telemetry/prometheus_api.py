@@ -64,7 +64,9 @@ def series_batches(
         if size >= _BATCH_BYTES or end == len(named):
             group = named[start:end]
             described = describe([one.metric for one in group], names)
-            yield from to_batches(_samples(group, problems), described)
+            samples, gpus = to_batches(_samples(group, problems), described)
+            yield Batch(samples.table, samples.rows.with_columns(server_clock=True))
+            yield gpus
             start, size = end, 0
 
 

@@ -1,0 +1,160 @@
+"""Adds to findings what telemetry and logs say about them. It never makes or removes one."""
+
+import dataclasses
+from functools import cache
+
+import polars as pl
+
+from laggard.analysis import correlate_readings as readings
+from laggard.analysis.correlate_chart import culprit_telemetry
+from laggard.analysis.correlate_clues import (
+    NEARBY_NS,
+    Clue,
+    Suspects,
+    event_clues,
+    signal_clue,
+    socket_clue,
+)
+from laggard.analysis.correlate_hosts import rank_places
+from laggard.analysis.correlate_periods import Periods, job_steps, periods
+from laggard.analysis.correlate_signals import CLOCK, HEAT, SIGNALS, pattern
+from laggard.analysis.results import Finding
+from laggard.lake import StoredJob
+from laggard.lake.sqltext import literal
+
+__all__ = ["add_details", "culprit_telemetry"]
+
+# In the order in which they win over each other.
+_ACTIONS = {
+    "thermal_throttle": "Check the cooling of {}: fans, airflow, heat sink, coolant. Drain the "
+    "node at the next checkpoint if it stays throttled.",
+    "power_cap": "Compare the power limit of {} with its peers' (nvidia-smi -q -d POWER), and "
+    "check the node's power supplies. Drain the node if the limit cannot be restored.",
+    "ecc": "Drain the node, then reset {} and check its row remapping (nvidia-smi -q -d "
+    "ECC,ROW_REMAPPER). Replace the GPU if the errors come back.",
+    "xid": "Look the Xid of {} up in NVIDIA's catalogue. Unless it is an application's fault, "
+    "drain the node and run dcgmi diag -r 3.",
+    "pcie": "Drain the node and check the PCIe link of {} (lspci -vv); reseat the card if it "
+    "still trains below its peers.",
+    "socket_fallback": "Restore RDMA on {}: check ibstat, the container's devices, NCCL_IB_HCA "
+    "and NCCL_IB_DISABLE. Then restart the job.",
+    "link_errors": "Check the cable, transceiver and switch port of {}. Keep the job off that "
+    "link until its counters stay flat.",
+    "congestion": "Find the traffic that shares the fabric with {}, and check routing and "
+    "ECN/PFC settings. Replacing a node is unlikely to help.",
+    "storage": "Check the storage behind {}: its latency and who else is loading it. Caching "
+    "locally, deeper prefetch and asynchronous saves hide it.",
+    "cpu_contention": "Find what competes for the CPUs of {} (top, pidstat). Stop it, or pin the "
+    "ranks and their loader workers to cores of their own.",
+}
+_GPU = {"thermal_throttle", "power_cap", "ecc", "xid", "pcie", None}
+_FABRIC = {"socket_fallback", "link_errors", "congestion", "pcie"}
+# What can bring each cause about. A hot GPU does not explain slow data loading.
+_EXPLAINS: dict[str, set[str | None]] = {
+    "slow_worker": {*_GPU, "cpu_contention"},
+    "network": {*_FABRIC, "xid"},
+    "data_loading": {"storage", "cpu_contention", "pcie"},
+    "checkpoint": {"storage"},
+    "host_stall": {"cpu_contention", "storage", "xid", "pcie"},
+    "hang": {"xid", "ecc", "link_errors"},
+    "unknown": {*_ACTIONS, None},
+}
+_SAMPLES_HELD = 2_000_000
+_EVIDENCE_LINES = 5
+
+
+def add_details(job: StoredJob, findings: list[Finding]) -> list[Finding]:
+    """The findings in the same order, with detail, evidence and action where signals coincide."""
+    if not any(finding.cause in _EXPLAINS for finding in findings):
+        return findings
+    cluster = job.lake.cluster()
+    if not any(cluster.files(table) for table in ("telemetry", "cluster_events", "placements")):
+        return findings
+    places = rank_places(job).drop_nulls("host")
+    if places.is_empty():
+        return findings
+    steps_of = cache(lambda rank: job_steps(job, rank))
+    detailed = []
+    for finding in findings:
+        suspects = _suspects(job, places, finding, findings)
+        if finding.cause in _EXPLAINS and suspects.places.height:
+            same = [f for f in findings if f is not finding and _overlaps(f, finding)]
+            when = periods(job, steps_of(suspects.places["rank"][0]), finding, same)
+            finding = _with_clues(finding, suspects, _clues(job, places, finding, suspects, when))
+        detailed.append(finding)
+    return detailed
+
+
+def _overlaps(one: Finding, other: Finding) -> bool:
+    """Whether they may be two spells of one fault."""
+    return one.cause == other.cause and (not one.ranks or bool({*one.ranks} & {*other.ranks}))
+
+
+def _suspects(
+    job: StoredJob, places: pl.DataFrame, finding: Finding, findings: list[Finding]
+) -> Suspects:
+    rank = pl.col("rank")
+    if finding.ranks:
+        culprits = [one for each in findings if each.cause == finding.cause for one in each.ranks]
+        return Suspects(
+            places.filter(rank.is_in(finding.ranks)), places.filter(~rank.is_in(culprits)), True
+        )
+    if finding.cause == "network":
+        # Its query names the communicators that are slow.
+        groups = job.read("communicators", ["comm", "ranks"]).drop_nulls()
+        named = [ranks for comm, ranks in groups.iter_rows() if literal(comm) in finding.sql]
+        if members := [one for ranks in named for one in ranks]:
+            return Suspects(places.filter(rank.is_in(members)), places, False)
+    return Suspects(places, places, False)
+
+
+def _clues(
+    job: StoredJob, places: pl.DataFrame, finding: Finding, suspects: Suspects, when: Periods | None
+) -> list[Clue]:
+    # Without kernels to compare, a slow worker is only a late one.
+    vague = finding.cause == "slow_worker" and job.info.source != "trace"
+    possible = _EXPLAINS["unknown" if vague else finding.cause]
+    first, last = when.span if when else (0, 0)
+    margin = max(last - first, 2 * NEARBY_NS)
+    span = (first - margin, last + margin)
+    clues = event_clues(readings.events(job, places, span), when, suspects)
+    if _from_the_start(job, finding) and (clue := socket_clue(suspects)):
+        clues.append(clue)
+    if when:
+        signals = [signal for signal in SIGNALS if signal.detail in possible]
+        buckets = min(max(_SAMPLES_HELD // (3 * 10 * places.height), 20), 1000)
+        samples = readings.samples(job, places, span, (last - first) // buckets, pattern(signals))
+        found = (signal_clue(signal, samples, when, suspects) for signal in signals)
+        clues += _with_inferred_heat([clue for clue in found if clue])
+    order = [*_ACTIONS, None]
+    return sorted((c for c in clues if c.detail in possible), key=lambda c: order.index(c.detail))
+
+
+def _from_the_start(job: StoredJob, finding: Finding) -> bool:
+    """NCCL picks its transport once, so that choice cannot explain a slowness that begins later."""
+    first, last = job.info.first_step or 0, job.info.last_step or 0
+    return (finding.first_step or first) - first <= max(2, (last - first) // 10)
+
+
+def _with_inferred_heat(clues: list[Clue]) -> list[Clue]:
+    """Exporters omit throttle reasons by default. A GPU both hot and clocked down is throttling."""
+    clock, heat = (next((c for c in clues if c.signal is one), None) for one in (CLOCK, HEAT))
+    stated = any(clue.detail in ("thermal_throttle", "power_cap") for clue in clues)
+    if stated or not clock or not heat or clock.where != heat.where:
+        return clues
+    return [dataclasses.replace(c, detail="thermal_throttle") if c is clock else c for c in clues]
+
+
+def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Finding:
+    # An NCCL log may place ranks that the job's own input did not.
+    hosts = finding.hosts or (sorted(set(suspects.places["host"])) if finding.ranks else [])
+    evidence = [*finding.evidence, *(clue.evidence for clue in clues[:_EVIDENCE_LINES])]
+    if not clues or clues[0].detail is None:
+        return dataclasses.replace(finding, hosts=hosts, evidence=evidence)
+    best = clues[0]
+    if best.gpu is not None and suspects.blamed and suspects.places["gpu"].has_nulls():
+        evidence.append(f"The input does not say which GPU of {best.host} the late rank uses")
+    action = _ACTIONS[str(best.detail)].format(best.where)
+    return dataclasses.replace(
+        finding, detail=best.detail, hosts=hosts, evidence=evidence, action=action
+    )

@@ -1,0 +1,93 @@
+"""Joins ranks to hosts, GPUs and NICs, whether a host goes by its short or its full name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+import polars as pl
+
+from laggard.lake import StoredJob
+
+# `host_key` in SQL.
+HOST_KEY_SQL = r"regexp_replace(lower(host), '^([^.]*[^.0-9][^.]*)\..*', '\1')"
+_HOUR_NS = 3600 * 10**9
+
+
+def host_key(host: str) -> str:
+    """The name up to its first dot, in lower case. An IPv4 address stays whole."""
+    return re.sub(r"^([^.]*[^.0-9][^.]*)\..*", r"\1", host.lower())
+
+
+def match_hosts(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
+    """Which of our hosts each of theirs is. A short name that could be either of two is neither."""
+    groups: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, hosts in enumerate((ours, theirs)):
+        for host in hosts:
+            groups[host_key(host)][side].add(host)
+    matches = {}
+    for own, others in groups.values():
+        names = {_plain(host) for host in own | others}
+        one_machine = all(f"{max(names, key=len)}.".startswith(f"{name}.") for name in names)
+        for other in others:
+            for host in sorted(own):
+                if one_machine or _plain(host) == _plain(other):
+                    matches[other] = host
+    return matches
+
+
+def with_our_hosts(rows: pl.DataFrame, ours: pl.Series) -> pl.DataFrame:
+    """The rows about our hosts, with `host` spelled as we do."""
+    matches = match_hosts(ours.drop_nulls().unique(), rows["host"].drop_nulls().unique())
+    host = pl.col("host").replace_strict(matches, default=None, return_dtype=pl.String)
+    return rows.with_columns(host).drop_nulls("host")
+
+
+def rank_places(job: StoredJob) -> pl.DataFrame:
+    """Each rank's host, gpu, stage, clock_offset_ns, pci, nics and transport, where known."""
+    ranks = job.read("ranks", ["rank", "host", "gpu", "stage", "clock_offset_ns"])
+    logged = _placements(job, ranks).select(
+        "rank", "pci", "nics", "transport", logged_host="host", logged_gpu="gpu"
+    )
+    return ranks.join(logged, on="rank", how="left", maintain_order="left").select(
+        pl.exclude("host", "gpu", "logged_host", "logged_gpu"),
+        host=pl.coalesce("host", "logged_host"),
+        # A trace numbers only the GPUs that its process may see. NCCL gives the host's number.
+        gpu=pl.coalesce("logged_gpu", "gpu"),
+    )
+
+
+def gpus_by_address(job: StoredJob, places: pl.DataFrame) -> pl.DataFrame:
+    """Columns host, device (a PCI address) and gpu, as last seen by the end of the job."""
+    seen = job.lake.cluster().read("gpus", ["time_ns", "host", "gpu", "pci"])
+    seen = seen.sort((pl.col("time_ns") - (job.info.end_ns or 0)).abs())
+    both = pl.concat(
+        rows.select("host", "gpu", device="pci").drop_nulls()
+        for rows in (with_our_hosts(seen, places["host"]), places)
+    )
+    return both.unique(["host", "device"], keep="first", maintain_order=True)
+
+
+def _placements(job: StoredJob, ranks: pl.DataFrame) -> pl.DataFrame:
+    """The latest NCCL log line about each rank that does not contradict what the job says."""
+    rows = job.lake.cluster().read("placements").filter(world_size=job.info.world_size)
+    hosts = ranks.select("rank", own="host").drop_nulls()
+    matches = match_hosts(hosts["own"].unique(), rows["host"].unique())
+    agrees = pl.col("own") == pl.col("host").replace_strict(
+        matches, default="", return_dtype=pl.String
+    )
+    start, end = job.info.start_ns or 0, job.info.end_ns or 0
+    meanwhile = pl.col("time_ns").is_between(start - _HOUR_NS, end + _HOUR_NS)
+    tied = (pl.col("job") == job.id) & agrees.fill_null(True)
+    rows = rows.join(hosts, on="rank", how="left").filter(
+        tied | (pl.col("job").is_null() & agrees & meanwhile)
+    )
+    # Without a host to check against, two processes that claim a rank leave it unknown.
+    return (
+        rows.filter(pl.col("host").n_unique().over("rank") == 1)
+        .sort("time_ns")
+        .unique("rank", keep="last")
+    )
+
+
+def _plain(host: str) -> str:
+    return host.lower().rstrip(".")

@@ -1,0 +1,93 @@
+"""A job's telemetry and events, with its own host names and on its reference clock."""
+
+import polars as pl
+
+from laggard.analysis.correlate_hosts import HOST_KEY_SQL, gpus_by_address, host_key, with_our_hosts
+from laggard.lake import StoredJob
+
+SERIES = ("host", "gpu", "device", "metric")
+
+# Thinning each series to its last sample in every bucket bounds memory and keeps counters exact.
+_SAMPLES = f"""
+WITH chosen AS NOT MATERIALIZED (
+    FROM telemetry
+    WHERE day BETWEEN make_timestamp_ns($first)::DATE AND make_timestamp_ns($last)::DATE
+      AND time_ns BETWEEN $first AND $last
+      AND regexp_matches(metric, $metrics) AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))
+), cores_averaged AS (
+    SELECT host, gpu, device, metric, time_ns, value, server_clock
+    FROM chosen WHERE NOT (metric >= 'cpu_' AND metric < 'cpu`')
+    UNION ALL
+    SELECT host, gpu, NULL, metric, time_ns, avg(value), server_clock
+    FROM chosen WHERE metric >= 'cpu_' AND metric < 'cpu`' GROUP BY ALL
+)
+SELECT host, gpu, device, metric, server_clock,
+       max(time_ns) AS time_ns, arg_max(value, time_ns) AS value
+FROM cores_averaged
+GROUP BY host, gpu, device, metric, server_clock, (time_ns - $first) // $bucket
+"""
+
+
+def samples(
+    job: StoredJob, places: pl.DataFrame, span: tuple[int, int], bucket_ns: int, metrics: str = ""
+) -> pl.DataFrame:
+    """Columns `SERIES`, time_ns and value in that order, for the metrics that match a pattern."""
+    clocks = _clocks(places)
+    first, last = _widened(span, clocks)
+    hosts = sorted({host_key(host) for host in clocks["host"]})
+    values = {"first": first, "last": last, "bucket": max(bucket_ns, 1), "metrics": metrics}
+    rows = job.lake.cluster().sql(_SAMPLES, values | {"hosts": hosts or [""]})
+    # A server's clock is taken to agree with most hosts.
+    usual = int(clocks["offset"].quantile(0.5, "lower") or 0)
+    offset = pl.when("server_clock").then(usual).otherwise("offset")
+    rows = _on_job(job, rows, places).with_columns(pl.col("time_ns") - offset)
+    rows = rows.filter(pl.col("time_ns").is_between(*span))
+    return rows.select(*SERIES, "time_ns", "value").sort(*SERIES, "time_ns")
+
+
+def events(job: StoredJob, places: pl.DataFrame, span: tuple[int, int]) -> pl.DataFrame:
+    """The `cluster_events` of the job's hosts in a span, and the undated ones of its own logs."""
+    first, last = _widened(span, _clocks(places))
+    rows = job.lake.cluster().sql(
+        """
+        FROM cluster_events
+        WHERE if(time_assumed, job = $job AND source = 'nccl',
+                 time_ns <= $last AND coalesce(last_ns, time_ns) >= $first)
+        """,
+        {"job": job.id, "first": first, "last": last},
+    )
+    rows = _on_job(job, rows, places).with_columns(pl.col("time_ns", "last_ns") - pl.col("offset"))
+    within = (pl.col("time_ns") <= span[1]) & (pl.coalesce("last_ns", "time_ns") >= span[0])
+    return rows.filter(within | pl.col("time_assumed")).sort("time_ns", "host")
+
+
+def increases(rows: pl.DataFrame) -> pl.DataFrame:
+    """Sorted counter samples as `increase` since `since_ns`. After a reset, a count is all new."""
+    value = pl.col("value")
+    same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in SERIES)
+    # Two collectors of one counter lag each other, so a slight dip is no reset.
+    rise = pl.when(value < value.shift() * 0.9).then(value).otherwise(value.diff().clip(0))
+    return rows.with_columns(since_ns=pl.col("time_ns").shift(), increase=rise).filter(
+        same, pl.col("time_ns") > pl.col("since_ns")
+    )
+
+
+def _clocks(places: pl.DataFrame) -> pl.DataFrame:
+    offset = pl.col("clock_offset_ns").median().fill_null(0).cast(pl.Int64)
+    return places.drop_nulls("host").group_by("host").agg(offset=offset)
+
+
+def _widened(span: tuple[int, int], clocks: pl.DataFrame) -> tuple[int, int]:
+    offsets = [0, *clocks["offset"]]
+    return max(span[0] + min(offsets), 0), max(span[1] + max(offsets), 0)
+
+
+def _on_job(job: StoredJob, rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
+    """Adds each host's clock `offset`, and the GPU of rows that name only its PCI address."""
+    rows = with_our_hosts(rows, places["host"]).join(_clocks(places), on="host")
+    address = pl.col("device").str.extract(r"^([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2})")
+    if rows.select(address.is_null().all()).item():
+        return rows
+    known = gpus_by_address(job, places).select("host", address="device", addressed="gpu")
+    rows = rows.with_columns(address=address).join(known, on=["host", "address"], how="left")
+    return rows.with_columns(gpu=pl.coalesce("gpu", "addressed")).drop("address", "addressed")

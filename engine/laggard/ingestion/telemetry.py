@@ -1,0 +1,147 @@
+"""Puts telemetry, scheduler records and cluster logs in the lake."""
+
+import re
+from collections import defaultdict
+from datetime import UTC, datetime
+from functools import cached_property
+
+import polars as pl
+
+from laggard.ingestion.request import Request
+from laggard.ingestion.telemetry_records import Records
+from laggard.ingestion.telemetry_samples import Samples
+from laggard.lake import StoredJob, Writer
+from laggard.lake.snapshot import frame_schema
+from laggard.readers.base import ReadContext
+from laggard.readers.files import InputFile
+from laggard.readers.telemetry.batch import LAST_SECOND, SECOND_NS, Batch
+from laggard.readers.telemetry.moments import parse_moment
+
+# A recording that starts before 2001 counts from some zero other than the epoch.
+_WALL_CLOCK_NS = 10**18
+
+
+def ingest(
+    request: Request, writer: Writer, job: str | None = None, stored: StoredJob | None = None
+) -> list[str]:
+    """Returns the warnings. `stored` is the job named by `job`, if the lake holds it."""
+    store = ClusterStore(writer)
+    files_by_warning: dict[str, list[str]] = defaultdict(list)
+    for one in request.inputs:
+        context = ReadContext(request.options)
+        origin = _Origin(one.file, context, job, stored)
+        rows = 0
+        for batch in one.reader.read(one.file, context):
+            if batch.rows.height:
+                rows += batch.rows.height
+                store.add(origin.completed(batch))
+        if not rows:
+            context.warn(one.file, f"nothing to store was found in this {one.reader.name}")
+        for warning in dict.fromkeys(context.warnings):
+            files_by_warning[warning.removeprefix(f"{one.file.name}: ")].append(one.file.name)
+        request.advance(one.source.size)
+    return [_once(warning, files) for warning, files in files_by_warning.items()] + store.finish()
+
+
+class ClusterStore:
+    """Takes dated batches, and writes what the lake does not hold yet."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._samples = Samples(writer)
+        self._records = Records(writer)
+
+    def add(self, batch: Batch) -> None:
+        schema = frame_schema(batch.table)
+        rows = batch.rows.select(
+            (pl.col(name) if name in batch.rows else pl.lit(None)).cast(kind).alias(name)
+            for name, kind in schema.items()
+        )
+        if batch.table == "telemetry":
+            self._samples.add(rows)
+        else:
+            self._records.add(batch.table, rows)
+
+    def finish(self) -> list[str]:
+        self._records.finish()
+        return self._samples.finish()
+
+
+class _Origin:
+    """Supplies the time, host and job that a file does not give, and says what it assumed."""
+
+    def __init__(
+        self, file: InputFile, context: ReadContext, job: str | None, stored: StoredJob | None
+    ) -> None:
+        self._file, self._context, self._job, self._stored = file, context, job, stored
+
+    def completed(self, batch: Batch) -> Batch:
+        defaults = {"time_ns": None, "host": None, "age_ns": 0, "time_assumed": False}
+        rows = batch.rows.with_columns(
+            pl.lit(value).alias(name) for name, value in defaults.items() if name not in batch.rows
+        ).cast({"time_ns": pl.Int64, "host": pl.String, "age_ns": pl.Int64})
+        time_ns = pl.col("time_ns")
+        if rows["time_ns"].has_nulls():
+            moment, origin = self._moment
+            if origin and batch.table in ("telemetry", "cluster_events"):
+                self._warn(f"what has no time in it was dated {_text(moment)}, {origin}; see --at")
+            rows = rows.with_columns(
+                time_ns.fill_null((moment - pl.col("age_ns").fill_null(0)).clip(0)),
+                time_assumed=pl.col("time_assumed") | (time_ns.is_null() & bool(origin)),
+            )
+        plausible = time_ns.is_between(0, LAST_SECOND * SECOND_NS)
+        if not rows.select(plausible.all()).item():
+            self._warn("rows dated before 1970 or after 2200 were skipped")
+            rows = rows.filter(plausible)
+        if rows["host"].has_nulls() and _needs_host(batch):
+            rows = rows.with_columns(pl.col("host").fill_null(pl.lit(self._host, pl.String)))
+        return Batch(batch.table, rows.with_columns(job=pl.lit(self._job, pl.String)))
+
+    @cached_property
+    def _moment(self) -> tuple[int, str | None]:
+        """When the file's last reading was taken, and where that came from if it is a guess."""
+        options = self._context.options
+        if options.at is not None:
+            moment, notes = parse_moment(options.at, "--at", options)
+            for note in notes:
+                self._warn(note)
+            return moment, None
+        name = self._file.name.rpartition("/")[2]
+        if in_name := re.search(r"(?<![0-9a-zA-Z])(1[5-9]|2[01])[0-9]{8}(?![0-9a-zA-Z])", name):
+            return int(in_name[0]) * SECOND_NS, None
+        saved = self._file.path.stat().st_mtime_ns
+        info = self._stored.info if self._stored else None
+        if info and info.start_ns and info.end_ns and info.start_ns > _WALL_CLOCK_NS:  # noqa: SIM102
+            if not info.start_ns <= saved <= info.end_ns:
+                return info.end_ns, f"the end of job {self._job}"
+        return saved, "when the file was saved"
+
+    @cached_property
+    def _host(self) -> str | None:
+        if self._context.options.host:
+            return self._context.options.host
+        if self._stored and not self._stored.info.missing_ranks:
+            hosts = self._stored.read("ranks", ["host"])["host"].unique()
+            if len(hosts) == 1 and hosts[0] is not None:
+                self._warn(f"names no host, and was put on {hosts[0]}, where job {self._job} ran")
+                return str(hosts[0])
+        self._warn("names no host, so it cannot explain a finding; ingest it with --host")
+        return None
+
+    def _warn(self, message: str) -> None:
+        self._context.warn(self._file, message)
+
+
+def _needs_host(batch: Batch) -> bool:
+    """Allocations have several hosts, and many Kubernetes events concern none."""
+    if batch.table == "cluster_events":
+        return bool(batch.rows["source"][0] != "kubernetes")
+    return batch.table != "allocations"
+
+
+def _text(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns // SECOND_NS, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _once(warning: str, files: list[str]) -> str:
+    others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+    return f"{files[0]}{others}: {warning}"

@@ -1,0 +1,77 @@
+"""Merges events, allocations, placements and GPUs into the lake, one row for each thing.
+
+A scheduler reports the same job or event again as it goes on, so a later report updates the row.
+"""
+
+from collections import defaultdict
+
+import polars as pl
+
+from laggard.lake import Writer
+from laggard.readers.telemetry.batch import DAY_NS
+
+_stand_in = pl.col("time_assumed") & (pl.col("source") != "fault_trace")
+# For each table, what makes two rows the same thing, and what grows as that thing goes on.
+_IDENTITY: dict[str, tuple[list[str | pl.Expr], str]] = {
+    "cluster_events": (
+        [pl.when(~_stand_in).then("time_ns"), "host", "device", "source", "kind", "message"],
+        "repeats",
+    ),
+    "allocations": (
+        [
+            "scheduler",
+            "scheduler_job",
+            "start_ns",
+            pl.when(pl.col("scheduler") == "kubernetes").then("name"),
+        ],
+        "end_ns",
+    ),
+    "placements": (["host", "pid", "gpu", "job"], "world_size"),
+    "gpus": ([pl.col("time_ns") // DAY_NS, "host", "gpu", "pci", "uuid"], "time_ns"),
+}
+
+
+class Records:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._new: dict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        self._new[table].append(rows)
+
+    def finish(self) -> None:
+        for table, frames in self._new.items():
+            new = pl.concat(frames)
+            rows = pl.concat([*self._take_stored(table, new), new])
+            self._writer.append(table, _merged(table, rows))
+
+    def _take_stored(self, table: str, new: pl.DataFrame) -> list[pl.DataFrame]:
+        """The rows of each file that mentions any of the same things. Those files are dropped."""
+        previous = self._writer.previous
+        if previous is None:
+            return []
+        keys, taken = new.select(_key(table)), []
+        for file in previous.files(table):
+            with previous.open(file) as parquet, previous.reading(file):
+                rows = pl.DataFrame(parquet.read())
+            stored = rows.select(_key(table))
+            if stored.join(keys, on=keys.columns, how="semi", nulls_equal=True).height:
+                self._writer.drop(table, [file])
+                taken.append(rows)
+        return taken
+
+
+def _key(table: str) -> list[pl.Expr]:
+    parts = (pl.col(part) if isinstance(part, str) else part for part in _IDENTITY[table][0])
+    return [part.alias(f"key{place}") for place, part in enumerate(parts)]
+
+
+def _merged(table: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """The furthest report of each thing, with its blanks filled from the others."""
+    return (
+        rows.sort(_IDENTITY[table][1], maintain_order=True)
+        .group_by(_key(table), maintain_order=True)
+        .agg(pl.col(rows.columns).drop_nulls().last())
+        .select(rows.columns)
+        .sort("time_ns", maintain_order=True)
+    )
