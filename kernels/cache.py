@@ -9,6 +9,8 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import io
+import logging
 import os
 import pickle
 import re
@@ -31,12 +33,10 @@ _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 _PLUMBING = {"laggard", "laggard.kernels", "laggard.kernels.compiler", "laggard.kernels.threads"}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-_compile_callbacks: list[Callable[[], object]] = []
 
-
-def on_first_compile(callback: Callable[[], object]) -> None:
-    """Call `callback` once, just before a kernel next has to be compiled rather than loaded."""
-    _compile_callbacks.append(callback)
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("laggard").info("compiling kernels; later runs will reuse them")
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
@@ -53,13 +53,12 @@ class KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         payload = self._read(self._file_name(sig, target_context)) if self._cacheable else None
         if payload is None:
-            while _compile_callbacks:
-                _compile_callbacks.pop(0)()
+            _announce_compiling()
             return None
         rtsys.initialize(target_context)
         if b"_numba_hashsecret" in payload:
             target_context.refresh()  # Only the full compiler defines the symbols of str hashing.
-        return CompileResult._rebuild(target_context, *pickle.loads(payload))
+        return CompileResult._rebuild(target_context, *_Unpickler(io.BytesIO(payload)).load())
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if not self._cacheable or cres.library.has_dynamic_globals:
@@ -89,6 +88,16 @@ class KernelCache(NullCache):  # type: ignore[misc]
         settings = (self._options, numba.config.BOUNDSCHECK, int(numba.config.OPT))
         variant = repr((str(sig), context.codegen().magic_tuple(), versions, settings))
         return f"{self._name}-{hashlib.sha256(variant.encode()).hexdigest()[:20]}.kernel"
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_rebuild_env":
+            return found
+        # Numba would import the module behind each NumPy function used, and SciPy with them, for
+        # the sake of globals that compiled code never reads.
+        return lambda home, *rest: found(home if home in sys.modules else "numba", *rest)
 
 
 def cache_folders(source_folder: Path) -> Iterator[Path]:

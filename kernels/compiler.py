@@ -5,9 +5,7 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 
-from laggard.kernels.cache import KernelCache, on_first_compile
-
-__all__ = ["kernel", "on_first_compile"]
+from laggard.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,6 +43,19 @@ def kernel(
         )(function)
         flags = sorted(fastmath) if isinstance(fastmath, set) else fastmath
         compiled._cache = KernelCache(function, repr((inline, flags, allocates)))
+        _ignore_literals(compiled)
         return cast(Function, compiled)
 
     return decorate if function is None else decorate(function)
+
+
+def _ignore_literals(compiled: Any) -> None:
+    """Numba compiles a callee afresh for each constant it is passed, even a counter's first 0."""
+    resolve = compiled.get_call_template
+    constants = (numba.types.IntegerLiteral, numba.types.BooleanLiteral)
+
+    def resolve_plain(arguments: Any, keywords: Any) -> Any:
+        plain = [kind.literal_type if isinstance(kind, constants) else kind for kind in arguments]
+        return resolve(tuple(plain), keywords)
+
+    compiled.get_call_template = resolve_plain

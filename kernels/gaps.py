@@ -1,18 +1,11 @@
 """Bubbles: the gaps in a union of intervals."""
 
-from typing import NamedTuple
-
-import numpy as np
-
 from laggard.kernels.arguments import Array
+from laggard.kernels.devices import run_on
+from laggard.kernels.gaps_cpu import find_gaps
+from laggard.kernels.intervals import Bubbles, as_intervals
 
-
-class Bubbles(NamedTuple):
-    """One entry per gap, in order of group and then time."""
-
-    start: Array
-    end: Array
-    group: Array
+__all__ = ["Bubbles", "bubbles"]
 
 
 def bubbles(
@@ -29,19 +22,17 @@ def bubbles(
     (first, last), two numbers or two arrays indexed by group: gaps are cut to them, and idle time
     at either edge counts, as does all of a group with no intervals. Without bounds, gaps lie
     between a group's first and last interval. Empty intervals and those with a NaN are skipped;
-    one that ends before it starts is an error.
+    one that ends before it starts is an error. With more than one dimension, each row is a group.
     """
-    start, end = np.asarray(start), np.asarray(end)
-    groups = np.zeros(len(start), np.int64) if groups is None else np.asarray(groups, np.int64)
-    if bounds is not None:
-        size = max(np.size(bounds[0]), np.size(bounds[1]), groups.max(initial=0) + 1)
-        first, last = (np.broadcast_to(edge, size) for edge in bounds)
-        far = np.full(size, 2**63 - 1)
-        start, end = np.concatenate([start, -far, last]), np.concatenate([end, first, far])
-        groups = np.concatenate([groups, np.arange(size), np.arange(size)])
-    kept = end > start
-    start, end, groups = start[kept], end[kept], groups[kept]
-    start, end = start[np.lexsort((start, groups))], end[np.lexsort((end, groups))]
-    groups = np.sort(groups)
-    gap = (start[1:] > end[:-1]) & (groups[1:] == groups[:-1])
-    return Bubbles(end[:-1][gap], start[1:][gap], groups[1:][gap])
+    intervals = as_intervals(start, end, groups, bounds)
+
+    def cuda() -> Bubbles:
+        from laggard.kernels.cuda import launch
+
+        return launch.find_gaps(intervals)
+
+    # One CPU pass over ordered intervals is quicker than the copy, so `auto` leaves them there.
+    gaps = run_on(device, intervals.start, cpu=lambda: find_gaps(intervals), cuda=cuda)
+    if intervals.labels is None:
+        return gaps
+    return gaps._replace(group=intervals.labels[gaps.group])

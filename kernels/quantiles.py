@@ -1,10 +1,16 @@
 """Exact rolling quantiles."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from laggard.kernels.arguments import Array, as_rows, as_window, fractional
+from laggard.errors import UsageError
+from laggard.kernels.arguments import Array, as_rows, as_window, fractional, library_of
+from laggard.kernels.devices import run_on
+from laggard.kernels.quantiles_cpu import roll_rows
+
+_CPU_NS_PER_QUANTILE = 10
 
 
 def rolling_quantiles(
@@ -14,22 +20,37 @@ def rolling_quantiles(
     *,
     device: str = "auto",
 ) -> Array:
-    """Quantiles of the last `window` samples along the last axis, shaped [quantile, *x.shape]."""
-    import bisect
+    """Quantiles of the last `window` samples along the last axis, shaped [quantile, *x.shape].
 
+    Windows are shorter at the start. NaN is skipped, and a window with no samples gives NaN.
+    Results are interpolated as by `numpy.quantile`, in float32 for float32 and else in float64.
+    A single number for `quantiles` gives the shape of `x`.
+    """
     rows, shape = as_rows(x, "x")
-    window = as_window(window)
-    levels = np.atleast_1d(quantiles).tolist()
-    out = np.full((len(levels), *rows.shape), np.nan, fractional(rows.dtype))
-    for r, row in enumerate(rows.tolist()):
-        held: list[float] = []
-        for t, value in enumerate(row):
-            if value == value:
-                bisect.insort(held, value)
-            if t >= window and row[t - window] == row[t - window]:
-                del held[bisect.bisect_left(held, row[t - window])]
-            for i, q in enumerate(levels if held else []):
-                at = (len(held) - 1) * q
-                low, high = held[int(at)], held[min(int(at) + 1, len(held) - 1)]
-                out[i, r, t] = low + (high - low) * (at - int(at))
-    return out.reshape(*np.shape(quantiles), *shape)
+    window = min(as_window(window), rows.shape[1])
+    levels = _as_levels(quantiles)
+    out = library_of(rows).empty((len(levels), *rows.shape), fractional(rows.dtype))
+
+    def cpu() -> None:
+        if out.size:
+            roll_rows(rows, window, levels, out)
+
+    def cuda() -> None:
+        from laggard.kernels.cuda import launch
+
+        if out.size:
+            launch.roll_rows(rows, window, levels, out)
+
+    cost = _CPU_NS_PER_QUANTILE * len(levels)
+    run_on(device, rows, cpu=cpu, cuda=cuda, cpu_ns_per_value=cost, copies=1 + len(levels))
+    return out.reshape(np.shape(quantiles) + shape)
+
+
+def _as_levels(quantiles: Any) -> Any:
+    try:
+        levels = np.asarray(quantiles, np.float64)
+    except (TypeError, ValueError):
+        levels = np.array(np.nan)
+    if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+        raise UsageError(f"quantiles must be numbers from 0 to 1, such as 0.99, not {quantiles!r}")
+    return levels.ravel()

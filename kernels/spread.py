@@ -1,11 +1,13 @@
 """Skew: how far the largest sample of each row lies above its median."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from laggard.kernels.arguments import Array, as_rows
+from laggard.errors import UsageError
+from laggard.kernels.arguments import Array, as_rows, fractional, library_of
+from laggard.kernels.devices import run_on
+from laggard.kernels.spread_cpu import skew_rows
 
 
 class Skew(NamedTuple):
@@ -18,9 +20,30 @@ class Skew(NamedTuple):
 
 
 def skew(x: Array, *, device: str = "auto") -> Skew:
-    """Max minus median along the last axis. A row with no samples gives NaN and argmax -1."""
+    """Max minus median along the last axis, with the first position of the max.
+
+    NaN is skipped, and a row with no samples gives NaN and argmax -1. `max` has the dtype of `x`.
+    For int64, `median` and `skew` are float64, and `skew` is taken before any rounding.
+    """
     rows, shape = as_rows(x, "x")
-    with warnings.catch_warnings(action="ignore"):
-        median, top = np.nanmedian(rows, axis=1), np.nanmax(rows, axis=1)
-    argmax = np.where(top == top, (rows == top[:, None]).argmax(axis=1), -1)
-    return Skew(*(part.reshape(shape[:-1]) for part in (top - median, median, top, argmax)))
+    if shape[-1] == 0 and len(rows) and rows.dtype == np.int64:
+        raise UsageError("x has no samples along its last axis, and int64 has no NaN to say so")
+    xp, between = library_of(rows), fractional(rows.dtype)
+    results = tuple(xp.empty(len(rows), kind) for kind in (between, between, rows.dtype, np.int64))
+    if not rows.size and len(rows):
+        for result, missing in zip(results, (np.nan, np.nan, np.nan, -1), strict=True):
+            result.fill(missing)
+
+    def cpu() -> None:
+        if rows.size:
+            skew_rows(rows, results)
+
+    def cuda() -> None:
+        from laggard.kernels.cuda import launch
+
+        if rows.size:
+            launch.skew_rows(rows, results)
+
+    # The CPU is done before a copy to the GPU would be, so `auto` leaves host arrays there.
+    run_on(device, rows, cpu=cpu, cuda=cuda)
+    return Skew(*(result.reshape(shape[:-1])[()] for result in results))

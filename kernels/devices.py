@@ -1,0 +1,112 @@
+"""Where a kernel runs. Nothing here imports CUDA until a GPU is asked for or would pay."""
+
+import functools
+import importlib.util
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from laggard.errors import UsageError
+from laggard.kernels.arguments import Array, on_gpu
+from laggard.kernels.threads import thread_count
+
+Value = TypeVar("Value")
+
+DEVICES = ("auto", "cpu", "cuda")
+
+# Estimates, not measurements: importing CUDA and compiling for it, and moving host memory through
+# a pinned buffer and over PCIe.
+_START_UP_S = 10.0
+_BYTES_PER_S = 8e9
+_LAUNCH_S = 1e-3
+
+_log = logging.getLogger("laggard")
+
+
+class _History:
+    """What `auto` has learnt in this process."""
+
+    # The time that a GPU, had it been started, would have saved so far.
+    forgone_s = 0.0
+    gave_up = False
+
+
+@functools.cache
+def missing_gpu() -> str | None:
+    """Why there is no GPU to run on, or None if there is one."""
+    if not all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda")):
+        return "numba-cuda and CuPy are not installed (they come with Laggard's cuda extra)"
+    try:
+        import cupy
+
+        return None if cupy.cuda.runtime.getDeviceCount() else "no CUDA device was found"
+    except Exception as error:  # A missing driver or library has many spellings.
+        return f"no usable CUDA device was found ({_summary(error)})"
+
+
+@functools.cache
+def gpu_fault() -> str | None:
+    """How the GPU failed its check against the CPU, or None if it passed."""
+    try:
+        from laggard.kernels.cuda.check import disagreement
+
+        return disagreement()
+    except Exception as error:
+        return _summary(error)
+
+
+def run_on(
+    device: str,
+    data: Array,
+    *,
+    cpu: Callable[[], Value],
+    cuda: Callable[[], Value],
+    cpu_ns_per_value: float = 0,
+    copies: int = 1,
+) -> Value:
+    """Call `cpu` or `cuda`. The GPU would have to move `copies` times the bytes of `data`."""
+    if device not in DEVICES:
+        raise UsageError(f"device must be auto, cpu or cuda, not {device!r}")
+    if on_gpu(data) and device == "cpu":
+        raise UsageError("the array is on the GPU: pass array.get() to run on the CPU")
+    if on_gpu(data) or device == "cuda":
+        require_gpu()
+        return cuda()
+    cpu_s = data.size * cpu_ns_per_value * 1e-9 / thread_count()
+    if device == "auto" and _gpu_pays(cpu_s - copies * data.nbytes / _BYTES_PER_S - _LAUNCH_S):
+        try:
+            return cuda()
+        except UsageError:
+            raise
+        except Exception as error:
+            _give_up(_summary(error))
+    return cpu()
+
+
+def require_gpu() -> None:
+    if reason := missing_gpu():
+        raise UsageError(f"cannot run on device cuda: {reason}")
+    if fault := gpu_fault():
+        raise UsageError(f"cannot run on device cuda: it failed its check: {fault}")
+
+
+def _gpu_pays(saving_s: float) -> bool:
+    """Start the GPU once it would have earned its start-up, in one call or over a stream of them."""
+    if saving_s <= 0 or _History.gave_up:
+        return False
+    _History.forgone_s += saving_s
+    if _History.forgone_s < _START_UP_S or missing_gpu():
+        return False
+    if fault := gpu_fault():
+        _give_up(fault)
+    return not fault
+
+
+def _give_up(reason: str) -> None:
+    _History.gave_up = True
+    _log.warning("the GPU failed, so kernels run on the CPU: %s", reason)
+
+
+def _summary(error: Exception) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
