@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.kernels.compiler import kernel
+from laggard.kernels.draws import draw
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -63,19 +64,11 @@ class Conditions(NamedTuple):
 
 
 @kernel(inline=True)
-def _draw(key: int, index: int) -> int:
-    mixed = np.uint64(key) + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(np.int64(mixed >> np.uint64(1)))
-
-
-@kernel(inline=True)
 def _noisy(noise: Floats, scale: float, key: int, index: int) -> float:
-    return float(max(0.2, 1.0 + scale * noise[_draw(key, index) >> (63 - NOISE_BITS)]))
+    return float(max(0.2, 1.0 + scale * noise[draw(key, index) >> (63 - NOISE_BITS)]))
 
 
-@kernel
+@kernel(allocates=False)
 def _compute(
     machine: Machine, now: Conditions, s: int, i: int, key: int, clocks: Floats, times: Floats
 ) -> None:
@@ -102,7 +95,7 @@ def _compute(
         clocks[DEVICE, rank] = end
 
 
-@kernel
+@kernel(allocates=False)
 def _post(machine: Machine, i: int, clocks: Floats, latest: Floats, times: Floats) -> None:
     """Launch communication, which starts after the compute queued before it."""
     row, width = machine.program[i], times.shape[2]
@@ -117,7 +110,7 @@ def _post(machine: Machine, i: int, clocks: Floats, latest: Floats, times: Float
             latest[channel[rank]] = max(latest[channel[rank]], start)
 
 
-@kernel
+@kernel(allocates=False)
 def _finish(
     machine: Machine,
     transfer: Floats,
@@ -134,13 +127,13 @@ def _finish(
         rank = row[STAGE] * width + w
         group = channel[rank]
         moving = row[NOMINAL] * transfer[group] * _noisy(noise, 2 * machine.jitter, key, group)
-        scatter = _END_SCATTER_NS * (_draw(key + 1, rank) >> 53) / 1024
+        scatter = _END_SCATTER_NS * (draw(key + 1, rank) >> 53) / 1024
         end = latest[group] + moving + scatter
         times[ENDED, row[REFERS], w] = clocks[row[STREAM], rank] = end
         clocks[OVERLAP_ENDS, rank] = max(clocks[OVERLAP_ENDS, rank], end)
 
 
-@kernel
+@kernel(allocates=False)
 def _deliver(
     machine: Machine, transfer: Floats, i: int, key: int, clocks: Floats, times: Floats
 ) -> None:
@@ -160,7 +153,7 @@ def _deliver(
         times[ENDED, i, w] = clocks[row[STREAM], receiver] = end + 2_000.0
 
 
-@kernel
+@kernel(allocates=False)
 def _hold_host(
     machine: Machine, now: Conditions, s: int, i: int, key: int, clocks: Floats, times: Floats
 ) -> None:
@@ -179,14 +172,14 @@ def _hold_host(
             end = max(start, clocks[PREVIOUS_DEVICE, rank]) + 10_000.0
         elif action == SAVE:
             end += save[rank]
-        elif gc[rank] + stall[rank] > 0 and _draw(key, rank) % PAUSE_SITES == row[REFERS]:
+        elif gc[rank] + stall[rank] > 0 and draw(key, rank) % PAUSE_SITES == row[REFERS]:
             end += gc[rank]
             unseen = stall[rank]
         times[LAUNCHED, i, w], times[STARTED, i, w], times[ENDED, i, w] = start, start, end
         clocks[HOST, rank] = end + unseen + 5_000.0
 
 
-@kernel
+@kernel(allocates=False)
 def _account(row: Ints, i: int, clocks: Floats, times: Floats, totals: Floats) -> None:
     """Apply a wait or the end of a step, and add what an instruction took to the step's totals."""
     action, width = row[ACTION], times.shape[2]
@@ -226,11 +219,11 @@ def run_steps(
     """
     latest = np.zeros(now.transfer.shape[1])
     for s in range(totals.shape[0]):
-        step_key = _draw(machine.seed, first_step + s)
+        step_key = draw(machine.seed, first_step + s)
         step_times = times[s % times.shape[0]]
         for i in range(machine.program.shape[0]):
             row = machine.program[i]
-            action, key = row[ACTION], _draw(step_key, i)
+            action, key = row[ACTION], draw(step_key, i)
             if action in (COPY, COMPUTE, EXPERT, OPTIMIZE):
                 _compute(machine, now, s, i, key, clocks, step_times)
             elif action in (POST, SEND, RECV):
@@ -239,7 +232,7 @@ def run_steps(
                     _deliver(machine, now.transfer[s], i, key, clocks, step_times)
             elif action == FINISH:
                 # Keyed by its microbatch column, which all stages of one collective share.
-                shared_key = _draw(step_key + 1, row[MICROBATCH])
+                shared_key = draw(step_key + 1, row[MICROBATCH])
                 _finish(machine, now.transfer[s], i, shared_key, clocks, latest, step_times)
             elif action not in (WAIT, END):
                 site_key = step_key if action == PAUSE else key

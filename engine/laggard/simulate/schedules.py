@@ -1,6 +1,8 @@
 """The order in which each pipeline stage runs its passes."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from laggard.errors import UsageError
@@ -62,3 +64,23 @@ def in_causal_order(orders: Sequence[Sequence[Pass]], chunks: int) -> Iterator[t
                 yield stage, work
         if len(done) == before:
             raise UsageError("this schedule deadlocks: a stage warms up less than the next one")
+
+
+def with_deferred_weights(order: Sequence[Pass], stage: int) -> list[Pass]:
+    """Zero-bubble (ZB-H1): stage s runs each weight pass s backwards late, to fill its drain."""
+    split: list[Pass] = []
+    deferred: deque[Pass] = deque()
+    for work in order:
+        split.append(work)
+        if work.direction == "backward":
+            deferred.append(work._replace(direction="weight"))
+            if len(deferred) > stage:
+                split.append(deferred.popleft())
+    return [*split, *deferred]
+
+
+def peak_activations(order: Sequence[Pass], chunks: int) -> float:
+    """The most microbatches whose activations, for the whole stage, are held at once."""
+    frees = "weight" if order[-1].direction == "weight" else "backward"
+    changes = ((work.direction == "forward") - (work.direction == frees) for work in order)
+    return max(accumulate(changes)) / chunks

@@ -1,0 +1,212 @@
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+from laggard.cli.options import FormatOption, OutOption
+from laggard.cli.output import emit
+from laggard.errors import UsageError
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    help="""What stragglers cost, and what mitigations gain, in a model.
+
+    Results are means over many seeded draws, with 95% intervals.
+
+    Example:
+      laggard simulate barrier --gpus 1024 --slow-gpus 1 --slow-speed 0.7
+    """
+)
+
+
+def _about(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar)
+
+
+Gpus = Annotated[int, _about("GPUs in the job.")]
+SlowGpus = Annotated[int, _about("How many of them are slow.")]
+SlowSpeed = Annotated[float, _about("Their speed; 0.7 is 70% of a healthy one's.")]
+ComputeMs = Annotated[float, _about("A healthy GPU's compute in a step.")]
+AllreduceMs = Annotated[float, _about("An all-reduce over all GPUs.")]
+Variability = Annotated[float, _about("Standard deviation of compute time, over its mean.")]
+Steps = Annotated[int, _about("Steps to simulate.")]
+Draws = Annotated[int, _about("Independent runs to average.")]
+Seed = Annotated[int, _about("The same seed gives the same result.")]
+
+
+@app.command()
+def barrier(
+    gpus: Gpus = 64,
+    slow_gpus: SlowGpus = 1,
+    slow_speed: SlowSpeed = 0.7,
+    load_ms: Annotated[float, _about("Data loading in a step.")] = 50.0,
+    compute_ms: ComputeMs = 300.0,
+    allreduce_ms: AllreduceMs = 60.0,
+    variability: Variability = 0.0,
+    price: Annotated[float | None, _about("The cost of a GPU-hour.")] = None,
+    steps: Steps = 10_000,
+    seed: Seed = 0,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """What slow GPUs and noise cost when every step waits for the last GPU.
+
+    Example:
+      laggard simulate barrier --gpus 1024 --slow-gpus 0 --variability 0.05 --price 2.5
+    """
+    parameters = _parameters(locals())
+    from laggard.api.simulate import barrier
+    from laggard.report.simulation_text import barrier_text, rows_of
+
+    emit(barrier(**parameters), format, out, text=barrier_text, rows=lambda each: rows_of([each]))
+
+
+@app.command()
+def pipeline(
+    schedule: Annotated[
+        Literal["gpipe", "1f1b", "interleaved", "zero-bubble"], _about("The order of passes.")
+    ] = "1f1b",
+    stages: Annotated[int, _about("Pipeline stages.")] = 4,
+    microbatches: Annotated[int, _about("Microbatches in a step.")] = 12,
+    chunks: Annotated[int | None, _about("Model chunks a stage, if interleaved; else 2.")] = None,
+    forward_ms: Annotated[float, _about("One microbatch's forward pass on one stage.")] = 10.0,
+    backward_ms: Annotated[float, _about("Its backward pass.")] = 20.0,
+    optimizer_ms: Annotated[float, _about("The optimizer's step.")] = 0.0,
+    stage_loads: Annotated[str | None, _about("Each stage's relative work.", "A,B,...")] = None,
+    transfer_ms: Annotated[float, _about("One send over a healthy link.")] = 0.0,
+    slow_link: Annotated[int, _about("The slow link joins this stage to the next.")] = 0,
+    link_delay_ms: Annotated[float, _about("What it adds to each send.")] = 0.0,
+    adapt_warmup: Annotated[bool, _about("Absorb that delay with extra warm-up.")] = False,
+    host_transfers: Annotated[bool, _about("Send from the host, blocking no kernel.")] = False,
+    stall_ms: Annotated[float, _about("One pause of one stage, between two steps.")] = 0.0,
+    stall_stage: Annotated[int, _about("The stage that pauses.")] = 0,
+    stall_step: Annotated[int, _about("The step after which it does.")] = 0,
+    variability: Variability = 0.0,
+    steps: Steps = 4,
+    draws: Draws = 200,
+    seed: Seed = 0,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Bubbles and activation memory of a pipeline with uneven stages or a slow link.
+
+    Example:
+      laggard simulate pipeline --stage-loads 1,1,1,1.3 --slow-link 1 --link-delay-ms 25
+    """
+    parameters = _parameters(locals())
+    parameters["stage_loads"] = _listed(stage_loads, float, "--stage-loads", "1,1,1,1.3")
+    from laggard.api.simulate import pipeline
+    from laggard.report.simulation_text import pipeline_text, rows_of
+
+    emit(pipeline(**parameters), format, out, text=pipeline_text, rows=lambda each: rows_of([each]))
+
+
+@app.command()
+def hierarchical(
+    gpus: Gpus = 64,
+    levels: Annotated[
+        str | None, _about("Who averages how often; else 2:8,4:32,8:all.", "PERIOD:SIZE,...")
+    ] = None,
+    warmup_steps: Annotated[int, _about("Synchronous steps at the start.")] = 0,
+    compute_ms: ComputeMs = 55.0,
+    allreduce_ms: AllreduceMs = 0.0,
+    stall_ms: Annotated[float, _about("The length of a stall.")] = 1000.0,
+    stall_rate: Annotated[float, _about("The share of its steps in which a GPU stalls.")] = 0.01,
+    variability: Variability = 0.0,
+    slow_gpus: SlowGpus = 0,
+    slow_speed: SlowSpeed = 0.7,
+    steps: Steps = 10_000,
+    seed: Seed = 0,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """What hierarchical SGD gains over synchronous SGD when GPUs stall at random.
+
+    Example:
+      laggard simulate hierarchical --gpus 64 --levels 2:8,4:32,8:64 --stall-rate 0.02
+    """
+    parameters = _parameters(locals())
+
+    def level(text: str) -> tuple[int, int]:
+        period, size = text.split(":")
+        return int(period), gpus if size.strip() == "all" else int(size)
+
+    pairs = _listed(levels, level, "--levels", "2:8,4:32,8:all")
+    parameters["levels"] = dict(pairs)
+    if len(parameters["levels"]) < len(pairs):
+        raise UsageError("--levels: a period is given twice")
+    from laggard.api.simulate import hierarchical
+    from laggard.report.simulation_text import hierarchical_text, rows_of
+
+    result = hierarchical(**parameters)
+    emit(result, format, out, text=hierarchical_text, rows=lambda each: rows_of([each]))
+
+
+@app.command("async")
+def asynchronous(
+    workers: Annotated[int, _about("Workers that compute gradients.")] = 8,
+    k: Annotated[int | None, _about("Go on after this many; else half of them.")] = None,
+    fixed_ms: Annotated[float, _about("The least that a gradient takes.")] = 0.0,
+    random_ms: Annotated[float, _about("The mean of the exponential time on top.")] = 100.0,
+    slow_workers: SlowGpus = 0,
+    slow_speed: SlowSpeed = 0.7,
+    learning_rate: Annotated[float | None, _about("For all methods; else 0.4 / workers.")] = None,
+    gradient_noise: Annotated[float, _about("Standard deviation of one gradient.")] = 0.5,
+    target_error: Annotated[float, _about("The loss to reach, over the first loss.")] = 0.05,
+    steps: Annotated[int, _about("Run for as long as this many synchronous steps.")] = 300,
+    draws: Draws = 20,
+    seed: Seed = 0,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """K-sync, K-async and asynchronous SGD: staleness, discarded work, error against time.
+
+    Example:
+      laggard simulate async --workers 16 --k 12
+    """
+    parameters = _parameters(locals())
+    from laggard.api.simulate import asynchronous
+    from laggard.report.simulation_text import async_text, rows_of
+
+    result = asynchronous(**parameters)
+    emit(result, format, out, text=async_text, rows=lambda each: rows_of(each.methods))
+
+
+@app.command()
+def ntp(
+    gpus: Gpus = 32_768,
+    tensor: Annotated[int, _about("GPUs in a tensor-parallel group.")] = 64,
+    pipeline: Annotated[int, _about("Such groups in a replica.")] = 1,
+    failed_fraction: Annotated[float, _about("The chance that a GPU is down.")] = 0.001,
+    spare_groups: Annotated[int | None, _about("Else as many as break on average.")] = None,
+    min_tensor: Annotated[int | None, _about("Fewest GPUs a group runs on; else 7/8.")] = None,
+    local_batch: Annotated[int | None, _about("A replica's samples, dropped whole.")] = None,
+    boost: Annotated[float, _about("Speed that extra power adds; 0.1 is 10%.")] = 0.1,
+    draws: Draws = 10_000,
+    seed: Seed = 0,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """GPU failures under dropped replicas, spares and nonuniform tensor parallelism.
+
+    Example:
+      laggard simulate ntp --gpus 32768 --tensor 64 --failed-fraction 0.001
+    """
+    parameters = _parameters(locals())
+    from laggard.api.simulate import ntp
+    from laggard.report.simulation_text import ntp_text, rows_of
+
+    emit(ntp(**parameters), format, out, text=ntp_text, rows=lambda each: rows_of(each.strategies))
+
+
+def _parameters(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's options are named as its model's parameters are."""
+    return {name: value for name, value in arguments.items() if name not in ("format", "out")}
+
+
+def _listed(text: str | None, parse: Callable[[str], T], flag: str, example: str) -> list[T]:
+    try:
+        return [] if text is None else [parse(part) for part in text.split(",")]
+    except ValueError:
+        raise UsageError(f"{flag}: cannot read {text!r}; write it like {example}") from None

@@ -1,0 +1,1 @@
+"""Each model takes parameters and returns a `Result`."""
