@@ -23,10 +23,12 @@ class Parameter:
     # As SQL, so "NULL" is a default too. None if the parameter is required.
     default: str | None
 
+    @property
+    def required(self) -> bool:
+        return self.default is None
+
     def value(self, given: object) -> Any:
         """The given value, or its text from a command line, as this parameter's type."""
-        if given is None:
-            return None
         try:
             if self.type == "VARCHAR":
                 return str(given)
@@ -51,28 +53,31 @@ class Query:
     parameters: tuple[Parameter, ...]
     # Each column of the result, and its meaning.
     columns: dict[str, str]
+    header: str
     sql: str
 
     def bind(self, given: Mapping[str, object]) -> dict[str, Any]:
         """A checked value for every parameter."""
-        known = [parameter.name for parameter in self.parameters]
-        for name in given.keys() - known:
-            hint = _suggest(name, known) or f"it takes {', '.join(known) or 'none'}"
-            raise UsageError(f"query {self.name} has no parameter {name!r}; {hint}")
-        values = {}
+        values = self._known_values(given)
         for each in self.parameters:
-            if given.get(each.name) is not None:
-                values[each.name] = each.value(given[each.name])
-            elif each.default is not None:
-                values[each.name] = each.default_value()
-            else:
-                raise UsageError(f"query {self.name} needs {each.name}: {each.meaning}")
+            if each.name not in values:
+                option = "--job ID" if each.name == "job" else f"--param {each.name}=VALUE"
+                raise UsageError(f"query {self.name} needs {each.name} ({each.meaning}): {option}")
         return values
 
     def text(self, given: Mapping[str, object], quote: Callable[[Any], str]) -> str:
-        """The SQL with its values written in, ready to paste."""
-        values = self.bind(given)
-        return re.sub(r"\$(\w+)", lambda match: quote(values[match[1]]), self.sql)
+        """The whole file, ready to paste. A parameter with no value stays as it is."""
+        quoted = {name: quote(value) for name, value in self._known_values(given).items()}
+        filled = re.sub(r"\$(\w+)", lambda match: quoted.get(match[1], match[0]), self.sql)
+        return f"{self.header}\n{filled}"
+
+    def _known_values(self, given: Mapping[str, object]) -> dict[str, Any]:
+        known = {parameter.name: parameter for parameter in self.parameters}
+        for name in given.keys() - known.keys():
+            hint = _suggest(name, known) or f"it takes {', '.join(known) or 'none'}"
+            raise UsageError(f"query {self.name} has no parameter {name!r}; {hint}")
+        defaults = {name: each.default_value() for name, each in known.items() if not each.required}
+        return defaults | {n: known[n].value(v) for n, v in given.items() if v is not None}
 
 
 def names() -> list[str]:
@@ -103,8 +108,8 @@ def parse(name: str, text: str) -> Query:
             columns[found[1]] = found[2]
         elif line:
             details.append(line)
-    sql = "\n".join(lines[body:]).strip()
-    return Query(name, question, " ".join(details), tuple(parameters), columns, sql)
+    comment, sql = "\n".join(lines[:body]), "\n".join(lines[body:]).strip()
+    return Query(name, question, " ".join(details), tuple(parameters), columns, comment, sql)
 
 
 def _suggest(name: str, known: Iterable[str]) -> str | None:

@@ -6,7 +6,7 @@ import msgspec
 
 from laggard.lake import layout, manifest
 from laggard.lake.commit import transaction
-from laggard.lake.manifest import DamagedManifestError, DataFile, Manifest
+from laggard.lake.manifest import DamagedError, DataFile, Manifest
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 
@@ -62,7 +62,7 @@ def files_of(store: Store, scope: str) -> tuple[DataFile, ...]:
 def _whatever_is_there(store: Store, scope: str) -> tuple[Manifest, str | None]:
     try:
         return manifest.load(store, scope)
-    except DamagedManifestError:
+    except DamagedError:
         entries = [entry for table in TABLES for entry in store.entries(f"{table}/{scope}")]
         files = [DataFile(e.key, 0, e.size, "") for e in entries if e.key.endswith(".parquet")]
         found = store.get(layout.manifest_key(scope))

@@ -14,7 +14,7 @@ from laggard import queries
 from laggard.errors import LakeError, UsageError
 from laggard.lake import commit, layout, manifest
 from laggard.lake.commit import as_lake_error, transaction
-from laggard.lake.manifest import DamagedManifestError, Manifest
+from laggard.lake.manifest import DamagedError, Manifest
 from laggard.lake.snapshot import Params, Snapshot, StoredJob, jobs_frame
 from laggard.lake.stores import open_store
 from laggard.lake.writer import JobWriter, Writer
@@ -137,6 +137,6 @@ class Lake:
     def _manifest_or_empty(self, scope: str) -> Manifest:
         try:
             return manifest.load(self.store, scope)[0]
-        except DamagedManifestError as error:
+        except DamagedError as error:
             logging.getLogger("laggard").warning("%s; its data is left out", error)
             return Manifest()

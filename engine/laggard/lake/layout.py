@@ -44,6 +44,11 @@ def job_of(scope: str) -> str | None:
     return unquote(scope.removeprefix(_JOB_PREFIX)) if scope.startswith(_JOB_PREFIX) else None
 
 
+def scope_of(data_key: str) -> str:
+    partition = data_key.split("/")[1]
+    return partition if partition.startswith(_JOB_PREFIX) else CLUSTER
+
+
 def day_partition(days_since_epoch: int) -> str:
     return f"day={datetime.date(1970, 1, 1) + datetime.timedelta(days=int(days_since_epoch))}"
 

@@ -45,8 +45,8 @@ class Manifest(msgspec.Struct, frozen=True):
     expired: tuple[str, ...] = ()
 
 
-class DamagedManifestError(LakeError):
-    """A manifest is there but cannot be understood."""
+class DamagedError(LakeError):
+    """A manifest or a data file is not as it was written. Other jobs are unaffected."""
 
 
 _DECODER = msgspec.json.Decoder(Manifest)
@@ -61,7 +61,7 @@ def load(store: Store, scope: str) -> tuple[Manifest, str | None]:
     try:
         return _DECODER.decode(found.content), found.version
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DamagedManifestError(f"{store.url(key)}: damaged manifest ({error})") from None
+        raise DamagedError(f"{store.url(key)}: damaged manifest ({error})") from None
 
 
 def scopes(store: Store) -> list[str]:

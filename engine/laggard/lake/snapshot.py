@@ -14,7 +14,7 @@ from laggard.lake import layout, manifest
 from laggard.lake.commit import as_lake_error
 from laggard.lake.encoding import value_range
 from laggard.lake.info import JobInfo, Source
-from laggard.lake.manifest import DataFile, Manifest
+from laggard.lake.manifest import DamagedError, DataFile, Manifest
 from laggard.lake.stores.base import Store, StoreError
 from laggard.lake.tables import TABLES
 from laggard.lake.tables.declare import Table
@@ -50,7 +50,13 @@ def damaged(store: Store, file: DataFile, cause: object) -> LakeError:
     job = layout.job_of(file.partition)
     remedy = "" if job is None else f"; `laggard lake remove` job {job!r} and ingest it again"
     reason = " ".join(str(cause).split())
-    return LakeError(f"{store.url(file.key)}: damaged Parquet file ({reason}){remedy}")
+    return DamagedError(f"{store.url(file.key)}: damaged Parquet file ({reason}){remedy}")
+
+
+def vanished(store: Store, file: DataFile) -> LakeError:
+    if file in manifest.load(store, layout.scope_of(file.key))[0].files:
+        return damaged(store, file, "missing")
+    return LakeError(f"{store.url(file.key)} was removed while in use; run the command again")
 
 
 class Snapshot:
@@ -147,9 +153,7 @@ class Snapshot:
                 return store.open(key)
             except FileNotFoundError:
                 continue
-        if file in manifest.load(store, self._scope)[0].files:
-            raise damaged(store, file, "it is missing")
-        raise LakeError(f"{store.url(file.key)} was removed while in use; run the command again")
+        raise vanished(store, file)
 
 
 class StoredJob(Snapshot):

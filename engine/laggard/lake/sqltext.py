@@ -17,7 +17,10 @@ def literal(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return str(int(value))
     if isinstance(value, float):
-        return repr(value) if math.isfinite(value) else f"'{value}'::DOUBLE"
+        if not math.isfinite(value):
+            return f"'{value}'::DOUBLE"
+        # Without an exponent it would be a DECIMAL, whose arithmetic can overflow.
+        return repr(value) if "e" in repr(value) else f"{value!r}e0"
     if isinstance(value, str):
         return _text(value)
     if isinstance(value, datetime.date):

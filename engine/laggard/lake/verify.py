@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from laggard.lake import layout, manifest
 from laggard.lake.encoding import digest_of
-from laggard.lake.manifest import DamagedManifestError, DataFile
+from laggard.lake.manifest import DamagedError, DataFile
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 
@@ -23,7 +23,7 @@ def verify(store: Store, scopes: list[str], *, whole_lake: bool) -> tuple[int, l
         job = layout.job_of(scope)
         try:
             files = manifest.load(store, scope)[0].files
-        except DamagedManifestError:
+        except DamagedError:
             problems.append(Problem(job, store.url(layout.manifest_key(scope)), "damaged manifest"))
             continue
         faults = store.map(lambda file: fault_of(store, file), files)
@@ -42,19 +42,18 @@ def verify(store: Store, scopes: list[str], *, whole_lake: bool) -> tuple[int, l
 def fault_of(store: Store, file: DataFile) -> str | None:
     try:
         with store.open(file.key) as content:
-            return None if digest_of(content) == file.digest else "damaged: not as it was written"
+            return None if digest_of(content) == file.digest else "not as it was written"
     except FileNotFoundError:
         return "missing"
 
 
 def _strays(store: Store, listed: set[str]) -> Iterator[Problem]:
     """Files that Laggard ignores, but that other tools would read as part of a table."""
-    for table in TABLES.values():
-        for entry in store.entries(table.name):
+    for table in TABLES:
+        for entry in store.entries(table):
             if entry.key in listed or not entry.key.endswith(".parquet"):
                 continue
-            folder = entry.key.split("/")[1]
-            scope = folder if table.partition == "job" else layout.CLUSTER
+            scope = layout.scope_of(entry.key)
             if not _accounted_for(store, scope, entry.key) and store.exists(entry.key):
                 yield Problem(layout.job_of(scope), store.url(entry.key), "in no manifest")
 
@@ -65,5 +64,5 @@ def _accounted_for(store: Store, scope: str, key: str) -> bool:
         return True
     try:
         return any(file.key == key for file in manifest.load(store, scope)[0].files)
-    except DamagedManifestError:
+    except DamagedError:
         return True

@@ -36,9 +36,11 @@ def column_types(table: Table) -> dict[str, str]:
     return {table.partition: _PARTITION_TYPES[table.partition], **declared}
 
 
-def over_files(table: Table, paths: Sequence[str]) -> str:
-    if not paths:
-        return _empty(table)
+def create(table: Table, paths: Sequence[str]) -> str:
+    return f'CREATE VIEW "{table.name}" AS {_over_files(table, paths) if paths else _empty(table)}'
+
+
+def _over_files(table: Table, paths: Sequence[str]) -> str:
     columns = ", ".join(f'"{column.name}"' for column in table.columns)
     return (
         f"SELECT {_partition_value(table, paths)} AS {table.partition}, {columns} "

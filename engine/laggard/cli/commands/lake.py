@@ -1,0 +1,156 @@
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from laggard.cli.options import FormatOption, JobArgument, JobOption, LakeOption, OutOption
+from laggard.cli.output import emit
+from laggard.errors import LakeError
+from laggard.report.formats import Format
+
+if TYPE_CHECKING:
+    from laggard.api.lake import Upkeep, Verification
+
+app = typer.Typer(
+    help="""Keep the lake sound and small.
+
+    Example:
+      laggard lake verify
+      laggard lake expire --older-than 30d --dry-run
+    """
+)
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and stop.")]
+
+
+@app.command()
+def verify(
+    job: JobOption = None,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Read every file, and name those that are damaged, missing or stray.
+
+    Example:
+      laggard lake verify --job run-17
+    """
+    from laggard.api.lake import verify_lake
+    from laggard.report.units import counted
+
+    result = verify_lake(job=job, lake=lake)
+    emit(result, format, out, text=_verification_text, rows=lambda result: result.problems)
+    if len(result.problems):
+        first = result.problems["file"][0]
+        raise LakeError(f"{counted(len(result.problems), 'problem')}, starting with {first}")
+
+
+@app.command()
+def compact(
+    job: JobOption = None,
+    dry_run: DryRun = False,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Merge small files into larger ones. No row changes.
+
+    Example:
+      laggard lake compact --dry-run
+    """
+    from laggard.api.lake import compact_lake
+
+    _report(compact_lake(job=job, dry_run=dry_run, lake=lake), "merge", format, out)
+
+
+@app.command()
+def expire(
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Time since the job ended, such as 30d.")
+    ],
+    table: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="What to delete, if not events; may be repeated."),
+    ] = None,
+    job: JobOption = None,
+    dry_run: DryRun = False,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Delete old raw events. Steps and findings stay.
+
+    Example:
+      laggard lake expire --older-than 30d --dry-run
+      laggard lake expire --older-than 90d --table kernels --table telemetry
+    """
+    from laggard.api.lake import expire_lake
+
+    result = expire_lake(
+        older_than, tables=table or ["events"], job=job, dry_run=dry_run, lake=lake
+    )
+    _report(result, "delete", format, out)
+
+
+@app.command()
+def remove(
+    job: JobArgument,
+    dry_run: DryRun = False,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Delete a job and everything stored about it.
+
+    Example:
+      laggard lake remove run-17 --dry-run
+    """
+    from laggard.api.lake import remove_job
+
+    _report(remove_job(job, dry_run=dry_run, lake=lake), "delete", format, out)
+
+
+@app.command()
+def files(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table, such as steps.")],
+    job: JobOption = None,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """List a table's committed Parquet files, one a line, for other tools to read.
+
+    Example:
+      laggard lake files steps --job run-17
+    """
+    from laggard.api.lake import lake_files
+
+    emit(lake_files(table, job=job, lake=lake), format, out, text=lambda f: "\n".join(f["path"]))
+
+
+def _verification_text(result: "Verification") -> str:
+    from laggard.report.units import counted
+
+    lines = [f"{file}: {problem}" for _, file, problem in result.problems.iter_rows()]
+    found = counted(len(lines), "problem") if lines else "no problems"
+    return "\n".join([*lines, f"Checked {counted(result.files_checked, 'file')}: {found}."])
+
+
+def _report(result: "Upkeep", verb: str, format: Format | None, out: Path | None) -> None:
+    from laggard.report.text_tables import table_text
+    from laggard.report.units import counted, size
+
+    def text(result: "Upkeep") -> str:
+        changes = result.changes
+        if changes.is_empty():
+            return f"Nothing to {verb}."
+        action = f"Would {verb}" if result.dry_run else f"{verb.capitalize()}d"
+        files, total = changes.select("files", "bytes").sum().row(0)
+        return f"{table_text(changes)}\n{action} {counted(files, 'file')} ({size(total)})."
+
+    emit(result, format, out, text=text, rows=lambda result: result.changes)
+    if result.errors:
+        for error in result.errors[:-1]:
+            logging.getLogger("laggard").warning("%s", error)
+        raise LakeError(result.errors[-1])
