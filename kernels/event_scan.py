@@ -9,7 +9,7 @@ interned token, which is raw JSON text.
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.byte_search import WIDTH, byte_at, to_delimiter
+from laggard.kernels.byte_search import WIDTH, byte_at, to_delimiter, word_at
 from laggard.kernels.compiler import kernel
 from laggard.kernels.interning import Bytes, Pool, find, has_room, intern
 from laggard.kernels.json_tokens import (
@@ -33,11 +33,14 @@ PADDING = 4 * WIDTH
 ABSENT = -1
 
 # Fields with a meaning to the scanner. Those from PHASE on make up the signature.
-ARGS, START, DURATION, CORRELATION, PHASE = range(5)
+# CALL_INPUTS is kept only for c10d's operators: on others it would multiply the signatures.
+ARGS, START, DURATION, CORRELATION, PHASE, NAME, CALL_INPUTS = range(7)
 # Why a scan stopped.
 NEEDS_DATA, NEEDS_ROOM, FINISHED, DAMAGED = range(4)
 
 _COMPLETE, _BEGIN, _END, _INSTANT, _OLD_INSTANT, _METADATA = b"XBEiIM"
+_C10D = int.from_bytes(b'"c10d::', "little")
+_SEVEN_BYTES = 2**56 - 1
 
 Integers = NDArray[np.int64]
 
@@ -119,6 +122,8 @@ def _encode_fields(
 ) -> None:
     for column in range(len(signature)):
         signature[column] = ABSENT
+    if not found >> NAME & 1 or word_at(text, places[2 * NAME]) & _SEVEN_BYTES != _C10D:
+        found &= ~(1 << CALL_INPUTS)
     found >>= PHASE
     column = 0
     while found:

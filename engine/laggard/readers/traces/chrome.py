@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from laggard import limits
-from laggard.kernels import nesting
+from laggard.kernels import span_nesting
 from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, Mask
@@ -32,7 +32,7 @@ def join_edges(events: Events) -> tuple[Events, Mask, int]:
     timed = edges[events.start_ns[edges] != NO_TIME]
     timed = timed[np.argsort(events.start_ns[timed], kind="stable")]
     signature = events.signature[timed]
-    begins, ends = nesting.pair_edges(thread[signature], depth[signature] > 0)
+    begins, ends = span_nesting.pair_edges(thread[signature], depth[signature] > 0)
     begins, ends = timed[begins], timed[ends]
     events.duration_ns[begins] = events.start_ns[ends] - events.start_ns[begins]
     is_span = events.has_phase("X")[events.signature]

@@ -75,6 +75,7 @@ _BACKEND_SPAN = re.compile(r"(gloo|mpi|nccl|rccl|xccl|ucc|hccl):(?!:)(.*)", re.D
 _CALL = re.compile(r"_?c10d(?:_functional\w*)?::")
 _TENSOR_OPERATOR = re.compile(r"(?!autograd::|profiler::|torch::)\w+::\w|\w*cpp_fused")
 _WRAPPER = re.compile(r"autograd::|CompiledFunction|Torch-Compiled|CheckpointFunction")
+_PEER = re.compile(r"\w+:(?:send \d+->|recv \d+<-)(\d{1,8})$")
 _PROFILER_STEP = re.compile(r"ProfilerStep ?#(\d{1,15})")
 
 # These match a name's words, in lower case and joined by single spaces.
@@ -107,7 +108,7 @@ _PYTHON_FRAMES = (
 )
 _PYTHON_ENDINGS = ("GC", "collect>", "__next__", "save")
 _COMMUNICATION_WORDS = re.compile(
-    r"\b(all ?(reduce|gather)|reduce ?scatter|all ?to ?all|broadcast|barrier|i?send|i?recv|receive)\b"
+    r"\b(all ?(reduce|gather|to ?all)|reduce ?scatter|broadcast|barrier|i?send|i?recv|receive)\b"
 )
 _IDLE_WORDS = re.compile(r"\b(wait\w*|idle|sleep|bubble|stall|sync\w*|comm|communication|p 2 p)\b")
 _ELEMENT_BYTES = {
@@ -195,10 +196,13 @@ def classify_plain(category: str, name: str) -> Class:
     return Class(Kind.ANNOTATION, role=Role.WAIT if _IDLE_WORDS.search(words) else Role.TENSOR)
 
 
-def is_step_name(name: str) -> tuple[bool, int]:
-    """Whether users commonly give a step this name, and the number in it, or -1."""
-    step = _STEP_WORDS.fullmatch(_words(name))
-    return bool(step), int(step[1]) if step and step[1] else -1
+def classify_nsight(category: str, name: str) -> Class:
+    """As in Kineto, but with no profiler to mark steps, any range named like one may be."""
+    known = classify_kineto(category, name)
+    if known.kind in (Kind.ANNOTATION, Kind.OPERATOR):
+        plain = classify_plain("", name)
+        return plain if plain.kind == Kind.STEP else known
+    return known
 
 
 @lru_cache(maxsize=1024)
@@ -206,6 +210,12 @@ def op_named(name: str) -> Op:
     """The operation in any of its spellings: AllReduce, all_reduce, _allgather_base..."""
     letters = re.sub(r"[\W_]", "", name[:200].lower())
     return next((op for pattern, op in _OPS if re.search(pattern, letters)), Op.UNKNOWN)
+
+
+def peer_in_label(name: str) -> int:
+    """The peer's place within its group, in "nccl:send 0->1" or "nccl:recv 1<-0"; else -1."""
+    match = _PEER.match(name)
+    return int(match[1]) if match else -1
 
 
 def element_bytes(dtype: str) -> int:

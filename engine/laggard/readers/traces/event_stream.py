@@ -20,8 +20,8 @@ class Field(IntEnum):
     """The columns of a signature."""
 
     PHASE = 0
-    CATEGORY = 1
-    NAME = 2
+    NAME = event_scan.NAME - event_scan.PHASE
+    CALL_INPUTS = event_scan.CALL_INPUTS - event_scan.PHASE
     PID = 3
     TID = 4
     STREAM = 5
@@ -42,6 +42,7 @@ class Field(IntEnum):
     GROUP_SIZE = 20
     SEQ = 21
     PEER = 22
+    CATEGORY = 23
 
 
 _SCANNED = event_scan.PHASE
@@ -63,6 +64,7 @@ _ARGUMENT_KEYS = {"correlation": event_scan.CORRELATION} | {
         "grid": Field.GRID,
         "Input Dims": Field.DIMS,
         "Input dims": Field.DIMS,
+        "Concrete Inputs": Field.CALL_INPUTS,
         "Input type": Field.TYPES,
         "rank": Field.RANK,
         "iteration": Field.STEP,

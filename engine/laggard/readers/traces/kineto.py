@@ -10,7 +10,7 @@ from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.classify import Role
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Integers
-from laggard.readers.traces.groups import bounded, configured_groups, printable
+from laggard.readers.traces.groups import bounded, printable
 from laggard.readers.traces.kineto_communications import describe_communications
 from laggard.readers.traces.launches import match_ids, pair_calls
 from laggard.readers.traces.process import Process, distinct_pairs
@@ -31,9 +31,7 @@ def kineto_trace(process: Process, distributed: dict[str, Any]) -> RankTrace:
     name, strings = process.names()
     shape = np.full(len(name), -1, np.int32)
     shape[compute] = _shapes(process, compute, operator, strings)
-    communications, groups = describe_communications(
-        process, launch, configured_groups(distributed.get("pg_config"), world_size), world_size
-    )
+    communications, groups = describe_communications(process, launch, distributed, world_size)
     launch_ns = events.start_ns[launch]
     launch_ns[launch < 0] = NO_TIME
     del launch

@@ -5,33 +5,39 @@ import math
 import re
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
 from laggard.readers.spans import Communications, Kind, Op, ProcessGroup
-from laggard.readers.traces.classify import Role, element_bytes, op_named
+from laggard.readers.traces.classify import Role, element_bytes, op_named, peer_in_label
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Integers
-from laggard.readers.traces.groups import bounded, process_group
+from laggard.readers.traces.groups import bounded, configured_groups, process_group
 from laggard.readers.traces.process import Process, distinct_pairs
 
-_PEER_IN_LABEL = re.compile(r"\w+:(?:send \d+->|recv \d+<-)(\d{1,8})$")
+# The tensors, the group, the peer and a tag.
+_PEER_IN_CALL = re.compile(r'\["","","(\d{1,8})","-?\d+"\]')
+_PIPELINE = re.compile(r"pipe|(?<![a-z])pp(?![a-z])", re.IGNORECASE)
 _LARGEST_MESSAGE = 2**50
 
 
 def describe_communications(
-    process: Process, launch: Integers, configured: list[ProcessGroup], world_size: int | None
+    process: Process, launch: Integers, distributed: dict[str, Any], world_size: int | None
 ) -> tuple[Communications, tuple[ProcessGroup, ...]]:
     """`launch` is, for every span, the row of the host call behind it, or -1."""
     sources = _Sources(process, launch)
     op = sources.ops()
+    configured = configured_groups(distributed.get("pg_config"), world_size)
     group, groups = sources.groups(configured, world_size)
     point_to_point = op >= Op.SEND
     # Sends and receives have a counter of their own, which peers do not share.
     seq = np.where(point_to_point, -1, process.events.numbers(sources.argument(Field.SEQ)))
-    peer = sources.peers(group, groups) if point_to_point.any() else np.full(len(op), -1)
+    peer = np.full(len(op), -1, np.int32)
+    if len(messages := np.flatnonzero((op == Op.SEND) | (op == Op.RECV))):
+        peer[messages] = sources.peers(messages, group, groups, bounded(distributed.get("rank")))
     sizes = np.array([*(entry.size or 0 for entry in groups), 0], np.int64)[group]
     communications = Communications(
         span=sources.rows,
@@ -39,7 +45,7 @@ def describe_communications(
         group=group,
         bytes=sources.message_bytes(op, sizes),
         seq=seq,
-        peer=np.where(point_to_point & (peer <= limits.MAX_RANK), peer, -1).astype(np.int32),
+        peer=peer,
     )
     return communications, tuple(groups)
 
@@ -114,22 +120,52 @@ class _Sources:
         shaped = np.maximum(given, self._tensor_bytes(self.call)).clip(min=-1)
         return np.where(stated, elements * width, shaped)
 
-    def peers(self, group: NDArray[np.int32], groups: list[ProcessGroup]) -> Integers:
-        def labelled(name: int, number: int) -> int:
-            # A label counts within the group.
-            match = _PEER_IN_LABEL.match(self.events.text(name))
-            ranks = groups[number].ranks if number >= 0 else ()
-            return ranks[int(match[1])] if match and int(match[1]) < len(ranks) else -1
+    def peers(
+        self, rows: Integers, group: NDArray[np.int32], groups: list[ProcessGroup], rank: int | None
+    ) -> Integers:
+        """The other end of these communications, which are sends and receives."""
+        field, apply = self.process.field, self.events.apply
+        # NCCL's label and the arguments of gloo's call give a place within the group.
+        place = np.maximum(
+            apply(peer_in_label, field(Field.NAME, self.label[rows])),
+            apply(_peer_in_call, field(Field.CALL_INPUTS, self.call[rows])),
+        ).astype(np.int32)
+        unnamed = np.unique(place[(group[rows] < 0) & (place >= 0)]).tolist()
+        likely = _groups_for_messages(groups, unnamed, rank)
 
-        pairs, pair = distinct_pairs(self.process.field(Field.NAME, self.label), group)
-        stated = self.events.numbers(self.argument(Field.PEER))
-        return np.where(stated >= 0, stated, np.array([labelled(*p) for p in pairs])[pair])
+        def member(place: int, number: int) -> int:
+            lists = [groups[number].ranks] if number >= 0 else likely
+            found = {ranks[place] for ranks in lists if 0 <= place < len(ranks)}
+            return found.pop() if len(found) == 1 else -1
+
+        pairs, pair = distinct_pairs(place, group[rows])
+        placed = np.array([member(*both) for both in pairs], np.int64)[pair]
+        stated = self.events.numbers(self.argument(Field.PEER)[rows])
+        return np.where((stated >= 0) & (stated <= limits.MAX_RANK), stated, placed)
 
     def _tensor_bytes(self, rows: Integers) -> Integers:
         field, text = self.process.field, self.events.text
         pairs, pair = distinct_pairs(field(Field.DIMS, rows), field(Field.TYPES, rows))
         sizes = [_largest_tensor(text(dims), text(types)) for dims, types in pairs]
         return np.array(sizes, np.int64)[pair]
+
+
+def _peer_in_call(inputs: str) -> int:
+    match = _PEER_IN_CALL.match(inputs)
+    return int(match[1]) if match else -1
+
+
+def _groups_for_messages(
+    groups: list[ProcessGroup], places: list[int], rank: int | None
+) -> list[tuple[int, ...]]:
+    """The members of each group in which a rank could have addressed all these places."""
+    possible = [
+        group
+        for group in groups
+        if all(place < len(group.ranks) and group.ranks[place] != rank for place in places)
+    ]
+    pipelines = [group for group in possible if _PIPELINE.search(group.description)]
+    return [group.ranks for group in pipelines or possible]
 
 
 def _register(seen: ProcessGroup, groups: list[ProcessGroup], index: dict[str, int]) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import nesting
+from laggard.kernels import span_nesting
 from laggard.readers.spans import Communications, Kind
 from laggard.readers.traces.events import Integers
 
@@ -14,8 +14,8 @@ def number_steps(
     """Keep the outermost spans named like steps, and count them if they carry no numbers."""
     named = kind == Kind.STEP
     numbered = named & (step >= 0)
-    role = (numbered if numbered.any() else named).astype(np.int8) * np.int8(nesting.CANDIDATE)
-    steps = nesting.outermost(role, np.zeros(len(kind), np.int32), start, duration)
+    role = (numbered if numbered.any() else named).astype(np.int8) * np.int8(span_nesting.CANDIDATE)
+    steps = span_nesting.outermost(role, np.zeros(len(kind), np.int32), start, duration)
     kind[named] = Kind.ANNOTATION
     kind[steps] = Kind.STEP
     if not numbered.any():

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import nesting
+from laggard.kernels import span_nesting
 from laggard.readers.spans import Kind
 from laggard.readers.traces.classify import Class, Role
 from laggard.readers.traces.event_stream import Field
@@ -68,7 +68,7 @@ class Process:
         """The innermost candidate around each row; -1 if there is none or the row is -1."""
         found = np.full(len(rows), -1, np.int64)
         known = rows >= 0
-        found[known] = nesting.enclosing(
+        found[known] = span_nesting.enclosing(
             np.flatnonzero(candidates),
             rows[known],
             self.thread,
@@ -79,11 +79,13 @@ class Process:
 
     def mark_host_compute(self, exclusive: NDArray[np.bool_]) -> Integers:
         """Make the outermost tensor operators compute, unless in or around an `exclusive` span."""
-        role = (self.role == Role.TENSOR).astype(np.int8) * np.int8(nesting.CANDIDATE)
-        role[(self.kind == Kind.STEP) | (self.kind == Kind.COMMUNICATION)] = nesting.DIVIDER
-        role[exclusive | (self.role == Role.WAIT)] = nesting.EXCLUSIVE
-        role[(self.kind == Kind.DATALOAD) | (self.kind == Kind.CHECKPOINT)] = nesting.EXCLUSIVE
-        rows = nesting.outermost(role, self.thread, self.events.start_ns, self.events.duration_ns)
+        role = (self.role == Role.TENSOR).astype(np.int8) * np.int8(span_nesting.CANDIDATE)
+        role[(self.kind == Kind.STEP) | (self.kind == Kind.COMMUNICATION)] = span_nesting.DIVIDER
+        role[exclusive | (self.role == Role.WAIT)] = span_nesting.EXCLUSIVE
+        role[(self.kind == Kind.DATALOAD) | (self.kind == Kind.CHECKPOINT)] = span_nesting.EXCLUSIVE
+        rows = span_nesting.outermost(
+            role, self.thread, self.events.start_ns, self.events.duration_ns
+        )
         self.kind[rows] = Kind.COMPUTE
         return rows
 

@@ -1,0 +1,217 @@
+"""PyTorch's flight recorder: one rank's latest communications, as a pickle or as JSON."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+
+from laggard.errors import InputError
+from laggard.readers.base import ReadContext
+from laggard.readers.files import InputFile
+from laggard.readers.spans import Op, ProcessGroup
+from laggard.readers.traces.classify import element_bytes, op_named, peer_in_label
+from laggard.readers.traces.groups import bounded, printable, process_group
+from laggard.readers.traces.plain_pickle import load_plain_pickle
+from laggard.readers.traces.rank_hint import rank_in_name
+
+_Count = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
+_Name = Annotated[str, msgspec.Meta(max_length=4096)]
+_TRAILING_NUMBER = re.compile(r"(\d{1,8})(?:\.[A-Za-z]\w*)*$")
+_MOST_TENSORS = 256
+_MOST_DIMENSIONS = 16
+_RECORD_SCHEMA = {
+    "local_id": pl.Int64,
+    "comm": pl.String,
+    "seq": pl.Int64,
+    "is_p2p": pl.Boolean,
+    "name": pl.String,
+    "op": pl.String,
+    "peer": pl.Int32,
+    "bytes": pl.Int64,
+    "created_ns": pl.Int64,
+    "timeout_ms": pl.Int64,
+    "completed": pl.Boolean,
+    "retired": pl.Boolean,
+}
+_STATUS_SCHEMA = dict.fromkeys(("local_id", "enqueued", "completed"), pl.Int64)
+
+
+class _Entry(msgspec.Struct):
+    profiling_name: _Name
+    pg_id: _Count = 0
+    process_group: tuple[_Name, _Name] | None = None
+    # Until PyTorch 2.4 there was one counter, `seq_id`.
+    seq_id: _Count = -1
+    collective_seq_id: _Count | None = None
+    p2p_seq_id: _Count | None = None
+    is_p2p: bool = False
+    time_created_ns: _Count | None = None
+    timeout_ms: _Count | None = None
+    state: str = ""
+    retired: bool = False
+    input_sizes: Any = None
+    input_dtypes: Any = None
+    output_sizes: Any = None
+    output_dtypes: Any = None
+
+
+class _Status(msgspec.Struct):
+    last_enqueued_collective: _Count = -1
+    last_completed_collective: _Count = -1
+
+
+class _Group(msgspec.Struct):
+    desc: _Name = ""
+    ranks: str | list[int] = ""
+
+
+class _Dump(msgspec.Struct):
+    entries: list[_Entry] = []
+    pg_config: dict[_Name, _Group] = {}
+    pg_status: dict[_Count, _Status] = {}
+
+
+@dataclass(frozen=True)
+class FlightDump:
+    """`records` and `status` have the columns of the lake's tables of those names, less `rank`."""
+
+    rank: int
+    groups: list[ProcessGroup]
+    records: pl.DataFrame
+    status: pl.DataFrame
+
+
+def is_flight_dump(file: InputFile) -> bool:
+    if _is_pickle(file):
+        head = file.head
+    elif not (head := file.utf8_head).lstrip().startswith(b"{"):
+        return False
+    return (b"entries" in head and b"profiling_name" in head) or (
+        b"version" in head and (b"pg_status" in head or b"pg_config" in head)
+    )
+
+
+def _is_pickle(file: InputFile) -> bool:
+    return file.head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDump]:
+    dump = _load(file)
+    groups = {
+        printable(name): process_group(printable(name), printable(g.desc), g.ranks, None, None)
+        for name, g in dump.pg_config.items()
+        if name
+    }
+    # Gloo leaves `pg_config` empty.
+    for name, description in sorted({_group_of(entry) for entry in dump.entries}):
+        groups.setdefault(name, process_group(name, description, "", None, None))
+    rank = _rank(file, list(groups.values()))
+    rows = [_record(entry, groups) for entry in dump.entries]
+    records = pl.DataFrame(rows, _RECORD_SCHEMA, orient="row").with_row_index("record")
+    counters = [
+        (local_id, status.last_enqueued_collective, status.last_completed_collective)
+        for local_id, status in dump.pg_status.items()
+    ]
+    status = pl.DataFrame(counters, _STATUS_SCHEMA, orient="row")
+    # Status is keyed by the rank's own numbering of groups; only entries tie that to names.
+    names = records.select("local_id", "comm").unique("local_id", keep="last")
+    yield FlightDump(
+        rank,
+        list(groups.values()),
+        _mark_pending(records, status),
+        status.join(names, on="local_id", how="left", maintain_order="left"),
+    )
+
+
+def _load(file: InputFile) -> _Dump:
+    try:
+        if _is_pickle(file):
+            return msgspec.convert(load_plain_pickle(file), _Dump, strict=False, str_keys=True)
+        data = file.read_bytes()
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        return msgspec.json.decode(text, type=_Dump, strict=False)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise InputError(file.name, f"damaged flight recorder dump ({error})") from None
+
+
+def _rank(file: InputFile, groups: list[ProcessGroup]) -> int:
+    """A dump does not state its rank, but the rank is in every one of its groups."""
+    lists = sorted((group.ranks for group in groups if group.ranks), key=len)
+    possible = set(lists[0]).intersection(*lists[1:]) if lists else set()
+    if len(possible) == 1:
+        return possible.pop()
+    number = _TRAILING_NUMBER.search(file.name)
+    for rank in (number and bounded(number[1]), rank_in_name(file)):
+        if isinstance(rank, int) and (rank in possible or not possible):
+            return rank
+    raise InputError(
+        file.name, "cannot tell whose dump this is; end its name with the global rank, as in dump_7"
+    )
+
+
+def _group_of(entry: _Entry) -> tuple[str, str]:
+    name, description = entry.process_group or ("", "")
+    return printable(name or entry.pg_id), printable(description)
+
+
+def _record(entry: _Entry, groups: dict[str, ProcessGroup]) -> tuple[object, ...]:
+    group, name = groups[_group_of(entry)[0]], printable(entry.profiling_name)
+    op = op_named(name.partition(":")[2] or name)
+    is_p2p = entry.is_p2p or op >= Op.SEND
+    seq = entry.p2p_seq_id if is_p2p else entry.collective_seq_id
+    peer = peer_in_label(name)
+    size = max(
+        _total_bytes(entry.input_sizes, entry.input_dtypes),
+        _total_bytes(entry.output_sizes, entry.output_dtypes),
+    )
+    return (
+        entry.pg_id,
+        group.name,
+        entry.seq_id if seq is None else seq,
+        is_p2p,
+        name,
+        op.name.lower(),
+        group.ranks[peer] if 0 <= peer < len(group.ranks) else None,
+        size if 0 < size < 2**63 else None,
+        entry.time_created_ns,
+        entry.timeout_ms,
+        entry.state == "completed",
+        entry.retired,
+    )
+
+
+def _total_bytes(shapes: Any, dtypes: Any) -> int:
+    # A pickle can refer to one huge list many times over, so lengths are checked first.
+    if not (isinstance(shapes, list) and isinstance(dtypes, list)) or len(shapes) > _MOST_TENSORS:
+        return 0
+    return sum(
+        math.prod(shape) * element_bytes(dtype[:40])
+        for shape, dtype in zip(shapes, dtypes, strict=False)
+        if isinstance(dtype, str)
+        and isinstance(shape, list)
+        and len(shape) <= _MOST_DIMENSIONS
+        and all(type(length) is int for length in shape)
+    )
+
+
+def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
+    counters = status.select("local_id", "enqueued", last_completed="completed")
+    last = pl.col("last_completed")
+    is_gloo = pl.col("name").str.starts_with("gloo:")
+    # Gloo only ever retires its entries, while NCCL also retires those that timed out.
+    retired = pl.col("retired") & (is_gloo | (last >= pl.col("seq")).fill_null(True))
+    drained = ((last == pl.col("enqueued")) & (last > 0)).fill_null(False)
+    done = pl.col("completed") | retired | drained
+    # A stream runs in order, and of a batch only the closing entry is ever marked.
+    in_order = ~is_gloo & (~pl.col("is_p2p") | pl.col("name").str.ends_with("coalesced"))
+    overtaken = (done & in_order).cum_max(reverse=True).over("comm", "is_p2p")
+    return (
+        records.join(counters, on="local_id", how="left", maintain_order="left")
+        .with_columns(pending=~(done | overtaken))
+        .drop("local_id", "enqueued", "last_completed", "completed", "retired")
+    )
