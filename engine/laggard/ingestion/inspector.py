@@ -13,7 +13,8 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
-from laggard.lake import JobWriter, engine
+from laggard.lake import JobWriter
+from laggard.lake.database import connect
 from laggard.lake.info import JobInfo
 from laggard.lake.sqltext import literal
 from laggard.readers.base import Family, ReadContext, ReadOptions
@@ -84,7 +85,7 @@ def ingest(request: Request, writer: JobWriter) -> None:
             warnings.append(f"{item.file.name}: holds no operation")
     if not parts:
         raise InputError(request.inputs[0].file.name, "holds no usable Inspector record")
-    with engine.connect() as database:
+    with connect() as database:
         database.execute(_RECORDS, [[str(path) for path in parts]])
         found = database.sql(_MEMBERS).pl()
         _refuse_two_runs(request, found)
