@@ -1,8 +1,9 @@
-"""Jobs made straight from a matrix of work times."""
+"""Small jobs made from a matrix of work times, or from step tables."""
 
 import numpy as np
 import polars as pl
 
+from laggard.api.ingest import ingest
 from laggard.lake import Lake
 from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps
@@ -27,3 +28,25 @@ def store_matrix(folder, work, *, steps=None, ranks=None, stages=None):
         writer.append("ranks", pl.DataFrame({"rank": ranks, "stage": stages}))
         writer.info = JobInfo("step_table", int(ranks.max()) + 1, len(ranks), len(steps))
     return lake.job("run")
+
+
+def step_rows(steps, ranks, *, seconds=1.0, start=None, **columns):
+    """A step table in which rank r waits 0.1 + r/100 s. `start` is the time of the first step."""
+    frame = pl.DataFrame({"step": steps}).join(pl.DataFrame({"rank": ranks}), how="cross")
+    frame = frame.with_columns(step_time=seconds, wait_time=0.1 + pl.col("rank") / 100, **columns)
+    if start is None:
+        return frame
+    return frame.with_columns(timestamp=1.7e9 + start + (pl.col("step") - steps[0]) * seconds)
+
+
+def ingested(folder, options=None, /, **files):
+    """Saves each frame or text as a file, ingests them together as job "run", and returns it."""
+    for name, content in files.items():
+        content = content.write_csv() if isinstance(content, pl.DataFrame) else content
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    ingest([folder / name for name in files], job="run", lake=folder / "lake", options=options)
+    return Lake(folder / "lake").job("run")
+
+
+def warned(job):
+    return " ".join(job.info.warnings)

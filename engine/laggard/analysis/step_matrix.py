@@ -65,15 +65,15 @@ def map_steps(
     """`function` of each chunk, in step order; chunks have any size.
 
     Faster than `read_steps` for work that needs no other chunk: it runs on the decoding threads,
-    while the chunk is still in the cache.
+    while the chunk is still in the cache. Its results should be small, such as a row per step.
     """
     decoder = _Decoder(job, columns, steps)
 
     def work(task: _Task) -> list[Value]:
         return [function(matrix) for block in decoder.decode(task) for matrix in block.matrices()]
 
-    # With few ranks a result can be as large as its input.
-    return _in_waves(work, decoder.tasks(), min(len(decoder.ranks) // 2, 16 * thread_count()))
+    # Longer waves leave threads idle less often, but with few ranks results are large.
+    return _in_waves(work, decoder.tasks(), min(len(decoder.ranks) // 4, 8 * thread_count()))
 
 
 def seen_ranks(job: StoredJob) -> NDArray[np.int32]:

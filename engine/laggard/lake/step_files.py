@@ -19,7 +19,7 @@ from laggard.lake.writer import JobWriter
 # A column of one row group stays in the processor's cache from decoding to the kernel.
 GROUP_ROWS = 2**19
 # A file is the unit that a later piece of the run may have to rewrite.
-FILE_ROWS = 2**22
+FILE_ROWS = 2**21
 
 
 def write_steps(writer: JobWriter, frame: pl.DataFrame) -> None:

@@ -1,5 +1,12 @@
-"""Readers of tables."""
+"""Readers of op logs, step tables and training logs."""
 
 from laggard.readers.base import Reader
+from laggard.readers.tables import op_log, step_delimited, step_json, step_parquet, training_log
 
-READERS: tuple[Reader, ...] = ()
+READERS: tuple[Reader, ...] = (
+    op_log.READER,
+    step_parquet.READER,
+    step_json.READER,
+    step_delimited.READER,
+    training_log.READER,
+)

@@ -1,0 +1,214 @@
+"""Ingests step tables and training logs, in any row order and in any number of pieces."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from laggard.errors import InputError
+from laggard.ingestion.request import Input, Request
+from laggard.ingestion.step_table_attempts import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Attempts
+from laggard.ingestion.step_table_ranks import Ranks, Roster
+from laggard.ingestion.step_table_sort import Piece, Spill, merge
+from laggard.ingestion.step_table_work import with_work_and_wait
+from laggard.lake import DataFile, JobWriter, StoredJob, step_files
+from laggard.lake.info import JobInfo
+from laggard.readers.base import ReadContext
+from laggard.readers.tables import training_log
+from laggard.readers.text.problems import shown
+from laggard.wording import listed
+
+_MAX_MISSING_RANKS = 2**20
+_MAX_FILE_WARNINGS = 20
+_LOG_WARNING = (
+    "A training log times the job as a whole, shown here as rank 0: it can show slow steps but no "
+    "slow rank. To find one, collect a profiler trace or a step table with a row for every rank."
+)
+
+
+@dataclass
+class _Reading:
+    """What the new files say, apart from their rows."""
+
+    roster: Roster
+    context: ReadContext
+    files: list[tuple[str, int]] = field(default_factory=list)
+    unfinished: list[list[int]] = field(default_factory=list)
+    job_names: set[str] = field(default_factory=set)
+    gpus_per_rank: int = 1
+
+
+def ingest(request: Request, writer: JobWriter) -> None:
+    from_logs = _from_logs(request, writer)
+    reading = _Reading(Roster(writer.previous), ReadContext(request.options))
+    with (writer.scratch / "step-rows").open("w+b") as file:
+        spill = Spill(file)
+        for item in request.inputs:
+            _read(item, reading, spill)
+            request.advance(item.source.size)
+        ranks = reading.roster.ranks(request.hosts)
+        info = _outline(request, writer, reading, ranks)
+        attempts = Attempts(
+            writer.previous,
+            reading.files,
+            first_step=info.first_step or 0,
+            ended=ranks.table.filter(pl.col("last") < pl.max("last")),
+            unfinished=writer.notes.get("unfinished_rows", []),
+            from_logs=from_logs,
+        )
+        info = _write_steps(writer, spill.pieces(), attempts, ranks, info)
+    writer.drop("ranks")
+    writer.append("ranks", ranks.table.select("rank", "host", "gpu", "stage"))
+    stride = ((info.last_step or 0) - (info.first_step or 0)) / max(1, info.steps - 1)
+    # These are about the job as it now stands, so they replace those of the last ingest.
+    current = [_LOG_WARNING] if from_logs else ranks.warnings(stride)
+    lasting = [text for text in info.warnings if text not in writer.notes.get("rank_warnings", [])]
+    lasting += _capped(reading.context.warnings) + _restart_warnings(attempts)
+    writer.info = dataclasses.replace(info, warnings=tuple(dict.fromkeys(current + lasting)))
+    writer.notes |= ranks.notes()
+    writer.notes |= {"rank_warnings": current, "unfinished_rows": reading.unfinished}
+
+
+def _from_logs(request: Request, writer: JobWriter) -> bool:
+    sources = [item.source for item in request.inputs]
+    sources += writer.previous.sources if writer.previous else ()
+    kinds = {source.format == training_log.READER.name for source in sources}
+    if len(kinds) > 1:
+        cause = "a training log and a step table cannot share a job; give it another --job"
+        raise InputError(request.inputs[0].file.name, cause)
+    return kinds.pop()
+
+
+def _read(item: Input, reading: _Reading, spill: Spill) -> None:
+    # A copy, so that the sniffed heads of thousands of files do not stay in memory.
+    file = dataclasses.replace(item.file)
+    order, first_steps = len(reading.files) << ROW_BITS, []
+    for rows in item.reader.read(file, reading.context):
+        if rows.is_empty():
+            continue
+        reading.roster.add(rows)
+        first_steps.append(rows["step"].min())
+        if "unfinished" in rows:
+            reading.unfinished += map(list, rows.select(KEY).rows())
+        elif "job" in rows:
+            reading.job_names.update(rows["job"].unique().drop_nulls())
+        if "gpus_per_rank" in rows:
+            reading.gpus_per_rank = max(reading.gpus_per_rank, rows["gpus_per_rank"].max())
+        if len(reading.job_names) > 1:
+            names = listed([shown(name) for name in sorted(reading.job_names)])
+            raise InputError(file.name, f"two jobs are mixed: the job column holds {names}")
+        numbers = pl.int_range(order, order + rows.height).alias("order")
+        spill.add(_measured(rows).with_columns(pl.col("rank").cast(pl.Int32), numbers))
+        order += rows.height
+    if not first_steps:
+        reading.context.warn(file, "has no usable rows")
+    reading.files.append((file.name, min(first_steps, default=0)))
+
+
+def _measured(rows: pl.DataFrame) -> pl.DataFrame:
+    given = [name for name in GIVEN if name in rows and rows[name].count()]
+    return rows.select(pl.col("step").cast(pl.Int64), "rank", *given)
+
+
+def _outline(request: Request, writer: JobWriter, reading: _Reading, ranks: Ranks) -> JobInfo:
+    """The job's facts, but for those that come from its rows."""
+    name = request.inputs[0].file.name
+    if ranks.table.is_empty():
+        reasons = [text.removeprefix(f"{name}: ") for text in reading.context.warnings]
+        raise InputError(name, "; ".join([reasons[-1], *reasons[:-1][:3]]))
+    seen = ranks.table["rank"].to_numpy()
+    size = max(int(seen[-1]) + 1, *ranks.world_sizes, 0)
+    if size - len(seen) > _MAX_MISSING_RANKS:
+        cause = f"implies {size:,} ranks and has {len(seen):,}; is `rank` the global rank?"
+        raise InputError(name, cause)
+    before = writer.info or JobInfo("step_table", 0, 0, 0)
+    gpus = max(before.gpus_per_rank, reading.gpus_per_rank)
+    first, last, stages = ranks.table.select(
+        pl.min("first"), pl.max("last"), pl.col("stage").drop_nulls().n_unique()
+    ).row(0)
+    return dataclasses.replace(
+        before,
+        world_size=size * gpus,
+        ranks_seen=len(seen),
+        first_step=first,
+        last_step=last,
+        gpus_per_rank=gpus,
+        missing_ranks=tuple(np.setdiff1d(np.arange(size), seen).tolist()),
+        layout={"pipeline": stages} if stages > 1 else {},
+    )
+
+
+def _write_steps(
+    writer: JobWriter, pieces: list[Piece], attempts: Attempts, ranks: Ranks, info: JobInfo
+) -> JobInfo:
+    """Merges the new rows with those of the files they overlap, and leaves the others alone."""
+    breaks: list[int] = []
+    if writer.previous is not None:
+        job, affected = writer.previous, _overlapped(writer.previous.files("steps"), pieces)
+        breaks = [file.first_step or 0 for file in job.files("steps") if file not in affected]
+        pieces = pieces + [
+            Piece(*_span(file), partial(_stored_rows, job, file)) for file in affected
+        ]
+        writer.drop("steps", affected)
+    for batch in merge(pieces, step_files.FILE_ROWS, breaks) if pieces else ():
+        known = batch.filter(pl.col("order") == IN_THE_LAKE)["step"].n_unique()
+        kept, redone = attempts.resolve(batch)
+        kept = with_work_and_wait(kept, ranks.table)
+        writer.adopt("steps", step_files.encode_steps(kept, writer.scratch))
+        if redone.height:
+            redone = with_work_and_wait(redone, ranks.table)
+            writer.append("redone_steps", step_files.with_step_schema(redone))
+        info = _extended(info, batch, kept["step"].n_unique() - known)
+    return info
+
+
+def _span(file: DataFile) -> tuple[int, int]:
+    return file.first_step or 0, file.last_step or 0
+
+
+def _overlapped(files: list[DataFile], pieces: list[Piece]) -> list[DataFile]:
+    firsts, lasts = np.array([(p.first_step, p.last_step) for p in pieces]).reshape(-1, 2).T
+    return [f for f in files if np.any((firsts <= _span(f)[1]) & (lasts >= _span(f)[0]))]
+
+
+def _stored_rows(job: StoredJob, file: DataFile) -> pl.DataFrame:
+    rows = job.read("steps", KEY + GIVEN, steps=_span(file))
+    return _measured(rows).with_columns(order=pl.lit(IN_THE_LAKE, pl.Int64))
+
+
+def _extended(info: JobInfo, rows: pl.DataFrame, new_steps: int) -> JobInfo:
+    measured = {*info.measured, *_measured(rows).columns} - {*KEY, "step_ns", "start_ns"}
+    measured |= {"wait_ns"} if "comm_ns" in measured else set()
+    start, end = info.start_ns, info.end_ns
+    if "start_ns" in rows:
+        start, end = rows.select(
+            start=pl.min_horizontal(pl.min("start_ns"), start),
+            end=pl.max_horizontal((pl.col("start_ns") + pl.col("step_ns")).max(), end),
+        ).row(0)
+    return dataclasses.replace(
+        info,
+        steps=info.steps + new_steps,
+        measured=tuple(sorted(measured)),
+        start_ns=start,
+        end_ns=end,
+    )
+
+
+def _restart_warnings(attempts: Attempts) -> list[str]:
+    if not attempts.redone:
+        return []
+    spans = [f"{first}" if first == last else f"{first}-{last}" for first, last in attempts.redone]
+    from_scratch = attempts.redone[0][0] == attempts.first_step
+    cause = "a restart from the beginning, or two jobs mixed" if from_scratch else "a restart"
+    return [
+        f"Step numbers repeat ({listed(spans)}), which means {cause}. The later attempt is "
+        "analysed, and the earlier one is in redone_steps."
+    ]
+
+
+def _capped(warnings: list[str]) -> list[str]:
+    extra = len(warnings) - _MAX_FILE_WARNINGS
+    more = [f"There are {extra:,} more warnings about the files."] if extra > 0 else []
+    return warnings[:_MAX_FILE_WARNINGS] + more

@@ -1,0 +1,126 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from laggard.errors import InputError
+from support.step_jobs import ingested, step_rows, warned
+
+
+@pytest.fixture
+def tiny_batches(monkeypatch):
+    monkeypatch.setattr("laggard.lake.step_files.FILE_ROWS", 40)
+    monkeypatch.setattr("laggard.ingestion.step_table_sort._RUN_ROWS", 30)
+    monkeypatch.setattr("laggard.ingestion.step_table_sort._PIECE_ROWS", 7)
+
+
+def attempts(job, table="steps"):
+    """For each step time, its first step, last step and number of rows."""
+    rows = job.read(table).group_by(pl.col("step_ns") / 1e9)
+    rows = rows.agg(pl.min("step"), pl.max("step").alias("last"), pl.len()).rows()
+    return {seconds: tuple(rest) for seconds, *rest in rows}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_order_and_any_pieces_give_the_same_job(tmp_path, tiny_batches, seed):
+    rng = np.random.default_rng(seed)
+    whole = step_rows(range(0, 120, 3), range(6), start=0, stage=pl.col("rank") // 3)
+    whole = whole.with_columns(wait_time=rng.integers(1, 900, whole.height) / 1000)
+    piece = [pl.col("rank"), pl.col("step") // 25, pl.lit(rng.integers(0, 5, whole.height))]
+    pieces = whole.with_columns(piece=piece[seed % 3]).partition_by("piece")
+    for number in rng.permutation(len(pieces)):
+        # Each comes with some rows that another piece also has.
+        rows = pl.concat([pieces[number].drop("piece"), whole[number * 9 : number * 9 + 4]])
+        job = ingested(tmp_path, **{f"part{number}": rows[rng.permutation(rows.height)]})
+    (tmp_path / "once").mkdir()
+    once = ingested(tmp_path / "once", whole=whole)
+    least = pl.col("wait_time").min().over("step", "stage")
+    waits = whole.select(((pl.col("wait_time") - least) * 1e9).round()).to_series()
+    assert job.read("steps")["wait_ns"].to_list() == waits.to_list()
+    assert job.read("steps").equals(once.read("steps"))
+    assert job.read("ranks").equals(once.read("ranks"))
+    assert (job.info.steps, job.info.missing_ranks, job.info.warnings) == (40, (), ())
+    ends = [end for file in job.files("steps") for end in (file.first_step, file.last_step + 0.5)]
+    assert ends == sorted(ends) and not job.files("redone_steps")
+
+
+def test_only_the_files_that_a_piece_overlaps_are_rewritten(tmp_path, tiny_batches):
+    before = set(ingested(tmp_path, a=step_rows(range(10, 60), range(4))).files("steps"))
+    job = ingested(tmp_path, b=step_rows(range(31, 35), [4]))
+    assert len(before) == 5 and len(before - set(job.files("steps"))) == 1
+
+
+@pytest.mark.parametrize("start", [None, 0])
+@pytest.mark.parametrize("how", ["one file", "two files", "two ingests", "a grown file"])
+def test_a_restart_keeps_the_later_attempt(tmp_path, tiny_batches, how, start):
+    first = step_rows(range(30), range(4), start=start)
+    second = step_rows(range(20, 40), range(4), seconds=2.0, start=start if start is None else 99)
+    if how == "two files":
+        job = ingested(tmp_path, a=second, b=first)
+    elif how == "one file":
+        job = ingested(tmp_path, a=pl.concat([first, second]))
+    else:
+        ingested(tmp_path, a=first)
+        if how == "a grown file":
+            ingested(tmp_path, a=pl.concat([first, second[:50]]))
+        job = ingested(tmp_path, a=second if how == "two ingests" else pl.concat([first, second]))
+    assert attempts(job) == {1: (0, 19, 80), 2: (20, 39, 80)}
+    assert attempts(job, "redone_steps") == {1: (20, 29, 40)}
+    assert job.info.steps == 40 and "(20-29), which means a restart." in warned(job)
+
+
+def test_a_restart_on_fewer_ranks_leaves_none_of_the_old_attempt_behind(tmp_path):
+    first = step_rows(range(30), range(8), world_size=8)
+    job = ingested(
+        tmp_path, a=first, b=step_rows(range(20, 40), range(4), seconds=2.0, world_size=4)
+    )
+    assert attempts(job) == {1: (0, 19, 160), 2: (20, 39, 80)}
+    assert attempts(job, "redone_steps") == {1: (20, 29, 80)}
+    assert "world size changes: 8 from step 0, 4 from step 20" in warned(job)
+    assert "ranks 4, 5, 6, 7 stop early" in warned(job)
+
+
+@pytest.mark.parametrize(
+    ("start", "other", "cause"),
+    [
+        (None, step_rows(range(30), range(4), seconds=2.0), "both start at step 0"),
+        (0, step_rows(range(10), range(2), seconds=2.0, start=500), "both start at step 0"),
+        (
+            0,
+            step_rows(range(5, 40), range(4), seconds=1.1, start=0.4),
+            "two different steps at once",
+        ),
+    ],
+)
+def test_two_jobs_are_not_merged(tmp_path, start, other, cause):
+    with pytest.raises(InputError, match=f"b and .*a: two jobs are mixed: .*{cause}"):
+        ingested(tmp_path, a=step_rows(range(30), range(4), start=start), b=other)
+
+
+def test_a_restart_from_the_beginning_is_taken_with_a_caution(tmp_path):
+    again = step_rows(range(30), range(4), seconds=2.0, start=500)
+    job = ingested(tmp_path, a=step_rows(range(10), range(4), start=0), b=again)
+    assert attempts(job) == {2: (0, 29, 120)} and "or two jobs mixed" in warned(job)
+
+
+def test_a_line_caught_half_written_is_no_restart_and_no_move(tmp_path):
+    text = "step,rank,step_time,host,wait_time\n0,0,1,node-12,0.25\n1,0,1,node-12,0.25\n"
+    ingested(tmp_path, a=text[:-2])
+    job = ingested(tmp_path, a=text)
+    assert job.read("steps")["comm_ns"].to_list() == [250_000_000] * 2
+    assert job.info.warnings == () and not job.files("redone_steps")
+    job = ingested(tmp_path, b="step,rank,step_time,host\n2,0,1,node-12\n3,0,1,node-1")
+    assert job.read("ranks")["host"].to_list() == ["node-12"] and job.info.warnings == ()
+
+
+@pytest.mark.parametrize(("hosts", "since"), [("abb", 10), ("aab", 20), ("bab", 20), ("acb", 20)])
+@pytest.mark.parametrize("together", [True, False])
+def test_a_rank_that_moves_keeps_its_latest_host(tmp_path, hosts, since, together):
+    parts = {}
+    for n, host in enumerate(hosts + "b"):
+        place = pl.when(rank=1).then(pl.lit(host)).otherwise(pl.lit("z"))
+        parts[f"part{n}"] = step_rows(range(10 * n, 10 * n + 10), range(2), host=place)
+    for files in [parts] if together else [{name: rows} for name, rows in parts.items()]:
+        job = ingested(tmp_path, **files)
+    assert job.read("ranks")["host"].to_list() == ["z", "b"]
+    assert job.notes["host_since_step"] == {"1": since}
+    assert len(job.info.warnings) == 1 and f"on 'b' since step {since}" in warned(job)
