@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
@@ -47,6 +48,7 @@ def barrier(
     price: Annotated[float | None, _about("The cost of a GPU-hour.")] = None,
     steps: Steps = 10_000,
     seed: Seed = 0,
+    html: Annotated[Path | None, _about("Also write a page with sliders.", "FILE")] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
@@ -60,6 +62,10 @@ def barrier(
     from laggard.report.simulation_text import barrier_text, rows_of
 
     emit(barrier(**parameters), format, out, text=barrier_text, rows=lambda each: rows_of([each]))
+    if html:
+        from laggard.api.report import write_simulator_page
+
+        write_simulator_page(html, **parameters)
 
 
 @app.command()
@@ -202,7 +208,9 @@ def ntp(
 
 def _parameters(arguments: dict[str, Any]) -> dict[str, Any]:
     """A command's options are named as its model's parameters are."""
-    return {name: value for name, value in arguments.items() if name not in ("format", "out")}
+    return {
+        name: value for name, value in arguments.items() if name not in ("format", "out", "html")
+    }
 
 
 def _listed(text: str | None, parse: Callable[[str], T], flag: str, example: str) -> list[T]:

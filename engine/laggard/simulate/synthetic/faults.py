@@ -38,6 +38,7 @@ class Planted:
         self.host_ns = self.fault.size * job.compute_ms * 1e6
         self.channels = self._channels() if self.fault.cause == "network" else np.arange(0)
         self.struck: tuple[int, int] | None = None
+        self.unlucky_replicas: set[int] = set()
 
     @property
     def culprits(self) -> list[int]:
@@ -122,6 +123,7 @@ def _scale_input(
 def _outlier_input(planted: Planted, stretch: Stretch, rows: Rows, random: Random) -> None:
     factor = np.ones((len(rows), 1, planted.job.replicas))
     unlucky = planted.groups.replica[random.choice(planted.ranks, len(rows))]
+    planted.unlucky_replicas.update(unlucky.tolist())
     factor[np.arange(len(rows)), 0, unlucky] += planted.fault.size
     _scale_input(planted, stretch, rows, factor)
 

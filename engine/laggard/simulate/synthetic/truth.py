@@ -60,7 +60,6 @@ def truth_path(out: str | PathLike[str]) -> Path:
 def find_truth(simulation: Simulation, recording: Recording, hosts: Hosts, path: str) -> Truth:
     """Price each fault by running the job again. The run with all faults must have just ended."""
     job, planted, elapsed = simulation.job, simulation.faults, simulation.elapsed_ns
-    struck = [fault.struck for fault in planted]
     without = [
         simulation.time_with([other for other in planted if other is not fault])
         for fault in planted
@@ -71,8 +70,8 @@ def find_truth(simulation: Simulation, recording: Recording, hosts: Hosts, path:
         job=job,
         recording=recording,
         faults=[
-            _describe(fault, hosts, steps, 1 - time / elapsed)
-            for fault, steps, time in zip(planted, struck, without, strict=True)
+            _describe(fault, hosts, 1 - time / elapsed)
+            for fault, time in zip(planted, without, strict=True)
         ],
         step_s=elapsed / job.steps / 1e9,
         healthy_step_s=healthy / job.steps / 1e9,
@@ -85,14 +84,14 @@ def find_truth(simulation: Simulation, recording: Recording, hosts: Hosts, path:
     )
 
 
-def _describe(
-    planted: Planted, hosts: Hosts, steps: tuple[int, int] | None, cost: float
-) -> TrueFault:
-    fault, groups = planted.fault, planted.groups
+def _describe(planted: Planted, hosts: Hosts, cost: float) -> TrueFault:
+    fault, groups, steps = planted.fault, planted.groups, planted.struck
     involved = [] if planted.culprits else sorted(set(fault.ranks))
     slowed: list[Group] = []
     if fault.cause == "busy_expert":
         involved = np.flatnonzero(planted.busy_experts()).tolist()
+    elif fault.cause == "outlier_input":
+        involved = np.flatnonzero(np.isin(groups.replica, list(planted.unlucky_replicas))).tolist()
     elif fault.ranks and fault.dimension == "pipeline":
         slowed = [groups.communicators[groups.channel[PIPELINE, fault.ranks[0]]]]
     elif fault.ranks and fault.cause == "network":

@@ -1,0 +1,1 @@
+"""How often `diagnose` is right on generated jobs. Run it with `python -m benchmarks.accuracy`."""
