@@ -13,18 +13,11 @@ from laggard.lake.stores import lease
 from laggard.lake.stores.bucket import Bucket
 from support.cli import laggard
 from support.lakes import INFO, add_one, one_step, put, replace_all
-from support.s3 import SECRET, new_prefix, s3_server, upload
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as relay:
-        yield relay
+from support.s3 import SECRET, new_prefix, upload
 
 
 @pytest.fixture
 def lake(server):
-    server.restore()
     return Lake(new_prefix())
 
 
@@ -198,6 +191,8 @@ def test_input_is_fetched_by_object_or_by_prefix(lake, tmp_path):
     root = lake.location
     objects = {"run/a b.json.gz": gzip.compress(b"a"), "run/x/a.json": b"b", "run-2/c": b"c"}
     objects["run/" + "n" * 230] = b"d"
+    objects["run/.hidden/e"] = b"e"
+    put(Lake(f"{root}/run/lake"), "beside")
     for key, content in objects.items():
         upload(f"{root}/{key}", content)
 

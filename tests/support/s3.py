@@ -1,6 +1,7 @@
 """A real S3 server (SeaweedFS) on 127.0.0.1, behind a relay that tests can cut."""
 
 import json
+import os
 import shutil
 import socket
 import socketserver
@@ -9,6 +10,7 @@ import threading
 import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
+from unittest import mock
 
 import pytest
 
@@ -63,7 +65,7 @@ def free_ports(count):
 
 @contextmanager
 def s3_server(folder):
-    """Gives the relay, with the AWS settings of this process and its children pointed at it."""
+    """Gives the relay. Its `settings` are the environment that points a client at it."""
     pytest.importorskip("boto3")
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS: micromamba install -c conda-forge seaweedfs")
@@ -86,8 +88,9 @@ def s3_server(folder):
         relay = stack.enter_context(Relay(ports["-s3.port"]))
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         stack.callback(relay.shutdown)
-        _point_at(relay.url, folder, stack.enter_context(pytest.MonkeyPatch.context()))
-        _await_bucket(server, relay.target, folder / "log")
+        relay.settings = _settings(relay.url, folder)
+        with mock.patch.dict(os.environ, relay.settings):
+            _await_bucket(server, relay.target, folder / "log")
         yield relay
 
 
@@ -102,10 +105,9 @@ def upload(url, content):
     Bucket(bucket).call("put_object", Key=key, Body=content)
 
 
-def _point_at(url, folder, patch):
-    for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
-        patch.delenv(name, raising=False)
-    settings = {
+def _settings(url, folder):
+    return {
+        "AWS_SESSION_TOKEN": "",
         "AWS_ENDPOINT_URL": url,
         "AWS_ENDPOINT_URL_S3": url,
         "AWS_ACCESS_KEY_ID": "dummy",
@@ -117,8 +119,6 @@ def _point_at(url, folder, patch):
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
     }
-    for name, value in settings.items():
-        patch.setenv(name, value)
 
 
 def _await_bucket(server, address, log):

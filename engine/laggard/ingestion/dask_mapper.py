@@ -29,7 +29,7 @@ def dask_mapper(address: str) -> Iterator[Mapper]:
         from distributed import Client
     except ImportError:
         raise UsageError("--scheduler needs an extra: pip install 'laggard[dask]'") from None
-    if re.search(r"[@?]", address):
+    if not address.strip() or re.search(r"[@?]", address):
         raise UsageError("give --scheduler as tcp://HOST:PORT, with no credentials or options")
     if address.endswith(".json") and not Path(address).is_file():
         raise InputError(address, "no such scheduler file")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from laggard.errors import InputError, UsageError
+from laggard.lake.layout import FORMAT_KEY
 from laggard.lake.stores.bucket import Bucket, split_url
 from laggard.readers.files import InputFile
 
@@ -63,7 +64,11 @@ def _keys(bucket: Bucket, path: str) -> list[str]:
         except FileNotFoundError:
             pass
         path += "/"
-    return sorted(entry.key for entry in bucket.entries(path))
+    keys = [entry.key for entry in bucket.entries(path)]
+    # As in a local folder: no hidden files, no lakes, and rank 9 before rank 10.
+    lakes = tuple(key.removesuffix(FORMAT_KEY) for key in keys if key.endswith(f"/{FORMAT_KEY}"))
+    shown = (k for k in keys if not k.startswith(lakes) and "/." not in f"/{k[len(path) :]}")
+    return sorted(shown, key=lambda key: re.sub(r"[0-9]+", lambda n: n[0].zfill(24), key))
 
 
 def _local_copies(bucket: str, keys: list[str], root: Path) -> dict[str, InputFile]:

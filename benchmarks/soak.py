@@ -1,0 +1,112 @@
+"""Interrupts every operation that writes to the lake, and checks that nothing is lost.
+
+After each interruption the lake must open, verify, hold each job's old state or its new one, and
+show stock readers the same files. The next run must finish the work, and no input may change.
+"""
+
+import argparse
+import collections
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.soaking import checks, faults
+from benchmarks.soaking.forking import Outcome, in_child, start, warm_up
+from benchmarks.soaking.operations import OPERATIONS, Operation, write_inputs
+
+_WRITERS = 8
+
+
+class Soak:
+    """One operation: the lake before it, the states before and after, and what it takes."""
+
+    def __init__(self, operation: Operation, inputs: Path, folder: Path) -> None:
+        self.lake = folder / "lake"
+        self._before = folder / "before"
+        self._command = operation.command(inputs, self.lake)
+        in_child(checks.run_all, operation.setup(inputs, self._before))
+        self._reset()
+        self.old = in_child(checks.state, self.lake)
+        # The first run may compile kernels, so the second is the one that is timed.
+        for _ in range(2):
+            self._reset()
+            self.profile = in_child(faults.profile, self._command, self.lake)
+        self.new = in_child(checks.state, self.lake)
+        assert self.new != self.old, "the operation changes nothing"
+
+    def interrupt(self, fault: faults.Fault) -> str:
+        """Whether the interrupted run left the old state, the new, or some jobs in each."""
+        self._reset()
+        outcome = start(faults.suffer, fault, self._command, self.lake).finish()
+        fault.check(outcome)
+        return in_child(checks.recovery, self.lake, self._command, self.old, self.new)
+
+    def crowd(self) -> int:
+        """Runs it eight times at once beside a reader, and returns how many states that saw."""
+        self._reset()
+        done = self.lake.with_name("done")
+        done.unlink(missing_ok=True)
+        reader = start(checks.read_until, done, self.lake, self.old, self.new)
+        writers = [start(checks.run_all, [self._command]) for _ in range(_WRITERS)]
+        outcomes: list[Outcome] = [writer.finish() for writer in writers]
+        done.touch()
+        reads: int = reader.finish().result()
+        for outcome in outcomes:
+            outcome.result()
+        assert in_child(checks.recovery, self.lake, self._command, self.old, self.new) == "new"
+        return reads
+
+    def _reset(self) -> None:
+        shutil.rmtree(self.lake, ignore_errors=True)
+        if self._before.exists():
+            shutil.copytree(self._before, self.lake)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(OPERATIONS)}; default all")
+    parser.add_argument("--moments", type=int, default=200, help="for each operation and fault")
+    parser.add_argument("--fault", action="append", choices=faults.KINDS, help="default all")
+    parser.add_argument("--crowds", type=int, default=5, help="rounds of eight writers at once")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args(arguments)
+    if unknown := set(options.names) - OPERATIONS.keys():
+        parser.error(f"no operation named {', '.join(unknown)}")
+
+    warm_up(operation.line.split()[0] for operation in OPERATIONS.values())
+    failures = 0
+    with tempfile.TemporaryDirectory(prefix="laggard-soak-") as scratch:
+        # Killed runs leave their temporary folders behind.
+        tempfile.tempdir = scratch
+        inputs = Path(scratch, "inputs")
+        write_inputs(inputs)
+        untouched = checks.fingerprint(inputs)
+        for name in options.names or OPERATIONS:
+            soak = Soak(OPERATIONS[name], inputs, Path(scratch, name))
+            for kind in options.fault or faults.KINDS:
+                failures += _interrupt_often(soak, name, kind, options.moments, options.seed)
+            reads = sum(soak.crowd() for _ in range(options.crowds))
+            print(f"{name}, {options.crowds} rounds of {_WRITERS} writers: {reads} whole reads")
+            assert checks.fingerprint(inputs) == untouched, "an input file changed"
+    print(f"{failures} failures")
+    return 1 if failures else 0
+
+
+def _interrupt_often(soak: Soak, name: str, kind: str, moments: int, seed: int) -> int:
+    chance = random.Random(f"{seed} {name} {kind}")
+    tally: collections.Counter[str] = collections.Counter()
+    for moment in range(moments):
+        fault = faults.choose(kind, soak.profile, chance, at_file_operation=moment % 2 == 0)
+        try:
+            tally[soak.interrupt(fault)] += 1
+        except AssertionError as error:
+            tally["FAILED"] += 1
+            print(f"{name}: {fault}: {error}", file=sys.stderr)
+    print(f"{name}, {kind}: " + ", ".join(f"{n} {state}" for state, n in sorted(tally.items())))
+    return tally["FAILED"]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,26 @@
+"""A quick, seeded share of the soak. It forks, so it needs a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def soak(*arguments, sabotage=""):
+    code = f"{sabotage}\nimport sys, benchmarks.soak\nsys.exit(benchmarks.soak.main())"
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, cwd=ROOT, env=os.environ, capture_output=True, text=True)
+
+
+def test_nothing_is_lost_to_a_kill_ctrl_c_or_a_full_disk():
+    run = soak("--moments=2", "--crowds=1")
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_the_soak_notices_a_lake_that_does_not_recover():
+    sabotage = "from laggard.lake import commit\ncommit.recover = lambda store, scope: None"
+    run = soak("compact", "--moments=5", "--fault=kill", "--crowds=0", sabotage=sabotage)
+    assert run.returncode == 1
+    assert "stock readers would see other files" in run.stderr
