@@ -1,4 +1,4 @@
-"""Readers of health."""
+"""Results of node tests. `laggard qualify` reads them directly; they do not go to the lake."""
 
 from laggard.readers.base import Reader
 

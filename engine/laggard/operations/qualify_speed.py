@@ -1,0 +1,228 @@
+"""Judges timed tests against runs of the same kind on the same kind of hardware."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from laggard.operations.qualify_results import Check, Outcome
+from laggard.readers.health.results import SpeedRun
+
+_LARGE_BYTES = 16 * 2**20
+
+
+def sustained(rates: Sequence[float]) -> float:
+    """The mean of the worst quarter of a run, so that a node that fades counts as it ends up."""
+    return min(_quarters(rates))
+
+
+def _quarters(rates: Sequence[float]) -> list[float]:
+    return [float(part.mean()) for part in np.array_split(np.array(rates), min(4, len(rates)))]
+
+
+def joint_reference(rates: Iterable[tuple[tuple[str, ...], float]]) -> float:
+    """The upper quartile of the hosts' best runs, since a bad node spoils every run it joins."""
+    best: dict[str, float] = {}
+    for hosts, rate in rates:
+        for host in hosts:
+            best[host] = max(rate, best.get(host, 0.0))
+    ordered = sorted(best.values())
+    return ordered[math.ceil(0.75 * (len(ordered) - 1))]
+
+
+@dataclass(frozen=True)
+class _Score:
+    """A run at the size at which it is compared."""
+
+    run: SpeedRun
+    size: int
+
+    @property
+    def value(self) -> float:
+        return sustained(self.run.rates[self.size])
+
+    def check(self, host: str, verdict: Outcome, reference: float | None, detail: str) -> Check:
+        return Check(
+            host=host,
+            test=_title(self.run),
+            gpu=self.run.gpu,
+            rank=self.run.rank,
+            verdict=verdict,
+            value=self.value,
+            reference=reference,
+            unit=self.run.unit,
+            detail=detail,
+        )
+
+    def describe(self, reference: float | None) -> str:
+        text = f"{self.value:.4g} {self.run.unit}"
+        if self.run.test != "compute":
+            text += f" at {self.size:,} bytes"
+        if reference:
+            text += f", {self.value / reference:.0%} of the reference {reference:.4g}"
+        return text
+
+    def alone(self) -> str:
+        if self.run.device is None:
+            return (
+                f"{self.describe(None)}; the log lists no devices, so no run is known to be alike"
+            )
+        advice = "test more nodes, or give --baseline"
+        return f"{self.describe(None)}; no like run to compare it with: {advice}"
+
+    def fading(self, tolerance: float) -> str:
+        """Words for a run that started well and ended slow; else empty."""
+        quarters = _quarters(self.run.rates[self.size])
+        floor = (1 - tolerance) * quarters[0]
+        if len(quarters) < 4 or quarters[-1] >= floor:
+            return ""
+        share = next(index for index, rate in enumerate(quarters) if rate < floor) / 4
+        when = f"{share * self.run.seconds:.0f} s" if self.run.seconds else f"{share:.0%} of it"
+        return f"; it began at {quarters[0]:.4g} and slowed after about {when}"
+
+
+def judge_speed(
+    runs: Sequence[SpeedRun], baseline: Sequence[SpeedRun], tolerance: float, warnings: list[str]
+) -> Iterator[Check]:
+    """Checks for the hosts of `runs`. Where `baseline` has a like run, it sets the reference."""
+    sound = [run for run in runs if run.rates and run.complete and not run.error]
+    known_good = _by_kind(run for run in baseline if not run.error)
+    checks: list[Check] = []
+    for kind, alike in _by_kind(sound).items():
+        for scores in _at_shared_sizes(alike, known_good.get(kind, [])):
+            size = scores[0].size
+            given = [sustained(r.rates[size]) for r in known_good.get(kind, []) if size in r.rates]
+            # Rates of tiny messages are printed as 0.00, which every run would match.
+            reference = (statistics.median(given) if given else _peer_reference(scores)) or None
+            if len(scores[0].run.hosts) > 1:
+                checks += _judge_joint(scores, reference, tolerance, warnings)
+            else:
+                checks += _judge_alone(scores, reference, tolerance)
+    yield from checks
+    yield from _judge_broken(runs, checks)
+
+
+def _title(run: SpeedRun) -> str:
+    return run.test if len(run.hosts) < 2 else f"{run.test} across {len(run.hosts)} nodes"
+
+
+def _by_kind(runs: Iterable[SpeedRun]) -> dict[object, list[SpeedRun]]:
+    kinds: dict[object, list[SpeedRun]] = defaultdict(list)
+    for run in runs:
+        # A run on unknown hardware is like no other.
+        hardware = run.device or id(run)
+        kinds[run.test, len(run.hosts), run.ranks, hardware, run.setup, run.unit].append(run)
+    return kinds
+
+
+def _at_shared_sizes(runs: list[SpeedRun], baseline: list[SpeedRun]) -> Iterator[list[_Score]]:
+    """Groups runs by the largest size that most of them have; small sizes show only latency."""
+    while runs:
+        counts = Counter(size for run in runs for size in _large_sizes(run))
+        given = {size for run in baseline for size in run.rates}
+        most = min(len(runs) // 2 + 1, max(counts.values()))
+        size = max(given & set(counts) or {size for size, n in counts.items() if n >= most})
+        # Of several runs on the same hardware, the worst counts.
+        worst: dict[object, _Score] = {}
+        for score in (_Score(run, size) for run in runs if size in _large_sizes(run)):
+            subject = (score.run.hosts, score.run.gpu, score.run.rank)
+            worst[subject] = min(worst.get(subject, score), score, key=lambda s: s.value)
+        yield list(worst.values())
+        runs = [run for run in runs if size not in _large_sizes(run)]
+
+
+def _large_sizes(run: SpeedRun) -> list[int]:
+    least = min(max(run.rates), _LARGE_BYTES)
+    return [size for size in run.rates if size >= least]
+
+
+def _peer_reference(scores: list[_Score]) -> float | None:
+    if len({score.run.hosts for score in scores}) < 2:
+        return None
+    if len(scores[0].run.hosts) > 1:
+        return joint_reference((score.run.hosts, score.value) for score in scores)
+    return statistics.median_high(score.value for score in scores)
+
+
+def _judge_alone(
+    scores: list[_Score], reference: float | None, tolerance: float
+) -> Iterator[Check]:
+    # The GPUs of a lone host can show one of them to be slow, but not all of them to be fast.
+    bar = statistics.median_high(s.value for s in scores) if reference is None else reference
+    for score in scores:
+        host, fading = score.run.hosts[0], score.fading(tolerance)
+        if score.value < (1 - tolerance) * bar:
+            yield score.check(host, "fail", bar, score.describe(bar) + fading)
+        elif reference is not None:
+            yield score.check(host, "pass", bar, score.describe(bar))
+        elif fading:
+            yield score.check(host, "fail", None, score.describe(None) + fading)
+        else:
+            yield score.check(host, "inconclusive", None, score.alone())
+
+
+def _judge_joint(
+    scores: list[_Score], reference: float | None, tolerance: float, warnings: list[str]
+) -> Iterator[Check]:
+    """One fast run clears all its hosts. A host fails if it is slow beside cleared ones only."""
+    if reference is None:
+        for host in scores[0].run.hosts:
+            yield scores[0].check(host, "inconclusive", None, scores[0].alone())
+        return
+    slow = [score for score in scores if score.value < (1 - tolerance) * reference]
+    cleared = {h for s in scores if s.value >= (1 - tolerance) * reference for h in s.run.hosts}
+    by_host = defaultdict(list)
+    for score in scores:
+        for host in score.run.hosts:
+            by_host[host].append(score)
+    for host, own in by_host.items():
+        alone = [score for score in own if set(score.run.hosts) - cleared == {host}]
+        best = max(alone or own, key=lambda score: score.value)
+        partners = _listed(set(best.run.hosts) - {host})
+        detail = f"{best.describe(reference)}, with {partners}"
+        if host in cleared:
+            yield best.check(host, "pass", reference, detail)
+        elif alone:
+            detail += f", which passed with others{best.fading(tolerance)}"
+            yield best.check(host, "fail", reference, detail)
+        else:
+            detail += "; either may be at fault: test it with a node that passed"
+            yield best.check(host, "inconclusive", reference, detail)
+    for score in slow:
+        if cleared.issuperset(score.run.hosts):
+            warnings.append(
+                f"{_listed(score.run.hosts)} are slow only together ({score.describe(reference)}): "
+                "check the network between them"
+            )
+
+
+def _judge_broken(runs: Sequence[SpeedRun], checks: list[Check]) -> Iterator[Check]:
+    """Runs that crashed, gave wrong results or stopped early."""
+    passed = {(check.host, check.test) for check in checks if check.verdict == "pass"}
+    for run in runs:
+        if run.rates and run.complete and not run.error:
+            continue
+        suspects = [host for host in run.hosts if (host, _title(run)) not in passed]
+        if len(run.hosts) == 1 and run.error:
+            suspects = list(run.hosts)
+        for host in suspects or run.hosts:
+            detail = run.error or "the test did not finish"
+            if len(run.hosts) > 1:
+                detail += f", with {_listed(set(run.hosts) - {host})}"
+            verdict: Outcome = "fail" if run.error and suspects else "inconclusive"
+            yield Check(
+                host=host,
+                test=_title(run),
+                gpu=run.gpu,
+                rank=run.rank,
+                verdict=verdict,
+                detail=detail,
+            )
+
+
+def _listed(hosts: Iterable[str]) -> str:
+    names = sorted(hosts)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
