@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from laggard.simulate.synthetic.run import Simulation
-from laggard.simulate.synthetic.spec import Fault, Job, Layout, Noise, Recording
+from laggard.simulate.synthetic.spec import GPUS_PER_HOST, Fault, Job, Layout, Noise, Recording
 
 T = TypeVar("T")
 Random = np.random.Generator
@@ -90,7 +90,7 @@ def make_case(seed: int) -> Case:
     if scenario == "several":
         # The dearer fault hides part of the other, so they start out alike.
         costs = random.uniform(0.1, 0.2, 2)
-    recording = _trace_recording(random) if traced else _table_recording(random)
+    recording = _trace_recording(random, job) if traced else _table_recording(random)
     return Case(seed, scenario, family, replace(job, faults=faults), recording, tuple(costs))
 
 
@@ -143,15 +143,22 @@ def _noise(random: Random) -> Noise:
     )
 
 
-def _trace_recording(random: Random) -> Recording:
+def _trace_recording(random: Random, job: Job) -> Recording:
     def chance(share: float) -> bool:
         return bool(random.random() < share)
+
+    def someone(share: float) -> list[int]:
+        return [int(random.integers(job.ranks))] if chance(share) else []
 
     return Recording(
         clock_offset_ms=_pick(random, (0.0, 1.0, 50.0, 7_200_000.0)),
         clock_drift_ppm=_pick(random, (0.0, 20.0, 100.0)),
         lost_events=0.001 if chance(0.2) else 0.0,
+        late_start_ranks=someone(0.05),
+        lost_collective_ranks=someone(0.05),
         step_markers=chance(0.95),
+        # Only with a single communicator can members be known without it.
+        group_metadata=job.replicas < job.ranks or job.layout.expert > 1 or chance(0.8),
         group_descriptions=chance(0.6),
         sequence_numbers=chance(0.5),
         shapes=chance(0.6),
@@ -176,6 +183,10 @@ def _fault(random: Random, cause: str, job: Job, traced: bool, suspects: list[in
     if cause in ("slow_worker", "host_stall", "data_loading"):
         everyone = cause == "data_loading" and random.random() < 0.15
         ranks = [] if everyone else suspects[: 2 if random.random() < 0.15 else 1]
+        if job.ranks >= 64 and random.random() < 0.15:
+            # A whole machine.
+            first = suspects[0] - suspects[0] % GPUS_PER_HOST
+            ranks = list(range(first, first + GPUS_PER_HOST))
         fault = replace(fault, ranks=ranks)
         return _for_a_while(random, fault, job) if random.random() < 0.3 else fault
     if cause == "gc_pause":

@@ -78,8 +78,8 @@ def hierarchical(
         ((gpus - slow_gpus, compute_ms / 1e3), (slow_gpus, compute_ms / 1e3 / slow_speed)),
         *(allreduce_ms / 1e3, stall_ms / 1e3, stall_rate, variability, seed),
     )
-    synchronous = mean_of(model.synchronous_steps(steps))
     free = mean_of(model.averaged_steps(levels, steps - warmup_steps))
+    synchronous = mean_of(model.synchronous_steps(steps))
     warm = warmup_steps / steps
     step, low, high = (
         warm * together + (1 - warm) * apart
@@ -141,9 +141,9 @@ class _Model:
     def averaged_steps(self, levels: dict[int, int], steps: int) -> Floats:
         """The mean step of each of several cycles."""
         length, tick = math.lcm(*levels), math.gcd(*levels)
-        cycle, cycles = self._cycle(levels, length, tick), max(_MIN_CYCLES, -(-steps // length))
-        ticks = len(cycle.nominal) * len(cycle.group_size)
+        cycles, ticks = max(_MIN_CYCLES, -(-steps // length)), max(levels.values()) * length // tick
         require(ticks * cycles <= _MAX_TICKS, "too much to simulate: ask for fewer steps or GPUs")
+        cycle = self._cycle(levels, length, tick)
         batch, table = max(1, _TICKS_A_TASK // ticks), averaging.normal_table()
 
         def run(first: int) -> Floats:

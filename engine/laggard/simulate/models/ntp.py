@@ -69,7 +69,7 @@ def ntp(
     within(2, _MAX_CELLS // (tensor + 1), draws=draws)
     groups, chances = gpus // tensor, binomial_chances(tensor, failed_fraction)
     spare_groups = round(groups * (1 - chances[0])) if spare_groups is None else spare_groups
-    min_tensor = tensor - tensor // 8 if min_tensor is None else min_tensor
+    min_tensor = max(1, tensor * 7 // 8) if min_tensor is None else min_tensor
     within(0, MAX_RANK, spare_groups=spare_groups)
     within(1, tensor, min_tensor=min_tensor)
     if local_batch is not None:
