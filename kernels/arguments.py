@@ -1,9 +1,12 @@
 """Checks and conversions that the public kernels share. They take NumPy and CuPy arrays alike."""
 
+import contextlib
+import functools
 import math
 import operator
 import sys
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from laggard.errors import UsageError
 
 # A NumPy or a CuPy array. The two have no common type.
 Array: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def on_gpu(array: object) -> bool:
@@ -21,6 +25,18 @@ def on_gpu(array: object) -> bool:
 def library_of(array: object) -> Any:
     """The module, numpy or cupy, that makes arrays like this one."""
     return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def on_its_device(function: Function) -> Function:
+    """Make the GPU that holds the arguments current, as CuPy and Numba both require."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        held = next(filter(on_gpu, (*arguments, *options.values())), None)
+        with contextlib.nullcontext() if held is None else held.device:
+            return function(*arguments, **options)
+
+    return cast(Function, wrapper)
 
 
 def as_samples(values: object, name: str) -> Array:
@@ -74,6 +90,11 @@ def frozen(array: Array) -> Array:
 def fractional(dtype: Any) -> Any:
     """The dtype of a value interpolated between two samples."""
     return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+
+
+def skew_dtypes(dtype: Any) -> tuple[Any, ...]:
+    """Of skew, median, max and argmax."""
+    return fractional(dtype), fractional(dtype), dtype, np.int64
 
 
 def extremes(dtype: Any) -> tuple[Any, Any]:

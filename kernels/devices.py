@@ -13,6 +13,7 @@ from laggard.kernels.threads import thread_count
 Value = TypeVar("Value")
 
 DEVICES = ("auto", "cpu", "cuda")
+GPU_KERNELS = ("rolling_quantiles", "skew", "bubbles")
 
 # Estimates, not measurements: importing CUDA and compiling for it, and moving host memory through
 # a pinned buffer and over PCIe.
@@ -45,18 +46,19 @@ def missing_gpu() -> str | None:
 
 
 @functools.cache
-def gpu_fault() -> str | None:
-    """How the GPU failed its check against the CPU, or None if it passed."""
+def gpu_fault(kernel: str, dtype: str) -> str | None:
+    """How a GPU kernel failed its check against the CPU, or None if it passed."""
     try:
         from laggard.kernels.cuda.check import disagreement
 
-        return disagreement()
+        return disagreement(kernel, dtype)
     except Exception as error:
         return _summary(error)
 
 
 def run_on(
     device: str,
+    kernel: str,
     data: Array,
     *,
     cpu: Callable[[], Value],
@@ -70,41 +72,27 @@ def run_on(
     if on_gpu(data) and device == "cpu":
         raise UsageError("the array is on the GPU: pass array.get() to run on the CPU")
     if on_gpu(data) or device == "cuda":
-        require_gpu()
+        if reason := missing_gpu() or gpu_fault(kernel, data.dtype.name):
+            raise UsageError(f"cannot run on device cuda: {reason}")
         return cuda()
     cpu_s = data.size * cpu_ns_per_value * 1e-9 / thread_count()
     if device == "auto" and _gpu_pays(cpu_s - copies * data.nbytes / _BYTES_PER_S - _LAUNCH_S):
         try:
-            return cuda()
-        except UsageError:
-            raise
+            if not (fault := gpu_fault(kernel, data.dtype.name)):
+                return cuda()
         except Exception as error:
-            _give_up(_summary(error))
+            fault = _summary(error)
+        _History.gave_up = True
+        _log.warning("the GPU failed, so kernels run on the CPU: %s", fault)
     return cpu()
 
 
-def require_gpu() -> None:
-    if reason := missing_gpu():
-        raise UsageError(f"cannot run on device cuda: {reason}")
-    if fault := gpu_fault():
-        raise UsageError(f"cannot run on device cuda: it failed its check: {fault}")
-
-
 def _gpu_pays(saving_s: float) -> bool:
-    """Start the GPU once it would have earned its start-up, in one call or over a stream of them."""
+    """Start the GPU once it would have earned its start-up, in one call or over many."""
     if saving_s <= 0 or _History.gave_up:
         return False
     _History.forgone_s += saving_s
-    if _History.forgone_s < _START_UP_S or missing_gpu():
-        return False
-    if fault := gpu_fault():
-        _give_up(fault)
-    return not fault
-
-
-def _give_up(reason: str) -> None:
-    _History.gave_up = True
-    _log.warning("the GPU failed, so kernels run on the CPU: %s", reason)
+    return _History.forgone_s >= _START_UP_S and not missing_gpu()
 
 
 def _summary(error: Exception) -> str:

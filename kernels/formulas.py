@@ -19,18 +19,21 @@ def integer_difference(high: Any, low: Any) -> Any:
     return upper * 4294967296.0 + np.float64((high & 0xFFFFFFFF) - (low & 0xFFFFFFFF))
 
 
-def interpolate(low: Any, high: Any, distance: Any, fraction: Any) -> Any:
-    """The point `fraction` of the way from `low` to `high`, which are `distance` apart.
+def weight(fraction: Any) -> Any:
+    """`fraction` as measured from the nearer end."""
+    return fraction if fraction < 0.5 else fraction - 1
+
+
+def interpolate(low: Any, high: Any, fraction: Any, offset: Any) -> Any:
+    """The point `fraction` of the way to `high`. `offset` is their difference times the weight.
 
     This is NumPy's formula, except that an infinite neighbour gives infinity rather than NaN.
     """
     if fraction == 0 or low == high:
         return np.float64(low)
-    if not distance < math.inf:
+    if not abs(offset) < math.inf:
         return np.float64(low) * (1 - fraction) + np.float64(high) * fraction
-    if fraction < 0.5:
-        return np.float64(low) + distance * fraction
-    return np.float64(high) - distance * (1 - fraction)
+    return np.float64(low if fraction < 0.5 else high) + offset
 
 
 def midpoint(low: Any, high: Any) -> Any:

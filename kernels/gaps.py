@@ -1,6 +1,6 @@
 """Bubbles: the gaps in a union of intervals."""
 
-from laggard.kernels.arguments import Array
+from laggard.kernels.arguments import Array, on_its_device
 from laggard.kernels.devices import run_on
 from laggard.kernels.gaps_cpu import find_gaps
 from laggard.kernels.intervals import Bubbles, as_intervals
@@ -8,6 +8,7 @@ from laggard.kernels.intervals import Bubbles, as_intervals
 __all__ = ["Bubbles", "bubbles"]
 
 
+@on_its_device
 def bubbles(
     start: Array,
     end: Array,
@@ -32,7 +33,7 @@ def bubbles(
         return launch.find_gaps(intervals)
 
     # One CPU pass over ordered intervals is quicker than the copy, so `auto` leaves them there.
-    gaps = run_on(device, intervals.start, cpu=lambda: find_gaps(intervals), cuda=cuda)
+    gaps = run_on(device, "bubbles", intervals.start, cpu=lambda: find_gaps(intervals), cuda=cuda)
     if intervals.labels is None:
         return gaps
     return gaps._replace(group=intervals.labels[gaps.group])

@@ -10,7 +10,7 @@ import numpy as np
 
 from laggard.kernels.arguments import frozen
 from laggard.kernels.intervals import Bubbles, Intervals, refuse_inverted
-from laggard.kernels.runs import (
+from laggard.kernels.merging import (
     INVERTED,
     TOO_UNORDERED,
     count_cells,

@@ -6,13 +6,21 @@ from typing import Any
 import numpy as np
 
 from laggard.errors import UsageError
-from laggard.kernels.arguments import Array, as_rows, as_window, fractional, library_of
+from laggard.kernels.arguments import (
+    Array,
+    as_rows,
+    as_window,
+    fractional,
+    library_of,
+    on_its_device,
+)
 from laggard.kernels.devices import run_on
 from laggard.kernels.quantiles_cpu import roll_rows
 
 _CPU_NS_PER_QUANTILE = 10
 
 
+@on_its_device
 def rolling_quantiles(
     x: Array,
     window: int,
@@ -41,8 +49,10 @@ def rolling_quantiles(
         if out.size:
             launch.roll_rows(rows, window, levels, out)
 
-    cost = _CPU_NS_PER_QUANTILE * len(levels)
-    run_on(device, rows, cpu=cpu, cuda=cuda, cpu_ns_per_value=cost, copies=1 + len(levels))
+    cost, copies = _CPU_NS_PER_QUANTILE * len(levels), 1 + len(levels)
+    run_on(
+        device, "rolling_quantiles", rows, cpu=cpu, cuda=cuda, cpu_ns_per_value=cost, copies=copies
+    )
     return out.reshape(np.shape(quantiles) + shape)
 
 

@@ -17,7 +17,7 @@ from laggard.kernels import simd
 from laggard.kernels.arguments import extremes, frozen
 from laggard.kernels.compiler import kernel
 from laggard.kernels.ordering import SLACK, select_pair, selection_scratch, sort
-from laggard.kernels.scalars import difference, interpolate
+from laggard.kernels.scalars import difference, interpolate, weight
 from laggard.kernels.threads import run_parallel, split_evenly, thread_count
 
 _SMALLEST_TASK = 50_000
@@ -218,5 +218,6 @@ def _roll(
             place = rank - below - at_low
             lower = band[np.uint64(_FIRST + min(max(place, -1), size))]
             upper = band[np.uint64(_FIRST + min(max(place + 1, -1), size))]
-            result = interpolate(lower, upper, difference(upper, lower), fraction)
+            offset = difference(upper, lower) * weight(fraction)
+            result = interpolate(lower, upper, fraction, offset)
         _fill(results, filled, end, end, result)

@@ -9,6 +9,7 @@ from laggard.kernels import formulas
 from laggard.kernels.compiler import kernel
 
 interpolate = kernel(inline=True, allocates=False)(formulas.interpolate)
+weight = kernel(inline=True, allocates=False)(formulas.weight)
 midpoint = kernel(inline=True, allocates=False)(formulas.midpoint)
 
 

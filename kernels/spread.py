@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laggard.errors import UsageError
-from laggard.kernels.arguments import Array, as_rows, fractional, library_of
+from laggard.kernels.arguments import Array, as_rows, library_of, on_its_device, skew_dtypes
 from laggard.kernels.devices import run_on
 from laggard.kernels.spread_cpu import skew_rows
 
@@ -19,6 +19,7 @@ class Skew(NamedTuple):
     argmax: Array
 
 
+@on_its_device
 def skew(x: Array, *, device: str = "auto") -> Skew:
     """Max minus median along the last axis, with the first position of the max.
 
@@ -28,8 +29,7 @@ def skew(x: Array, *, device: str = "auto") -> Skew:
     rows, shape = as_rows(x, "x")
     if shape[-1] == 0 and len(rows) and rows.dtype == np.int64:
         raise UsageError("x has no samples along its last axis, and int64 has no NaN to say so")
-    xp, between = library_of(rows), fractional(rows.dtype)
-    results = tuple(xp.empty(len(rows), kind) for kind in (between, between, rows.dtype, np.int64))
+    results = tuple(library_of(rows).empty(len(rows), dtype) for dtype in skew_dtypes(rows.dtype))
     if not rows.size and len(rows):
         for result, missing in zip(results, (np.nan, np.nan, np.nan, -1), strict=True):
             result.fill(missing)
@@ -45,5 +45,5 @@ def skew(x: Array, *, device: str = "auto") -> Skew:
             launch.skew_rows(rows, results)
 
     # The CPU is done before a copy to the GPU would be, so `auto` leaves host arrays there.
-    run_on(device, rows, cpu=cpu, cuda=cuda)
+    run_on(device, "skew", rows, cpu=cpu, cuda=cuda)
     return Skew(*(result.reshape(shape[:-1])[()] for result in results))
