@@ -42,7 +42,7 @@ def _verdict(diagnosis: Diagnosis) -> str:
 
 
 def _brief(finding: Finding) -> str:
-    text = f"{wording.culprit(finding)}: {wording.cause(finding)}"
+    text = wording.summary(finding)
     return f"{text}; {cost}" if (cost := wording.cost(finding)) else text
 
 

@@ -35,5 +35,11 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_whole(path: str | os.PathLike[str], content: bytes) -> Path:
+    with atomic_output(path) as stream:
+        stream.write(content)
+    return Path(path)
+
+
 def _is_stdio(path: Path) -> bool:
     return str(path) in ("/dev/stdout", "/dev/stderr")

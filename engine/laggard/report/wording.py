@@ -61,6 +61,17 @@ def culprit(finding: Finding) -> str:
     return f"{who} on {hosts}" if hosts else who
 
 
+def summary(finding: Finding) -> str:
+    """Who and why, as a heading."""
+    if not finding.ranks and not finding.hosts and finding.stage is None:
+        return f"{cause(finding)}; no single rank is to blame"
+    return f"{culprit(finding)}: {cause(finding)}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def period(finding: Finding) -> str | None:
     first, last = finding.first_step, finding.last_step
     if first is None:
@@ -111,7 +122,7 @@ def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 def essentials(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines: who, since when, at what cost, and what now."""
     lines = [
-        ("Culprit", f"{culprit(finding)}: {cause(finding)}"),
+        ("Culprit", summary(finding)),
         ("Since", period(finding)),
         ("Cost", cost(finding)),
         ("Next", finding.action),

@@ -63,7 +63,7 @@ def barrier(
 
     emit(barrier(**parameters), format, out, text=barrier_text, rows=lambda each: rows_of([each]))
     if html:
-        from laggard.api.report import write_simulator_page
+        from laggard.api.simulator_page import write_simulator_page
 
         write_simulator_page(html, **parameters)
 

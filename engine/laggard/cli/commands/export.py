@@ -1,0 +1,103 @@
+"""`laggard export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laggard.cli.messages import tell
+from laggard.cli.options import (
+    FormatOption,
+    Inputs,
+    OutOption,
+    RanksOption,
+    StepsOption,
+    Targets,
+    parse_ranks,
+    parse_steps,
+)
+from laggard.cli.output import destination, emit
+from laggard.report.formats import Format, format_of
+
+app = typer.Typer(help="Write a job's data for other tools.")
+
+
+@app.command()
+def table(
+    targets: Targets,
+    inputs: Inputs,
+    table: Annotated[
+        str, typer.Option(metavar="NAME", help="steps, events, collectives, ranks, findings...")
+    ] = "steps",
+    steps: StepsOption = None,
+    ranks: RanksOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Stream a job's rows of a lake table; as CSV, unless --format or --out says otherwise.
+
+    Example:
+      laggard export table run-17 --table collectives --steps 120-130 --out waits.parquet
+    """
+    from laggard.api.export import export_table
+
+    chosen_steps, chosen_ranks = parse_steps(steps), parse_ranks(ranks)
+    rows = export_table(inputs.resolve(targets), table, steps=chosen_steps, ranks=chosen_ranks)
+    emit(rows, format or format_of(out, Format.CSV), out)
+
+
+@app.command()
+def trace(
+    targets: Targets,
+    inputs: Inputs,
+    steps: StepsOption = None,
+    ranks: RanksOption = None,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The trace to write; .gz compresses it.")
+    ] = Path("merged-trace.json"),
+) -> None:
+    """Merge the ranks onto one clock, for Perfetto.
+
+    Arrows lead from the rank that arrived last to those that waited, and each rank has a track
+    with the ideal replay. Without --steps, it takes one step that shows the costliest finding.
+
+    Example:
+      laggard export trace run-17 --steps 120-122 --ranks 40-47 --out late.json.gz
+    """
+    from laggard.api.export import export_trace
+
+    chosen_steps, chosen_ranks = parse_steps(steps), parse_ranks(ranks)
+    written = export_trace(inputs.resolve(targets), out, steps=chosen_steps, ranks=chosen_ranks)
+    tell(f"wrote {written}")
+
+
+@app.command()
+def markdown(targets: Targets, inputs: Inputs, out: OutOption = None) -> None:
+    """Write the diagnosis as Markdown, for a ticket.
+
+    Example:
+      laggard export markdown run-17 --out ticket.md
+    """
+    from laggard.api.export import export_markdown
+
+    emit(export_markdown(inputs.resolve(targets)), Format.TABLE, out, text=str)
+
+
+@app.command()
+def schema(
+    command: Annotated[
+        str, typer.Argument(metavar="COMMAND", help="diagnose, whatif, simulate-barrier...")
+    ] = "diagnose",
+    out: OutOption = None,
+) -> None:
+    """Write the JSON Schema of what a command prints with --format json.
+
+    Example:
+      laggard export schema whatif --out whatif.schema.json
+    """
+    from laggard.api.export import export_schema
+    from laggard.report.documents import json_document
+
+    document = json_document(export_schema(command))
+    with destination(out) as stream:
+        stream.write(document)
