@@ -109,6 +109,11 @@ def test_json_keys_that_only_some_lines_have(tmp_path):
     assert "not a JSON object (line 4" in warned(job) and "half written (line 5" in warned(job)
 
 
+def test_half_a_surrogate_pair_in_json(tmp_path):
+    job = ingested(tmp_path, table=r'{"step":0,"rank":0,"step_time":1,"\ud800":1,"host":"a\ud800"}')
+    assert job.read("ranks")["host"].to_list() == ["a?"]
+
+
 def test_impossible_values_are_left_out_and_counted(tmp_path):
     cells = ["1", "NaN", "0", "-2", "1e30", "inf", "", "fast"]
     text = "step,rank,step_time\n" + "".join(f"{n},0,{cell}\n" for n, cell in enumerate(cells))

@@ -172,6 +172,11 @@ def test_a_date_that_reads_two_ways_is_refused_until_told(tmp_path):
     )
 
 
+def test_spreadsheet_leftovers_do_not_pass_in_silence(tmp_path):
+    assert "spreadsheet day numbers" in times(tmp_path, ["45720.41"])[1][0]
+    assert "line 2: '#DIV/0!'" in table(tmp_path, "n,name,size\n#DIV/0!,a,1\n")[1][0]
+
+
 def test_impossible_times_are_null_and_counted(tmp_path):
     cells = [
         "9999-01-01T00:00:00Z",

@@ -53,6 +53,7 @@ def test_steps_far_below_the_start_up_chatter(tmp_path):
     log = chatter + megatron(10, 1500.5) + megatron(20, "1200.0/1350.2") + megatron(30, 1234)[:-18]
     job = ingested(tmp_path, log=gzip.compress(log.encode(), 1))
     assert seconds(job) == {10: 1.5, 20: 1.2} and "interval's mean" in warned(job)
+    assert "cut short or mixed with other output (line 70003" in warned(job)
 
 
 @pytest.mark.parametrize("printed", [2000.0, 31000.0])
@@ -76,12 +77,13 @@ def test_deepspeed_is_timed_by_its_timestamps_not_its_rate(tmp_path):
 
 
 def titan(rank, step, end, rate):
-    return f"[rank{rank}]:[titan] {stamp(end)} - INFO - step: {step}  loss: 7.1  tps: {rate:,}  mfu: 9%\n"
+    return f"[rank{rank}]:[titan] {stamp(end)} - step: {step}  loss: 7.1  tps: {rate:,} \n"
 
 
 def test_torchtitan_printed_by_every_rank_in_one_log_or_several(tmp_path):
-    ends = [(1, 4, 1000), (2, 6, 2000), (3, 7, 4000)]
+    ends = [(1, 4.5, 1000), (2, 6.5, 2000), (3, 7.5, 4000)]
     both = "".join(titan(r, step, end + r / 99, rate) for step, end, rate in ends for r in (0, 1))
+    both += titan(0, 3, 20.5, 9).replace("step:", "validate step:")
     other = "".join(titan(2, step, end + 0.01, rate) for step, end, rate in ends)
     job = ingested(tmp_path, a=both, b=other)
     assert seconds(job) == {1: 4, 2: 2, 3: 1} and not job.files("redone_steps")

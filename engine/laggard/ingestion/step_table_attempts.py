@@ -75,7 +75,7 @@ class Attempts:
         return rows
 
     def _in_order_of_attempt(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """By time if it is known. Otherwise a file that starts at a later step is the resumed one."""
+        """By time if known. Otherwise a file that starts at a later step is the resumed one."""
         starts = {IN_THE_LAKE: -1} | {number: step for number, (_, step) in enumerate(self.files)}
         rows = rows.with_columns(file=pl.col("order") // 2**ROW_BITS)
         time = pl.when(_START.is_not_null().all().over(KEY)).then(_START)
@@ -117,7 +117,7 @@ class Attempts:
         self.redone += spans
 
     def _left_behind(self, rows: pl.DataFrame) -> pl.Expr:
-        """Rows of ranks that a smaller restarted job no longer has: they too are the old attempt."""
+        """Rows of ranks that a smaller restarted job no longer has are the old attempt too."""
         replaced = pl.col("replaced")
         restarted = (replaced.sum() * 4 >= pl.len()).over("step")
         last_redone = pl.when(replaced).then(_STEP).max().over("rank").fill_null(-1)

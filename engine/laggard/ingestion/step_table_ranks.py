@@ -22,7 +22,7 @@ _MAX_FRAMES = 64
 
 @dataclass(frozen=True)
 class Ranks:
-    # `rank`, `host`, `gpu`, `stage`, `since` (set if it moved host), and its `first` and `last` step.
+    # `rank`, `host`, `gpu`, `stage`, `since` (if it moved host), and `first` and `last` step.
     table: pl.DataFrame
     # Each world size that was declared, with the first step at which it held.
     world_sizes: dict[int, int]
@@ -56,7 +56,8 @@ class Ranks:
         ):
             if ranks.height:
                 told.append(
-                    f"The rows of {_named(ranks)} {what}: the world size changed, or data is missing."
+                    f"The rows of {_named(ranks)} {what}: "
+                    "data is missing, or the world size changed."
                 )
         if (moved := self.table.drop_nulls("since")).height:
             rank, host, since = moved.select("rank", "host", "since").row(0)

@@ -14,6 +14,10 @@ SETTINGS = {
     "global_batch": r"initialized with local batch size \d+, global batch size ([0-9]{1,9})",
     "sequence_length": r"initialized with local batch size .*sequence length ([0-9]{1,9})",
 }
+# torchtitan prints a validation pass much as it does a step.
+NOT_TRAINING = r"validate step:"
+# A line like this that no dialect can read is damaged.
+SURELY_A_STEP = r"elapsed time per iteration|train_step_timing in s ?[:=] ?\d|step:.*loss:.*tps:"
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _uniform_lines(block: TextBlock) -> pl.DataFrame | None:
     """The quick way, for flat objects that all have the keys of the first."""
     data = block.data
     count, first = data.count(b"\n"), _leading_object(data[: data.index(b"\n")].decode())
-    if not first or b"[" in data or data.count(b"{") != count:
+    if not first or not "".join(first).isascii() or b"[" in data or data.count(b"{") != count:
         return None
     names = {key: column_name(key) for key in first}
     if data.count(b'":') != count * len(first) or len(set(names.values())) < len(names):

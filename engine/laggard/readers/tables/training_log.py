@@ -9,7 +9,14 @@ from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
-from laggard.readers.tables.log_dialects import DIALECTS, SETTINGS, Dialect, Log
+from laggard.readers.tables.log_dialects import (
+    DIALECTS,
+    NOT_TRAINING,
+    SETTINGS,
+    SURELY_A_STEP,
+    Dialect,
+    Log,
+)
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.lines import TextBlock, head_text, text_blocks
 from laggard.readers.text.problems import Problems
@@ -42,20 +49,27 @@ def _recognises(file: InputFile) -> bool:
     return False
 
 
-def _step_lines(block: TextBlock) -> Iterator[tuple[Dialect, pl.DataFrame]]:
+def _step_lines(
+    block: TextBlock, problems: Problems | None = None
+) -> Iterator[tuple[Dialect, pl.DataFrame]]:
     markers = [marker for marker in _MARKERS if marker.encode() in block.data]
     if not markers:
         return
     text = pl.col("text")
     # The trailing space lets a pattern demand that its number is not cut short.
     padded = text if block.unfinished else text + " "
-    lines = block.lines().filter(text.str.contains_any(markers)).with_columns(padded)
+    lines = block.lines().filter(text.str.contains_any(markers), ~text.str.contains(NOT_TRAINING))
+    lines = lines.with_columns(padded)
+    if problems is not None:
+        known = pl.any_horizontal(text.str.contains(dialect.pattern) for dialect in DIALECTS)
+        damaged = lines.filter(text.str.contains(SURELY_A_STEP), ~known)
+        problems.add("skipped: a step that is cut short or mixed with other output", *damaged)
     for dialect in DIALECTS:
         if dialect.marker in markers:
             found = lines.with_columns(found=text.str.extract_groups(dialect.pattern))
             found = found.unnest("found").filter(pl.col("step").is_not_null())
             # The stamp nearest to the step's text is the framework's own, and the most precise.
-            before = text.str.replace(re.escape(dialect.marker) + ".*", "")
+            before = text.str.extract(f"^(.*?{dialect.pattern})")
             value = pl.col("value") if "value" in found else pl.lit(None, pl.String)
             yield (
                 dialect,
@@ -96,7 +110,7 @@ def _scan(problems: Problems) -> Log:
     for block in text_blocks(problems.file, problems.context):
         if not found:
             settings = _settings(block) | settings
-        for dialect, records in _step_lines(block):
+        for dialect, records in _step_lines(block, problems):
             if records.height:
                 found.setdefault(dialect.name, []).append(records)
     times = Times(problems)

@@ -15,6 +15,7 @@ from laggard.readers.text.problems import Problems
 LINE = "#line"
 _LINES_IN_A_CELL = 8
 _LINES_THAT_SET_A_FORMAT = 20
+_SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
 _QUOTED = r' *"(?:[^"]|"")*" *'
 
 # For a column name: None to leave it out, else the type that clean cells have.
@@ -135,7 +136,7 @@ class DelimitedRows:
         separator, width = self._header.separator, len(self._header.names)
         text, cells = pl.col("text"), pl.col("cells")
         mark = " +" if separator == BLANKS else re.escape(separator)
-        lines = lines.filter(~text.str.starts_with("#"))
+        lines = lines.filter(~text.str.starts_with("#") | text.str.contains(_SPREADSHEET_ERROR))
         if separator == BLANKS or lines["text"].str.contains('"', literal=True).any():
             lines = _join_broken_cells(lines, mark)
             cell = rf"(?:{_QUOTED}|[^{re.escape(separator)}]*){mark}"

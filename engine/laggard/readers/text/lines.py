@@ -48,7 +48,7 @@ class TextBlock:
         if b"\x1b" in self.data:
             text = text.str.replace_all(COLOUR_CODES, "")
         numbers = pl.int_range(self.first_line, self.first_line + len(text), eager=True)
-        return pl.DataFrame({"line": numbers, "text": text.str.strip_chars(" \u00a0")})
+        return pl.DataFrame({"line": numbers, "text": text.str.strip_chars(" ")})
 
 
 def head_text(file: InputFile) -> str:
@@ -127,7 +127,9 @@ def _tidy(data: bytes) -> bytes:
     if b"\0" in data:
         data = data.replace(b"\0", b"")
     if not data.isascii():
-        data = data.replace(_BOM, b"").decode(errors="laggard-windows").encode()
+        data = (
+            data.replace(_BOM, b"").decode(errors="laggard-windows").replace("\u00a0", " ").encode()
+        )
     if b"\r" in data:
         data = re.sub(rb"\r+\n", b"\n", data) if b"\r\r\n" in data else data.replace(b"\r\n", b"\n")
         data = data.replace(b"\r", b"\n")

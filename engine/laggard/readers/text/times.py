@@ -11,6 +11,7 @@ from laggard.readers.text.numbers import BLANK
 from laggard.readers.text.problems import Problems
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_EARLIEST_NS = 10**17
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
 _CLOCK = (
@@ -42,6 +43,15 @@ class Times:
 
     def parse(self, frame: pl.DataFrame, name: str, unit: str | None = None) -> pl.Series:
         """Numbers are Unix time in `unit`, or else in the unit that their size implies."""
+        values = self._parse(frame, name, unit)
+        if (values < _EARLIEST_NS).any():
+            self._problems.note(
+                f"its {name} values lie before 1973, so they match no other clock; "
+                "spreadsheet day numbers and seconds since a start are not Unix time"
+            )
+        return values
+
+    def _parse(self, frame: pl.DataFrame, name: str, unit: str | None) -> pl.Series:
         cells = frame[name]
         if isinstance(cells.dtype, pl.Datetime | pl.Date):
             if getattr(cells.dtype, "time_zone", None):
