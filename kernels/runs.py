@@ -1,222 +1,58 @@
-"""CPU kernels that merge intervals into runs: disjoint intervals in order of time."""
-
-import math
-from typing import Any
+"""Scans [step, rank] matrices for ranks that stay above, or jump above, a baseline."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laggard.kernels.compiler import kernel
-from laggard.kernels.scalars import difference
 
-# What `sweep` returns in place of a count.
-TOO_UNORDERED, INVERTED = -1, -2
-
-# The most intervals that `sweep` is left to put in order by itself.
-_CROWDED = 24
-# Up to this many intervals, a cell for each stays in the cache.
-_CACHED = 1 << 17
-_COARSE_CELLS = 512
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
-@kernel(inline=True, allocates=False)
-def _merge_behind(starts: Any, ends: Any, last: int, start: Any, end: Any) -> tuple[int, int]:
-    """Merge an interval that starts before run `last`. Returns the new last and the runs passed."""
-    first = last
-    while first > 0 and ends[first - 1] >= start:
-        first -= 1
-    stop = first
-    while stop <= last and starts[stop] <= end:
-        start, end = min(start, starts[stop]), max(end, ends[stop])
-        stop += 1
-    shift = first + 1 - stop
-    i, step = (last, -1) if shift > 0 else (stop, 1)
-    while shift and stop <= i <= last:
-        starts[i + shift], ends[i + shift] = starts[i], ends[i]
-        i += step
-    starts[first], ends[first] = start, end
-    return last + shift, last - first
+@kernel
+def best_runs(
+    values: Floats, baseline: Floats, allowance: Floats, cap: Floats
+) -> tuple[Floats, Integers, Integers]:
+    """For each column, the run of rows with the largest sum of its excess less `allowance`.
 
-
-@kernel(allocates=False)
-def sweep(start: Any, end: Any, run_start: Any, run_end: Any, patient: bool) -> int:
-    """Merge intervals into runs and count them. The runs may overwrite the intervals.
-
-    Intervals nearly in order, as from interleaved streams, are merged where they belong. Unless
-    `patient`, it gives up when that costs more than sorting would.
+    The excess over the row's baseline is held between `-allowance` and `cap`, so that no spike
+    makes a run and no dip breaks one. NaN adds nothing. Returns (sum, first row, last row).
     """
-    first = 0
-    while first < len(start) and not end[first] > start[first]:
-        if end[first] < start[first]:
-            return INVERTED
-        first += 1
-    if first == len(start):
-        return 0
-    last, passed, opened, reach = 0, 0, start[first], end[first]
-    run_start[0] = opened
-    for i in range(first + 1, len(start)):
-        begins, ends = start[np.uint64(i)], end[np.uint64(i)]
-        if not ends > begins:
-            if ends < begins:
-                return INVERTED
-            continue
-        run_end[np.uint64(last)] = reach
-        if begins < opened:
-            last, distance = _merge_behind(run_start, run_end, last, begins, ends)
-            opened, reach = run_start[last], run_end[last]
-            passed += distance
-            if passed > 6 * i + 200 and not patient:
-                return TOO_UNORDERED
-            continue
-        # No branch on the gap, which is unpredictable: the next slot is written either way.
-        run_start[np.uint64(last + 1)] = begins
-        last += begins > reach
-        opened = run_start[np.uint64(last)]
-        reach = max(reach, ends)
-    run_end[last] = reach
-    return last + 1
+    rows, columns = values.shape
+    best, running = np.zeros(columns), np.zeros(columns)
+    first, last = np.zeros(columns, np.int64), np.zeros(columns, np.int64)
+    since = np.zeros(columns, np.int64)
+    for row in range(rows):
+        level = baseline[row]
+        for column in range(columns):
+            excess = values[row, column] - level
+            gain = min(max(excess, -allowance[column]), cap[column]) - allowance[column]
+            before = running[column]
+            began = row if before <= 0 else since[column]
+            total = max(before, 0.0) + (gain if excess == excess else 0.0)
+            better = total > best[column]
+            running[column], since[column] = total, began
+            best[column] = total if better else best[column]
+            first[column] = began if better else first[column]
+            last[column] = row if better else last[column]
+    return best, first, last
 
 
-@kernel(inline=True, allocates=False)
-def _cell(key: Any, origin: Any, scale: float, cells: int) -> Any:
-    position = difference(key, origin) * scale
-    position = position if position > 0 else 0.0  # NaN goes here too.
-    return np.uint64(np.int64(position if position < cells - 1 else cells - 1))
-
-
-@kernel(allocates=False)
-def count_cells(keys: Any, origin: Any, scale: float, counts: Any) -> None:
-    """Count keys into cells of width 1 / scale. The outermost cells take whatever lies beyond."""
-    for cell in range(len(counts)):
-        counts[cell] = 0
-    for key in keys:
-        counts[_cell(key, origin, scale, len(counts))] += 1
-
-
-@kernel(allocates=False)
-def scatter(keys: Any, origin: Any, scale: float, places: Any, source: Any, target: Any) -> None:
-    """Copy each (start, end) to the next place of its key's cell, advancing `places`."""
-    (start, end), (new_start, new_end) = source, target
-    for i in range(len(keys)):
-        cell = _cell(keys[i], origin, scale, len(places))
-        place = np.uint64(places[cell])
-        places[cell] += 1
-        new_start[place], new_end[place] = start[i], end[i]
-
-
-@kernel(inline=True, allocates=False)
-def _finite_range(values: Any) -> tuple[Any, Any]:
-    low = high = values[0]
-    for value in values:
-        if abs(np.float64(value)) < math.inf:
-            low = high = value
-            break
-    for i in range(len(values)):
-        value = values[i] if values[i] - values[i] == 0 else low
-        low, high = min(low, value), max(high, value)
-    return low, high
-
-
-@kernel(allocates=False)
-def _sort_roughly(start: Any, end: Any, spare: Any, ordered: Any, table: Any, stack: Any) -> None:
-    """Copy intervals to `ordered`, each near its place by start. `spare` may be the input.
-
-    Intervals are spread over about as many cells, and crowded cells are spread again.
-    """
-    first, stop, waiting = 0, len(start), 0
-    while True:
-        size = stop - first
-        places = table[: size if size <= _CACHED else _COARSE_CELLS]
-        keys = start[first:stop]
-        low, high = _finite_range(keys)
-        # Both are capped, since a range of floats can be too wide or too narrow to divide by.
-        width = min(difference(high, low), 1.7e308)
-        scale = min(len(places) / width, 1.7e308)
-        count_cells(keys, low, scale, places)
-        place = first
-        for cell in range(len(places)):
-            count, places[cell] = places[cell], place
-            if _CROWDED < count < size:
-                stack[waiting], stack[waiting + 1] = place, place + count
-                waiting += 2
-            place += count
-        scatter(keys, low, scale, places, (keys, end[first:stop]), ordered)
-        if not waiting:
-            return
-        waiting -= 2
-        first, stop = stack[waiting], stack[waiting + 1]
-        start, end = spare
-        for i in range(first, stop):
-            spare[0][i], spare[1][i] = ordered[0][i], ordered[1][i]
-
-
-def segment_scratch(size: int, dtype: Any) -> tuple[Any, ...]:
-    """What `merge_segments` needs for segments up to `size`. Untouched unless one needs sorting."""
-    table, stack = np.empty(min(size, _CACHED), np.int64), np.empty(size // 8 + 2, np.int64)
-    return np.empty(size, dtype), np.empty(size, dtype), table, stack
-
-
-@kernel(allocates=False)
-def merge_segments(
-    source: Any, edges: Any, runs: Any, counts: Any, shuffled: bool, scratch: Any
-) -> None:
-    """Merge each segment of `source` into runs that start at the same edge, and count them.
-
-    If `shuffled`, segments are sorted without first trying a sweep, and `runs` may be `source`.
-    """
-    sorted_start, sorted_end, table, stack = scratch
-    for segment in range(len(counts)):
-        first, stop = edges[segment], edges[segment + 1]
-        start, end = source[0][first:stop], source[1][first:stop]
-        out = runs[0][first:stop], runs[1][first:stop]
-        count = TOO_UNORDERED
-        if not shuffled or stop - first <= _CROWDED:
-            count = sweep(start, end, out[0], out[1], False)
-        if count == TOO_UNORDERED:
-            _sort_roughly(start, end, out, (sorted_start, sorted_end), table, stack)
-            start, end = sorted_start[: stop - first], sorted_end[: stop - first]
-            count = sweep(start, end, out[0], out[1], True)
-        counts[segment] = count
-
-
-@kernel(allocates=False)
-def join_segments(runs: Any, edges: Any, counts: Any, patient: bool) -> int:
-    """Merge the runs of consecutive segments into one list at the front. Returns its length."""
-    starts, ends = runs
-    last, passed = -1, 0
-    for segment in range(len(counts)):
-        i, stop = edges[segment], edges[segment] + counts[segment]
-        while i < stop and last >= 0 and starts[i] <= ends[last]:
-            last, distance = _merge_behind(starts, ends, last, starts[i], ends[i])
-            passed += distance
-            if passed > i + 10_000 and not patient:
-                return TOO_UNORDERED
-            i += 1
-        if i > last + 1:
-            for offset in range(stop - i):
-                source, target = np.uint64(i + offset), np.uint64(last + 1 + offset)
-                starts[target], ends[target] = starts[source], ends[source]
-        last += stop - i
-    return last + 1
-
-
-@kernel(allocates=False)
-def write_gaps(runs: Any, edges: Any, counts: Any, bounded: bool, bounds: Any, gaps: Any) -> int:
-    """Write (start, end, segment) for the gaps between each segment's runs. Returns how many."""
-    (starts, ends), (gap_start, gap_end, gap_group) = runs, gaps
-    size = 0
-    for group in range(len(counts)):
-        first, stop = edges[group], edges[group] + counts[group]
-        if bounded:
-            idle_from, limit = bounds[0][group], bounds[1][group]
-        elif stop > first:
-            idle_from, limit = starts[first], ends[stop - 1]
-        else:
-            continue
-        for i in range(first, stop + 1):
-            idle_until = min(starts[i], limit) if i < stop else limit
-            if idle_until > idle_from:
-                gap_start[size], gap_end[size], gap_group[size] = idle_from, idle_until, group
-                size += 1
-            if i < stop:
-                idle_from = max(idle_from, ends[i])
-    return size
+@kernel
+def cells_above(values: Floats, limit: Floats) -> tuple[Integers, Integers]:
+    """The rows and columns of the values above their row's limit."""
+    rows, columns = values.shape
+    counts = np.zeros(rows, np.int64)
+    for row in range(rows):
+        count = 0
+        for column in range(columns):
+            count += values[row, column] > limit[row]
+        counts[row] = count
+    found = np.empty((2, counts.sum()), np.int64)
+    filled = 0
+    for row in range(rows):
+        for column in range(columns if counts[row] else 0):
+            if values[row, column] > limit[row]:
+                found[0, filled], found[1, filled] = row, column
+                filled += 1
+    return found[0], found[1]

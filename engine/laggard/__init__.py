@@ -1,1 +1,3 @@
 """Finds stragglers in distributed training."""
+
+__version__ = "0.1.0"

@@ -9,6 +9,20 @@ Verdict = Literal["healthy", "straggling", "hung", "inconclusive"]
 Pattern = Literal["persistent", "transient", "rotating"]
 
 DEFAULT_MIN_LOSS = 0.03
+CAUSES = (
+    "data_loading",
+    "gc_pause",
+    "host_stall",
+    "checkpoint",
+    "outlier_input",
+    "sequence_imbalance",
+    "stage_imbalance",
+    "slow_worker",
+    "network",
+    "hang",
+    "jitter",
+    "unknown",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

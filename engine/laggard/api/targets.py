@@ -1,8 +1,71 @@
 """Turns what a user points at into a stored job."""
 
-from collections.abc import Sequence
-from os import PathLike
+import logging
+import os
+from collections.abc import Callable, Sequence
 
-Location = str | PathLike[str]
+from laggard.errors import InputError, LakeError
+from laggard.lake import Lake, StoredJob
+from laggard.readers.base import ReadOptions
+
+Location = str | os.PathLike[str]
 # A job id, or files and folders of raw input.
-Target = Location | Sequence[Location]
+Target = Location | Sequence[Location] | StoredJob
+
+
+def resolve(
+    target: Target,
+    *,
+    lake: Lake | Location | None = None,
+    job: str | None = None,
+    hosts: Location | None = None,
+    options: ReadOptions | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> StoredJob:
+    """A path that exists is raw input, and is ingested first. Anything else is a job's id."""
+    if isinstance(target, StoredJob):
+        return target
+    lake = Lake.at(lake)
+    if not isinstance(target, str | os.PathLike) and len(target) == 1:
+        target = target[0]
+    if isinstance(target, str) and "://" not in target and not os.path.lexists(target):
+        return _stored(lake, target, hosts)
+
+    from laggard.api.ingest import as_locations, ingest
+
+    done = ingest(
+        target,
+        job=job,
+        lake=lake,
+        hosts=hosts,
+        options=options,
+        scheduler=scheduler,
+        progress=progress,
+    )
+    if done.job is None or done.steps is None:
+        raise InputError(
+            ", ".join(as_locations(target)),
+            "holds telemetry, which is now in the lake, but no trace, step table or log of a job",
+        )
+    stored = lake.job(done.job)
+    for warning in done.warnings:
+        if warning not in stored.info.warnings:
+            logging.getLogger("laggard").warning(warning)
+    return stored
+
+
+def _stored(lake: Lake, name: str, hosts: Location | None) -> StoredJob:
+    try:
+        stored = lake.job(name)
+    except LakeError as error:
+        if lake.has_job(name):
+            raise
+        raise InputError(name, f"no such file or folder, and {error}") from None
+    if hosts is None:
+        return stored
+    from laggard.api.ingest import placements
+    from laggard.ingestion.pipeline import place_ranks
+
+    place_ranks(lake, name, placements(hosts))
+    return lake.job(name)

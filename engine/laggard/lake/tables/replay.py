@@ -1,5 +1,80 @@
-"""Tables that replay reads."""
+"""Tables that replay reads, and that let later traces join a stored job."""
 
-from laggard.lake.tables.declare import Table
+from laggard.lake.tables.declare import BOOL, INT32, INT64, TEXT, table
 
-TABLES: tuple[Table, ...] = ()
+_RANK = ("rank", INT32, "global rank")
+_STEP = ("step", INT64, "step number")
+_START = ("start_ns", INT64, "start on the rank's own clock")
+_DURATION = ("duration_ns", INT64, "length")
+
+TABLES = (
+    table(
+        "trace_windows",
+        "profiling window of a rank",
+        _RANK,
+        ("file", TEXT, "the file it came from"),
+        ("start_ns", INT64, "first span's start"),
+        ("end_ns", INT64, "last span's end"),
+        ("first_step", INT64, "lowest step; null if it holds no whole step"),
+        ("last_step", INT64, "highest step"),
+        ("spans", INT64, "spans read"),
+        ("step_source", TEXT, "markers, inferred or whole"),
+        ("world_size", INT32, "as the file gives it"),
+        ("host", TEXT, "as the file gives it"),
+        ("gpu", INT32, "as the file gives it"),
+        ("wall_clock", BOOL, "times are Unix times"),
+        ("loader_spans", BOOL, "data loading is marked"),
+        ("gc_spans", BOOL, "garbage collection is marked"),
+        internal=True,
+    ),
+    table(
+        "trace_segments",
+        "stretch of a rank's own work between communications",
+        _RANK,
+        _STEP,
+        _START,
+        _DURATION,
+        ("compute_ns", INT64, "device busy"),
+        ("dataload_ns", INT64, "waiting for input"),
+        ("gc_ns", INT64, "waiting for garbage collection"),
+        ("checkpoint_ns", INT64, "waiting for a save"),
+        ("phase", INT32, "operations that the step had started before it"),
+        internal=True,
+    ),
+    table(
+        "trace_operations",
+        "communication, as the trace gave it and as it was matched",
+        _RANK,
+        _STEP,
+        _START,
+        _DURATION,
+        ("op", INT32, "code of the operation"),
+        ("group", INT32, "index of the declared process group, or -1"),
+        ("bytes", INT64, "size, or -1"),
+        ("seq", INT64, "recorded sequence number, or -1"),
+        ("peer", INT32, "recorded peer, or -1"),
+        ("on_device", BOOL, "a kernel, not a host span"),
+        ("lane", INT64, "stream or thread"),
+        ("exposed_ns", INT64, "not overlapped by compute"),
+        ("ready_ns", INT64, "when the rank's work let it start"),
+        ("resumed_ns", INT64, "when the rank went on after waiting for it"),
+        ("queued_behind", INT32, "rows back to the operation it queued behind, or 0"),
+        ("match", INT64, "shared by the members of one operation, or -1"),
+        ("arrival_ns", INT64, "start on the reference clock, from the job's clock origin"),
+        ("comm", TEXT, "communicator"),
+        internal=True,
+    ),
+    table(
+        "logged_ops",
+        "row of an op log",
+        _RANK,
+        _STEP,
+        ("start_ns", INT64, "start, from the start of its step"),
+        _DURATION,
+        ("optype", TEXT, "as in the log"),
+        ("seq", INT32, "order among the worker's operations of that type in the step"),
+        ("chunk", INT32, "model chunk on the worker, or -1"),
+        ("match", INT64, "shared by operations that start together, or -1"),
+        internal=True,
+    ),
+)

@@ -1,0 +1,118 @@
+"""What detectors are given, and what they hand back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from laggard.analysis.causes.statistics import typical_of_rows
+from laggard.analysis.replay.model import Model, Saving
+from laggard.analysis.replay.profile import Part, median, of_ranks
+from laggard.lake import StoredJob
+from laggard.timeline.columns import Floats, Integers, Mask
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspicion:
+    """A cause that is present. Replay decides whether it costs enough to be a finding."""
+
+    cause: str
+    saving: Saving
+    # The steps in which it is at work.
+    affected: Mask
+    evidence: list[str]
+    sql: str
+    action: str
+    ranks: tuple[int, ...] = ()
+    stage: int | None = None
+    # Tells apart suspicions that agree in cause, ranks and stage, such as two slow links.
+    subject: str = ""
+    # Comes and goes; its cost is judged over the steps between its episodes too.
+    episodic: bool = False
+    rotating: bool = False
+
+
+@dataclass(frozen=True)
+class Peers:
+    """One part of the time of one stage's ranks."""
+
+    stage: int
+    columns: Integers
+    values: Floats
+    # For each step, the time of a healthy rank, and the longest time.
+    typical: Floats
+    highest: Floats
+
+
+@dataclass
+class Case:
+    """One window of a job's steps, and the time in it that no detector has claimed yet."""
+
+    job: StoredJob
+    model: Model
+    min_loss: float
+    # The lowest level that each series has held in earlier windows.
+    baselines: dict[object, float] = field(default_factory=dict)
+    # Reasons not to call the job healthy, short of a finding.
+    doubts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.profile = self.model.profile
+        self.parts = dict(self.profile.parts)
+        self._peers: dict[Part, list[Peers]] = {}
+
+    @cached_property
+    def step_ns(self) -> float:
+        """A usual step."""
+        return median(self.model.recorded_times())
+
+    @cached_property
+    def least_ns(self) -> float:
+        """Extra time a step below this is not worth a replay."""
+        shortest = float(np.quantile(self.model.recorded_times(), 0.25))
+        return max(0.7 * self.min_loss, 0.002) * max(shortest, 1.0)
+
+    @property
+    def warm(self) -> Mask:
+        """All steps but the job's first, which pays for start-up and for starting the profiler."""
+        return np.asarray(self.profile.steps != self.job.info.first_step)
+
+    def peers(self, part: Part) -> list[Peers]:
+        if part not in self._peers:
+            self._peers[part] = []
+            for stage, columns in self.profile.workers.stages.items():
+                values = np.ascontiguousarray(of_ranks(self.parts[part], columns))
+                self._peers[part].append(Peers(stage, columns, values, *typical_of_rows(values)))
+        return self._peers[part]
+
+    def each_part(self) -> Iterator[tuple[Part, Peers]]:
+        for part in self.parts:
+            for index in range(len(self.profile.workers.stages)):
+                yield part, self.peers(part)[index]
+
+    def claim(self, part: Part, amounts: Floats) -> Saving:
+        """Takes `amounts[step, rank]` away from later detectors, so nothing is counted twice."""
+        self.parts[part] = self.parts[part] - np.nan_to_num(amounts)
+        self._peers.pop(part, None)
+        return self.model.saving(part, amounts)
+
+    def nothing(self) -> Floats:
+        return np.zeros(self.profile.own.shape)
+
+    def ranks(self, columns: Integers) -> tuple[int, ...]:
+        return tuple(self.profile.workers.rank[columns].tolist())
+
+    def stage_of(self, peers: Peers) -> int | None:
+        return peers.stage if len(self.profile.workers.stages) > 1 else None
+
+    def span(self, affected: Mask) -> tuple[int, int]:
+        steps = self.profile.steps[affected]
+        return int(steps[0]), int(steps[-1])
+
+    def rows(self, first: int, last: int) -> Mask:
+        index = np.arange(len(self.profile.steps))
+        return np.asarray((index >= first) & (index <= last))
+
+
+Detector = Callable[[Case], Iterable[Suspicion]]

@@ -1,0 +1,154 @@
+"""Tells a slow device from one that has more to do, by comparing kernels of equal shape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from laggard.analysis.causes.case import Case
+from laggard.analysis.causes.statistics import column_medians
+from laggard.analysis.replay.profile import median
+from laggard.timeline.columns import Integers, Mask
+
+_MOST_RANKS = 32
+_MOST_STEPS = 32
+# Without recorded shapes, a slow device is one that is slow on at least this share of its work.
+_BROAD = 0.35
+
+
+@dataclass(frozen=True)
+class Explanation:
+    # None if the extra compute comes from waiting, not the other way round.
+    cause: str | None
+    evidence: str
+
+
+@dataclass(frozen=True)
+class KernelComparison:
+    # For kernels that both sides ran outside any communication.
+    ratio: float
+    compared_share: float
+    slower_share: float
+    # Whether input sizes were recorded for them, and not only names or launch grids.
+    sized: bool
+    # The suspects' kernels at their peers' speed, over the peers' kernels.
+    workload_ratio: float
+
+
+def explain_compute(
+    case: Case, slow: Integers, healthy: Integers, rows: Mask, excess: float
+) -> Explanation:
+    """Why the ranks in columns `slow` compute longer, by `excess` as a share of their peers' time."""
+    if case.job.info.source == "trace":
+        return _from_kernels(case, compare_kernels(case, slow, healthy, rows), excess)
+    if case.profile.tokens is not None:
+        usual = column_medians(case.profile.tokens[rows])
+        more = median(usual[slow]) / max(median(usual[healthy]), 1) - 1
+        if more > excess / 3:
+            return Explanation("sequence_imbalance", f"It also gets {more:.0%} more tokens.")
+        return Explanation("slow_worker", "It processes no more tokens than its peers do.")
+    if case.job.info.source == "op_log":
+        return Explanation(
+            "slow_worker", "It runs the same layers on as many microbatches as they do."
+        )
+    return Explanation(
+        "slow_worker", "The table has no tokens, so equal input on all ranks is assumed."
+    )
+
+
+def _from_kernels(case: Case, found: KernelComparison | None, excess: float) -> Explanation:
+    if found is None or found.compared_share < 0.1:
+        return Explanation(
+            "unknown",
+            "Too few of its kernels match its peers' in shape, outside communication, to compare.",
+        )
+    measured = (
+        f"Kernels of equal shape, outside communication, take {found.ratio:.2f} times as long there"
+    )
+    if found.ratio - 1 < excess / 2:
+        if found.workload_ratio - 1 > excess / 3:
+            return Explanation(
+                "unknown", f"{measured}: it has more work, and its device is not slow."
+            )
+        # Only its kernels that overlap a collective are slow, which is what waiting does to them.
+        return Explanation(None, measured)
+    if not found.sized and case.job.info.layout.get("expert", 1) > 1:
+        return Explanation(
+            "unknown", f"{measured}, but without shapes a busy expert looks the same."
+        )
+    if not found.sized and found.slower_share < _BROAD:
+        return Explanation(
+            "unknown", f"{measured}, but only a few are slow, and shapes are not recorded."
+        )
+    return Explanation("slow_worker", f"{measured}.")
+
+
+def compare_kernels(
+    case: Case, slow: Integers, healthy: Integers, rows: Mask
+) -> KernelComparison | None:
+    suspects, peers = case.ranks(_spread(slow)), case.ranks(_spread(healthy))
+    steps = case.profile.steps[rows][-_MOST_STEPS:]
+    kernels = case.job.read(
+        "kernels", steps=(int(steps[0]), int(steps[-1])), ranks=[*suspects, *peers]
+    )
+    clear = pl.col("clear_calls") > 0
+    sides = (
+        kernels.with_columns(suspect=pl.col("rank").is_in(suspects))
+        .with_columns(cells=pl.struct("rank", "step").n_unique().over("suspect"))
+        .group_by("suspect", "name", "shape")
+        .agg(
+            speed=(pl.col("clear_ns") / pl.col("clear_calls")).filter(clear).median(),
+            calls=pl.col("calls").sum() / pl.col("cells").first(),
+            time=pl.col("total_ns").sum() / pl.col("cells").first(),
+        )
+    )
+    own, other = sides.filter("suspect"), sides.filter(~pl.col("suspect"))
+    both = own.join(other, on=["name", "shape"], how="left", nulls_equal=True, suffix="_peer")
+    compared = both.filter(pl.col("speed").is_not_null() & (pl.col("speed_peer") > 0))
+    weight = (compared["calls"] * compared["speed_peer"]).to_numpy()
+    if not compared.height or not weight.sum() or not other["time"].sum():
+        return None
+    ratios = (compared["speed"] / compared["speed_peer"]).to_numpy()
+    ratio = float(np.average(ratios, weights=weight))
+    sized = (
+        compared["shape"].is_not_null() & ~compared["shape"].str.starts_with("grid")
+    ).fill_null(False)
+    at_peer_speed = (pl.col("calls") * pl.col("time_peer") / pl.col("calls_peer")).fill_null(
+        pl.col("time")
+    )
+    return KernelComparison(
+        ratio=ratio,
+        compared_share=float(compared["time"].sum()) / float(own["time"].sum()),
+        slower_share=float(np.average(ratios - 1 > (ratio - 1) / 3, weights=weight)),
+        sized=bool(np.average(sized.to_numpy(), weights=np.abs(ratios - 1) * weight + 1e-9) > 0.5),
+        workload_ratio=float(both.select(at_peer_speed.sum()).item()) / float(other["time"].sum()),
+    )
+
+
+def shapes_vary(case: Case, columns: Integers) -> bool:
+    """Whether much of the compute is in shapes that a rank does not run in every step."""
+    steps = case.profile.steps[-_MOST_STEPS:]
+    ranks = list(case.ranks(_spread(columns)))
+    kernels = case.job.read("kernels", steps=(int(steps[0]), int(steps[-1])), ranks=ranks)
+    recurring = pl.len().over("rank", "name", "shape") >= 0.8 * pl.col("step").n_unique().over(
+        "rank"
+    )
+    varying = kernels.filter(pl.col("shape").is_not_null() & ~recurring)["total_ns"].sum()
+    return bool(varying > 0.25 * kernels["total_ns"].sum())
+
+
+def unusual_shapes(case: Case, row: int, column: int, peers: Integers) -> bool:
+    """Whether much of one rank's compute in one step is in shapes that it and its peers lack otherwise."""
+    step, (rank,) = int(case.profile.steps[row]), case.ranks(np.array([column]))
+    ranks = [rank, *case.ranks(_spread(peers))]
+    kernels = case.job.read("kernels", steps=(step - 1, step + 1), ranks=ranks)
+    here = (pl.col("rank") == rank) & (pl.col("step") == step)
+    own = kernels.filter(here)
+    new = own.join(kernels.filter(~here), on=["name", "shape"], how="anti", nulls_equal=True)
+    return bool(
+        new.filter(pl.col("shape").is_not_null())["total_ns"].sum() > 0.25 * own["total_ns"].sum()
+    )
+
+
+def _spread(columns: Integers) -> Integers:
+    return columns[:: -(-len(columns) // _MOST_RANKS)]

@@ -1,0 +1,106 @@
+"""Ranks whose own work keeps their peers waiting, step after step.
+
+Own time leaves out all waiting, so a rank that is only late because it waited for another, in a
+tensor-parallel group or behind a pipeline neighbour, never stands out here.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from laggard.analysis.causes import statistics
+from laggard.analysis.causes.actions import action_for
+from laggard.analysis.causes.case import Case, Peers, Suspicion
+from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_rank_sql, steps_named
+from laggard.analysis.causes.kernel_speed import Explanation, explain_compute
+from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_work
+from laggard.analysis.replay.profile import Part, median, row_medians
+from laggard.timeline.columns import Floats
+from laggard.wording import ranks_named, span_of_time
+
+# A rank can be slow over several separate stretches.
+_ROUNDS = 3
+
+
+def detect(case: Case) -> Iterator[Suspicion]:
+    for _ in range(_ROUNDS):
+        found = list(_one_round(case))
+        yield from found
+        if all(suspicion.affected.all() for suspicion in found):
+            return
+
+
+def _one_round(case: Case) -> Iterator[Suspicion]:
+    for part, peers in case.each_part():
+        certain, doubtful = find_outliers(case, peers, typical_work(case, peers))
+        for group in certain:
+            if _arrives_late(case, peers, group) and (found := _suspect(case, part, peers, group)):
+                yield found
+        for group in doubtful:
+            brief = case.job.info.steps < 10 and group.excess > 2 * case.least_ns
+            if brief and _arrives_late(case, peers, group):
+                ranks = ranks_named(case.ranks(peers.columns[group.slow]))
+                case.doubts.append(
+                    f"Too few steps to tell whether {ranks} is slow or unlucky; record 10 or more."
+                )
+
+
+def _levels(matrix: Floats, peers: Peers, group: Outliers) -> tuple[float, float]:
+    """The median of the slow ranks, and of the healthy ones."""
+    rows = matrix[group.first : group.last + 1]
+    rows = rows[statistics.sampled_rows(rows)]
+    slow, healthy = (
+        median(statistics.column_medians(rows[:, peers.columns[side]]))
+        for side in (group.slow, group.healthy)
+    )
+    return slow, healthy
+
+
+def _arrives_late(case: Case, peers: Peers, group: Outliers) -> bool:
+    """Time can move between parts, as when a slower device idles less, and delay nobody."""
+    slow, healthy = _levels(case.profile.own, peers, group)
+    return slow - healthy >= group.excess / 3
+
+
+def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion | None:
+    slow, healthy = peers.columns[group.slow], peers.columns[group.healthy]
+    ranks, affected = case.ranks(slow), case.rows(group.first, group.last)
+    own, usual = _levels(case.parts[part], peers, group)
+    why = Explanation(CAUSE_OF[part], "")
+    if part is Part.COMPUTE:
+        why = explain_compute(case, slow, healthy, affected, group.excess / max(usual, 1))
+    blocked = case.profile.step_ns - case.profile.own
+    waits = _levels(blocked, peers, group)
+    amounts = case.nothing()
+    spent = case.parts[part][affected]
+    amounts[np.ix_(affected, slow)] = spent[:, slow] - row_medians(spent[:, healthy])[:, None]
+    saving = case.claim(part, amounts)
+    if why.cause is None or _may_wait_for_a_missing_rank(case, group, waits[0]):
+        return None
+    evidence = [
+        f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {span_of_time(own)} a step "
+        f"{DOING[part]}, against {span_of_time(usual)} on {len(healthy):,} of its peers; chance "
+        f"explains up to {span_of_time(group.explicable)} of the gap.",
+        why.evidence,
+    ]
+    if waits[1] > waits[0]:
+        evidence.append(
+            f"Communication held its peers for {span_of_time(waits[1])} a step, and it for "
+            f"{span_of_time(max(waits[0], 0))}."
+        )
+    return Suspicion(
+        cause=why.cause,
+        saving=saving,
+        affected=affected,
+        ranks=ranks,
+        stage=case.stage_of(peers),
+        evidence=[line for line in evidence if line],
+        sql=by_rank_sql(case, part, affected, case.stage_of(peers)),
+        action=action_for(case, why.cause, ranks),
+    )
+
+
+def _may_wait_for_a_missing_rank(case: Case, group: Outliers, own_wait: float) -> bool:
+    """The least patient of the ranks we saw is no culprit if it, too, waits long."""
+    bubble = 1 - 1 / len(case.profile.workers.stages)
+    return bool(case.job.info.missing_ranks) and own_wait * (1 - bubble) > 2 * group.excess

@@ -1,0 +1,91 @@
+"""Transfers that take too long for their size although every member has arrived."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from laggard.analysis.causes import statistics
+from laggard.analysis.causes.case import Case, Suspicion
+from laggard.analysis.causes.evidence import steps_named
+from laggard.analysis.causes.slow_periods import lasting_rise
+from laggard.analysis.replay.model import Link, Transfers
+from laggard.analysis.replay.profile import median
+from laggard.lake.sqltext import literal
+from laggard.timeline.columns import Mask
+from laggard.wording import listed, span_of_time
+
+# Healthy links differ by less than this.
+_SLOW = 1.4
+_MOST_LINKS = 256
+
+
+def detect(case: Case) -> Iterator[Suspicion]:
+    transfers = case.model.transfers()
+    excess = transfers.actual - transfers.usual
+    often = np.count_nonzero(excess >= case.least_ns, axis=0)
+    candidates = np.flatnonzero((often >= 2) | (len(often) == 1))
+    slow = np.zeros(excess.shape, np.bool_)
+    usual = transfers.usual.copy()
+    for link in candidates[np.argsort(-often[candidates])][:_MOST_LINKS]:
+        if found := _slow_steps(case, transfers, int(link)):
+            slow[:, link], usual[:, link] = found
+    links = np.flatnonzero(slow.any(axis=0))
+    if not len(links):
+        return
+    transfers = Transfers(transfers.links, transfers.actual, usual)
+    worst = int(links[np.argmax(np.nansum((transfers.actual - usual) * slow, axis=0)[links])])
+    rows, affected = slow[:, worst], np.asarray(slow.any(axis=1))
+    where = listed([_named(transfers.links[link]) for link in links])
+    evidence = [
+        f"In {steps_named(case, rows)}, transfers on {_named(transfers.links[worst])} took "
+        f"{span_of_time(median(transfers.actual[rows, worst]))} a step after the last member had "
+        f"arrived, against a usual {span_of_time(median(usual[rows, worst]))} for their size."
+    ]
+    if len(links) > 1:
+        evidence.append(f"{len(links):,} of {len(transfers.links):,} links are slow: {where}.")
+    yield Suspicion(
+        cause="network",
+        saving=case.model.transfer_saving(slow, transfers),
+        affected=affected,
+        evidence=evidence,
+        sql=_sql(case, transfers.links[worst], rows),
+        action=f"Check the NICs, cables and switches that serve {where} for errors and congestion.",
+    )
+
+
+def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.ndarray] | None:
+    """Slow against like links, or else against its own past."""
+    actual, usual = transfers.actual[:, link], transfers.usual[:, link]
+    least = max(case.least_ns, (_SLOW - 1) * median(usual))
+    if len(transfers.links) > 1:
+        fewest = max(statistics.fewest_steps(case.job.info.steps), 2)
+        if run := statistics.rise_over_usual(actual - usual, 0.0, least, fewest):
+            return case.rows(*run), usual
+    if rise := lasting_rise(case, transfers.links[link], actual, case.least_ns):
+        rows, level = rise
+        if median(actual[rows]) >= _SLOW * level or transfers.links[link] == Link():
+            return rows, np.full(len(actual), level)
+    return None
+
+
+def _named(link: Link) -> str:
+    if link.pair is not None:
+        return f"the link between ranks {link.pair[0]} and {link.pair[1]}"
+    return "the network" if link.comm is None else f"communicator {link.comm}"
+
+
+def _sql(case: Case, link: Link, rows: Mask) -> str:
+    job = f"job = {literal(case.job.id)}"
+    if link == Link():
+        first, last = case.span(np.ones_like(rows))
+        return (
+            f"SELECT step, min(comm_ns) / 1e6 AS transfer_ms FROM steps WHERE {job} "
+            f"AND step BETWEEN {first} AND {last} GROUP BY step ORDER BY step"
+        )
+    first, last = case.span(rows)
+    return (
+        "SELECT comm, least(rank, peer) * sign(peer + 1) AS one, greatest(rank, peer) * sign(peer + 1) AS other, "
+        f"step BETWEEN {first} AND {last} AS in_slow_steps, "
+        "sum(transfer_ns) / count(DISTINCT (rank, step)) / 1e6 AS transfer_ms_a_step "
+        f"FROM collectives WHERE {job} GROUP BY ALL ORDER BY transfer_ms_a_step DESC NULLS LAST"
+    )

@@ -1,0 +1,149 @@
+"""Finds the ranks that stand out from their peers, step after step."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from laggard.analysis.causes import statistics
+from laggard.analysis.causes.case import Case, Peers
+from laggard.analysis.causes.statistics import FALSE_ALARM
+from laggard.analysis.replay.profile import median
+from laggard.kernels.runs import best_runs
+from laggard.timeline.columns import Floats, Integers
+
+# Until a job shows otherwise, healthy machines are taken to differ by this share of their work,
+# with the weight of this many ranks.
+_EXPECTED_SPREAD = 0.01
+_EXPECTED_WEIGHT = 4
+# Each test reads a whole stretch of the matrix, and one finds every rank that is slow in it.
+_MOST_TESTS = 24
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """Ranks that are slow by about as much, over the same rows."""
+
+    # Into the peers' columns.
+    slow: Integers
+    healthy: Integers
+    first: int
+    last: int
+    excess: float
+    # How far chance alone might put one of this many ranks.
+    explicable: float
+
+
+def find_outliers(case: Case, peers: Peers, work: float) -> tuple[list[Outliers], list[Outliers]]:
+    """The groups that noise cannot explain, and those that are large but too brief to be sure."""
+    steps, ranks = peers.values.shape
+    fewest = statistics.fewest_steps(case.job.info.steps)
+    if ranks < 2 or np.count_nonzero(peers.highest - peers.typical >= case.least_ns) < max(
+        fewest, 2
+    ):
+        return [], []
+    noise = statistics.step_noise(peers.values)
+    allowance = np.full(ranks, 0.75 * case.least_ns + noise)
+    score, _, _ = best_runs(peers.values, peers.typical - noise, allowance, 2 * allowance + noise)
+    certain: list[Outliers] = []
+    doubtful: list[Outliers] = []
+    settled = score <= 0
+    for _ in range(_MOST_TESTS):
+        if settled.all():
+            break
+        column = int(np.argmax(np.where(settled, -1, score)))
+        settled[column] = True
+        excess = peers.values[:, column] - peers.typical
+        run = statistics.raised_run(excess, case.least_ns, noise, fewest)
+        found = None if run is None else _test(case, peers, column, run, noise, work, settled)
+        if found is not None:
+            (certain if found[1] else doubtful).append(found[0])
+            settled[found[0].slow] = True
+    return certain, doubtful
+
+
+def _test(
+    case: Case,
+    peers: Peers,
+    column: int,
+    run: tuple[int, int],
+    noise: float,
+    work: float,
+    settled: np.ndarray,
+) -> tuple[Outliers, bool] | None:
+    first, last = run
+    excess = peers.values[first : last + 1] - peers.typical[first : last + 1, None]
+    sample = excess[statistics.sampled_rows(excess) if len(excess) > 256 else slice(None)]
+    level = statistics.column_medians(sample)
+    # The search tried every rank and every stretch of this length, so chance had that many tries.
+    tries = len(case.profile.workers.rank) * max(1.0, case.job.info.steps / len(excess)) ** 2
+    centre, explicable = _healthy_range(level, work, tries)
+    size = level[column] - centre
+    if len(excess) == len(peers.values):
+        settled |= level - centre <= min(size, explicable)
+    if not size > max(explicable, case.least_ns):
+        return None
+    healthy = np.flatnonzero(level - centre <= explicable)
+    tail = _chance(excess[:, column] - centre, sample[:, healthy] - centre, noise)
+    alike = np.flatnonzero(
+        (level - centre > max(explicable, size / 1.5)) & (level - centre < 1.5 * size)
+    )
+    slow = _with_same_run(
+        peers, alike[~settled[alike] | (alike == column)], column, run, size, noise
+    )
+    return Outliers(slow, healthy, first, last, size, explicable), tail * tries < FALSE_ALARM
+
+
+def _healthy_range(level: Floats, work: float, tries: float) -> tuple[float, float]:
+    """The level of a healthy rank, and how far above it the slowest healthy one might be.
+
+    Starts from the faster half, which is healthy if any half is, and admits whoever fits.
+    """
+    known = np.sort(level[level == level])
+    prior = _EXPECTED_WEIGHT * (_EXPECTED_SPREAD * work) ** 2
+    deviations = statistics.highest_of(tries, FALSE_ALARM)
+    count = (len(known) + 1) // 2
+    for _ in range(len(known)):
+        centre = float(known[(count - 1) // 2] + known[count // 2]) / 2
+        spread = (
+            statistics.robust_sigma(known[:count]) if count > 16 else float(np.std(known[:count]))
+        )
+        variance = (prior + count * spread**2) / (_EXPECTED_WEIGHT + count - 1)
+        explicable = deviations * math.sqrt(variance * (1 + 1 / count))
+        admitted = int(np.searchsorted(known, centre + 0.8 * explicable, side="right"))
+        if admitted <= count:
+            break
+        count = admitted
+    return centre, explicable
+
+
+def _chance(own: Floats, others: Floats, noise: float) -> float:
+    """The chance that a healthy rank is this far out this often, by what the others did."""
+    own, others = np.sort(own[own == own]), others[others == others]
+    best = 1.0
+    for share in (0.0, 0.2, 0.5):
+        bar = float(own[int(share * len(own))])
+        if bar > 0:
+            seen = np.count_nonzero(others >= bar) / max(len(others), 1)
+            chance = min(max(seen, statistics.heavy_tail(bar / max(noise, 1e-9))), 0.999)
+            hits = int(np.count_nonzero(own >= bar))
+            best = min(best, 2 * statistics.chance_of_at_least(hits, len(own), chance))
+    return best
+
+
+def _with_same_run(
+    peers: Peers, alike: Integers, column: int, run: tuple[int, int], size: float, noise: float
+) -> Integers:
+    allowance = np.full(len(alike), size / 2 + 2 * noise)
+    values = np.ascontiguousarray(peers.values[:, alike])
+    _, first, last = best_runs(
+        values, peers.typical - 2 * noise, allowance, allowance + size / 2 + 2 * noise
+    )
+    slack = max(1, (run[1] - run[0]) // 10)
+    same = (np.abs(first - run[0]) <= slack) & (np.abs(last - run[1]) <= slack)
+    return np.union1d(alike[same], [column])
+
+
+def typical_work(case: Case, peers: Peers) -> float:
+    own = case.profile.own
+    return median(own[statistics.sampled_rows(own)][:, peers.columns])

@@ -1,0 +1,208 @@
+"""Single steps in which a rank stops or has far more to do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from laggard.analysis.causes import statistics
+from laggard.analysis.causes.actions import action_for
+from laggard.analysis.causes.case import Case, Suspicion
+from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_step_sql, steps_named
+from laggard.analysis.causes.kernel_speed import unusual_shapes
+from laggard.analysis.replay.profile import Part, median
+from laggard.kernels.runs import cells_above
+from laggard.timeline.columns import Columns, Floats, Integers, Mask, number_groups
+from laggard.wording import ranks_named, span_of_time
+
+_FAR_OUT = 6
+# Input that is odd in more than this share of steps is not an outlier but the norm.
+_RARE = 0.3
+_MOST_INSPECTED = 5
+
+
+@dataclass
+class _Spikes(Columns):
+    """In step order."""
+
+    row: Integers
+    column: Integers
+    excess: Floats
+    # Beyond what the slowest of this many healthy ranks does now and then.
+    large: Mask
+
+
+def detect(case: Case) -> Iterator[Suspicion]:
+    for part in list(case.parts):
+        spikes = _find(case, part)
+        if not len(spikes):
+            continue
+        if (
+            part is not Part.GC
+            and part is not Part.COMPUTE
+            and _look_like_collections(case, part, spikes)
+        ):
+            note = "The gaps are alike and visit each rank in turn, as garbage collections do."
+            yield _suspect(case, part, spikes, "gc_pause", note)
+            continue
+        spikes = spikes if part is Part.GC else spikes.take(spikes.large)
+        yield from _classify(case, part, spikes)
+
+
+def _find(case: Case, part: Part) -> _Spikes:
+    found = []
+    for peers in case.peers(part):
+        # Against the usual level, not the step's, so that a pause of all ranks at once shows.
+        usual = median(peers.typical)
+        noise = max(statistics.step_noise(peers.values), statistics.robust_sigma(peers.typical))
+        level = np.full(len(peers.values), usual)
+        if part is Part.COMPUTE or part is Part.UNEXPLAINED:
+            level = peers.typical if len(peers.columns) > 1 else level
+        limit = np.where(case.warm, level + max(_FAR_OUT * noise, case.least_ns), np.inf)
+        row, column = cells_above(peers.values, limit)
+        excess = peers.values[row, column] - level[row]
+        ordinary = statistics.ordinary_excess(len(case.profile.workers.rank)) * case.step_ns
+        found.append(
+            _Spikes(row, peers.columns[column], excess, excess > max(ordinary, 0.1 * case.step_ns))
+        )
+    spikes = _Spikes.join(found)
+    return spikes.take(np.argsort(spikes.row, kind="stable"))
+
+
+def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
+    if not len(spikes):
+        return
+    repeats = _repeat_offenders(case, spikes)
+    odd_input = part in (Part.COMPUTE, Part.UNEXPLAINED, Part.DATALOAD) and _odd_input(
+        case, part, spikes
+    )
+    if odd_input:
+        rare = len(np.unique(spikes.row)) <= max(_RARE * len(case.profile.steps), 2)
+        if rare or part is Part.DATALOAD:
+            yield _suspect(
+                case, part, spikes, "outlier_input" if rare else "data_loading", odd_input
+            )
+        return
+    if len(repeats):
+        own = np.isin(spikes.column, repeats)
+        yield _suspect(case, part, spikes.take(own), CAUSE_OF[part], "", case.ranks(repeats))
+        spikes = spikes.take(~own)
+    if not len(spikes) or CAUSE_OF[part] == "unknown":
+        return
+    steps, widest = len(np.unique(spikes.row)), int(np.bincount(spikes.row).max())
+    lone = 2 * widest <= len(case.profile.workers.rank)
+    if (
+        part is Part.DATALOAD
+        and lone
+        and steps <= max(_RARE / 2 * len(case.profile.steps), 1)
+        and _loader_is_marked(case)
+    ):
+        yield _suspect(
+            case, part, spikes, "outlier_input", "It is rare, and no rank has it more than others."
+        )
+    elif steps > 1 or part is Part.GC:
+        yield _suspect(case, part, spikes, CAUSE_OF[part], "")
+
+
+def _repeat_offenders(case: Case, spikes: _Spikes) -> Integers:
+    """Ranks with more of the spikes than chance would deal them."""
+    stage = case.profile.workers.stage
+    counts = np.bincount(spikes.column, minlength=len(stage))
+    offenders = []
+    for column in np.argsort(-counts)[:64]:
+        peers = stage == stage[column]
+        peers = peers if peers.sum() > 1 else np.ones_like(peers)
+        rest = peers & (counts < counts[column] / 2)
+        if counts[column] >= 3 and 2 * rest.sum() >= peers.sum():
+            trials = int(counts[column] + counts[rest].sum())
+            chance = statistics.chance_of_at_least(
+                int(counts[column]), trials, 1 / (rest.sum() + 1)
+            )
+            if chance * len(stage) < statistics.FALSE_ALARM:
+                offenders.append(column)
+    return np.sort(np.array(offenders, np.int64))
+
+
+def _odd_input(case: Case, part: Part, spikes: _Spikes) -> str:
+    """The evidence that the largest spikes come from their input, if there is any."""
+    largest = spikes.take(np.argsort(-spikes.excess)[:_MOST_INSPECTED])
+    tokens = case.profile.tokens
+    if tokens is not None:
+        sample = tokens[statistics.sampled_rows(tokens)]
+        usual, own = median(sample), median(tokens[largest.row, largest.column])
+        if own > 1.1 * usual + 3 * statistics.robust_sigma(sample):
+            return f"The largest have {own:,.0f} tokens, against a usual {usual:,.0f}."
+    if case.job.info.source == "trace" and part is Part.COMPUTE:
+        workers = case.profile.workers
+        odd = [
+            unusual_shapes(
+                case, row, column, _other_replicas(workers.stage, workers.replica, column)
+            )
+            for row, column in zip(largest.row.tolist(), largest.column.tolist(), strict=True)
+        ]
+        if 2 * sum(odd) > len(odd):
+            return "Their kernels run on shapes that other steps and ranks do not have."
+    return ""
+
+
+def _other_replicas(stage: Integers, replica: Integers, column: int) -> Integers:
+    """Ranks of one replica share their input, odd or not."""
+    others = np.flatnonzero((stage == stage[column]) & (replica != replica[column]))
+    return others if len(others) else np.array([column])
+
+
+def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
+    """Collections come at regular intervals on every rank; other stalls fall at random."""
+    if Part.GC in case.parts or (part is Part.DATALOAD and _loader_is_marked(case)):
+        return False
+    spikes = spikes.take(spikes.excess > 0.4 * np.quantile(spikes.excess, 0.9))
+    ranks = len(case.profile.workers.rank)
+    counts = np.bincount(spikes.column, minlength=ranks)
+    if len(spikes) < 3 or np.count_nonzero(counts) < max(2, 0.6 * ranks):
+        return False
+    if 2 * np.median(np.bincount(number_groups(spikes.row)[0])) > ranks:
+        return False
+    order = np.argsort(spikes.column, kind="stable")
+    gaps = np.diff(spikes.row[order])[np.diff(spikes.column[order]) == 0].astype(np.float64)
+    if len(gaps) >= 3:
+        return bool(
+            np.mean(np.abs(gaps - median(gaps)) <= 0.25 * median(gaps)) >= 0.7 and median(gaps) > 1
+        )
+    return bool(
+        counts.max() - counts.min() <= 1
+        and statistics.robust_sigma(spikes.excess) < 0.35 * median(spikes.excess)
+    )
+
+
+def _loader_is_marked(case: Case) -> bool:
+    """Else `dataload_ns` is only the gap before a step's first kernel."""
+    if case.job.info.source == "trace":
+        return bool(case.job.read("trace_windows", ["loader_spans"])["loader_spans"].any())
+    return case.job.info.source == "step_table"
+
+
+def _suspect(
+    case: Case, part: Part, spikes: _Spikes, cause: str, note: str, ranks: tuple[int, ...] = ()
+) -> Suspicion:
+    amounts = case.nothing()
+    amounts[spikes.row, spikes.column] = spikes.excess
+    affected = np.bincount(spikes.row, minlength=len(amounts)) > 0
+    hit = case.ranks(np.unique(spikes.column))
+    everyone = 2 * np.median(np.bincount(spikes.row)[affected]) > amounts.shape[1]
+    if cause == "outlier_input" and not everyone:
+        ranks = hit if len(hit) <= max(len(case.profile.workers.rank) // 2, 1) else ()
+    measured = (
+        f"In {affected.sum():,} of the {steps_named(case, affected)}, {ranks_named(hit)} spent "
+        f"{span_of_time(median(spikes.excess))} more than usual {DOING[part]}."
+    )
+    return Suspicion(
+        cause=cause,
+        saving=case.claim(part, amounts),
+        affected=affected,
+        ranks=ranks,
+        episodic=True,
+        rotating=len(hit) > 1 and not ranks and not everyone and cause != "outlier_input",
+        evidence=[measured, note] if note else [measured],
+        sql=by_step_sql(case, part, affected),
+        action=action_for(case, cause, ranks),
+    )

@@ -1,0 +1,100 @@
+"""Stretches in which a whole stage, or the whole job, is slower than it was."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from laggard.analysis.causes import statistics
+from laggard.analysis.causes.actions import action_for
+from laggard.analysis.causes.case import Case, Peers, Suspicion
+from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_step_sql, steps_named
+from laggard.analysis.causes.kernel_speed import compare_kernels
+from laggard.analysis.replay.profile import Part, median, row_medians
+from laggard.timeline.columns import Floats, Mask
+from laggard.wording import span_of_time
+
+# Work drifts with temperature and data by a few percent, with nothing wrong.
+_DRIFT = 0.08
+
+
+def detect(case: Case) -> Iterator[Suspicion]:
+    for part in list(case.parts):
+        rises = [(peers, rise) for peers in case.peers(part) if (rise := _rise(case, part, peers))]
+        if rises:
+            yield _suspect(case, part, rises)
+
+
+def lasting_rise(
+    case: Case, key: object, series: Floats, least: float
+) -> tuple[Mask, float] | None:
+    """The steps in which a series stays above its usual level, and that level."""
+    fewest = statistics.fewest_steps(case.job.info.steps)
+    series = np.where(case.warm, series, np.nan)
+    if np.count_nonzero(series == series) < 2 * fewest:
+        return None
+    usual = min(statistics.usual_level(series, fewest), case.baselines.get(key, np.inf))
+    case.baselines[key] = usual
+    run = statistics.rise_over_usual(series, usual, max(least, _DRIFT * usual), fewest)
+    if run is None:
+        return None
+    affected = case.rows(*run)
+    # A slow start that passes is warming up.
+    if not case.warm[0] and run[0] <= 1 and run[1] < max(fewest, case.job.info.steps // 10):
+        return None
+    outside = series[~affected]
+    level = median(outside) if np.count_nonzero(outside == outside) >= fewest else usual
+    return affected, level if level < (usual + median(series[affected])) / 2 else usual
+
+
+def _rise(case: Case, part: Part, peers: Peers) -> tuple[Mask, float] | None:
+    rise = lasting_rise(case, (part, peers.stage), peers.typical, case.least_ns)
+    tokens = case.profile.tokens
+    if rise and tokens is not None and part in (Part.COMPUTE, Part.UNEXPLAINED):
+        # A larger batch is more work, not lost time.
+        per_token = peers.typical / np.maximum(row_medians(tokens[:, peers.columns]), 1)
+        if (
+            median(per_token[rise[0]]) < (1 + _DRIFT / 2) * median(per_token[~rise[0]])
+            or rise[0].all()
+        ):
+            return None
+    return rise
+
+
+def _suspect(case: Case, part: Part, rises: list[tuple[Peers, tuple[Mask, float]]]) -> Suspicion:
+    amounts = case.nothing()
+    for peers, (rows, usual) in rises:
+        amounts[np.ix_(rows, peers.columns)] = np.maximum(peers.typical[rows] - usual, 0)[:, None]
+    amounts = np.fmin(amounts, np.maximum(case.parts[part], 0))
+    peers, (affected, usual) = max(rises, key=lambda rise: amounts[:, rise[0].columns[0]].sum())
+    stage = case.stage_of(peers) if len(rises) == 1 else None
+    cause, ranks = CAUSE_OF[part], ()
+    who = "most ranks" if stage is None else f"stage {stage}"
+    evidence = [
+        f"In {steps_named(case, affected)}, {who} spent {span_of_time(median(peers.typical[affected]))} "
+        f"a step {DOING[part]}, against {span_of_time(usual)} at other times."
+    ]
+    if stage is not None and len(peers.columns) == 1:
+        # With no replica to compare it with, a rank's own past is its peer.
+        ranks = case.ranks(peers.columns)
+        if part is Part.COMPUTE and _slower_than_other_stages(case, peers, affected, usual):
+            cause = "slow_worker"
+            evidence.append("The other stages did not slow down.")
+    return Suspicion(
+        cause=cause,
+        saving=case.claim(part, amounts),
+        affected=np.asarray(amounts.any(axis=1)),
+        ranks=ranks,
+        stage=stage,
+        subject=f"period of {part}",
+        evidence=evidence,
+        sql=by_step_sql(case, part, np.ones_like(affected), case.stage_of(peers)),
+        action=action_for(case, cause, ranks),
+    )
+
+
+def _slower_than_other_stages(case: Case, peers: Peers, affected: Mask, usual: float) -> bool:
+    if case.job.info.source != "trace":
+        return True
+    others = np.setdiff1d(np.arange(len(case.profile.workers.rank)), peers.columns)
+    found = compare_kernels(case, peers.columns, others, affected)
+    return found is not None and found.ratio - 1 > (median(peers.typical[affected]) / usual - 1) / 2

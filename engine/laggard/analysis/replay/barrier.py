@@ -1,0 +1,103 @@
+"""The model of a step table: a step is its slowest rank's work, and then a transfer."""
+
+from functools import cached_property
+
+import numpy as np
+
+from laggard.analysis.replay.model import Link, Model, Saving, Transfers
+from laggard.analysis.replay.profile import Part, Profile, mean, median, of_ranks, row_medians
+from laggard.timeline.columns import Floats, Integers, Mask, split_rows
+
+
+class BarrierModel(Model):
+    """A saving has a column for each rank, and a last one for the transfer."""
+
+    def __init__(self, profile: Profile, *, sees_transfers: bool) -> None:
+        self.profile = profile
+        self._sees_transfers = sees_transfers
+        self._slowest = _row_max(profile.own)
+        self._recorded = np.nan_to_num(row_medians(profile.step_ns))
+        self._rest = np.maximum(self._recorded - self._slowest, 0)
+
+    def step_times(self, saving: Saving | None = None) -> Floats:
+        if saving is None:
+            return self._slowest + self._rest
+        return _row_max(self.profile.own - saving[:, :-1]) + np.maximum(
+            self._rest - saving[:, -1], 0
+        )
+
+    def saving(self, part: Part, amounts: Floats) -> Saving:
+        saving = self._nothing()
+        np.copyto(saving[:, :-1], amounts, where=amounts == amounts)
+        return saving
+
+    def evening(self, compute: Floats) -> Saving:
+        moved = np.empty_like(compute)
+        for columns in self.profile.workers.stages.values():
+            own = of_ranks(compute, columns)
+            counts = np.maximum(np.count_nonzero(own == own, axis=1), 1)
+            moved[:, columns] = own - (np.nansum(own, axis=1) / counts)[:, None]
+        return self.saving(Part.COMPUTE, moved)
+
+    def transfers(self) -> Transfers:
+        whole = ~np.isnan(self.profile.own.sum(axis=1)) & self._sees_transfers
+        if not whole.any():
+            return Transfers([], *np.empty((2, len(whole), 0)))
+        actual = np.where(whole, self._rest, np.nan)[:, None]
+        return Transfers([Link()], actual, np.full_like(actual, np.nanquantile(actual, 0.25)))
+
+    def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
+        saving = self._nothing()
+        saving[:, -1] = np.nansum(np.where(slow, transfers.actual - transfers.usual, 0), axis=1)
+        return saving
+
+    def recorded_times(self) -> Floats:
+        return self._recorded
+
+    def ideal_times(self) -> Floats:
+        return np.full(len(self._rest), self._ideal_work + self._ideal_rest)
+
+    def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
+        return np.array([self._total(np.flatnonzero(kept[label])) for kept in as_recorded])
+
+    def lone_totals(self, label: Integers) -> Floats:
+        labels = int(label.max()) + 1
+        if labels < len(label) or labels == 1:
+            return np.array([self._total(columns) for columns in split_rows(label, labels)])
+        work = np.fmax(self.profile.own, self._ideal_work).sum(axis=0)
+        return np.asarray(work[np.argsort(label)] + len(self._rest) * self._ideal_rest)
+
+    def type_totals(self) -> dict[str, float]:
+        steps, totals = len(self._rest), {}
+        for part, spent in self.profile.parts.items():
+            work = _row_max(spent) + self._ideal_work - mean(spent)
+            totals[part.name.lower()] = float(work.sum()) + steps * self._ideal_rest
+        return totals | {"communication": steps * self._ideal_work + float(self._rest.sum())}
+
+    def ideal_saving(self, ranks: Mask) -> Saving:
+        return self.saving(Part.COMPUTE, np.where(ranks, self.profile.own - self._ideal_work, 0))
+
+    @cached_property
+    def _ideal_work(self) -> float:
+        return mean(self.profile.own)
+
+    @cached_property
+    def _ideal_rest(self) -> float:
+        return median(self._rest)
+
+    def _total(self, recorded: Integers) -> float:
+        own = self.profile.own
+        if len(recorded) == own.shape[1]:
+            return float(self.replayed.sum())
+        work = np.maximum(_row_max(own[:, recorded]), self._ideal_work)
+        # Transfers belong to no one rank, so they stay as recorded while most ranks do.
+        rest = self._rest if 2 * len(recorded) > own.shape[1] else self._ideal_rest
+        return float((work + rest).sum())
+
+    def _nothing(self) -> Saving:
+        steps, ranks = self.profile.own.shape
+        return np.zeros((steps, ranks + 1))
+
+
+def _row_max(matrix: Floats) -> Floats:
+    return np.asarray(np.fmax.reduce(matrix, axis=1, initial=0.0))

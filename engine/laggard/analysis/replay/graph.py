@@ -1,0 +1,236 @@
+"""The model of a trace or an op log: a dependency graph, replayed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laggard.analysis.replay.model import Link, Model, Saving, Transfers, Variation
+from laggard.analysis.replay.profile import Part, Profile, Workers, median
+from laggard.kernels.replay import Dag, Taps, finish_times, replay_mixtures
+from laggard.timeline.columns import Floats, Integers, Mask, group_max, number_groups, split_rows
+
+
+@dataclass(frozen=True)
+class Work:
+    """The first nodes of a graph: stretches of a rank's own time."""
+
+    parts: dict[Part, NDArray[np.floating]]
+    # Nodes of one step and rank with the same piece are one unit of work, alike on every peer.
+    piece: Integers
+    # Units with the same `pair` in a step and rank are a forward pass and its backward pass.
+    forward: Mask
+    pair: Integers
+
+
+@dataclass(frozen=True)
+class Messages:
+    """The nodes after the work: one for each member of each communication."""
+
+    # Index into `links`, or -1 if the transfer cannot be told from waiting.
+    link: Integers
+    links: list[Link]
+    # Communications of one class move as much data between as many ranks.
+    size_class: Integers
+    match: Integers
+
+
+@dataclass(frozen=True)
+class Graph:
+    steps: Integers
+    workers: Workers
+    dag: Dag
+    # Their slots are the steps.
+    taps: Taps
+    duration: Floats
+    # For work and messages: step index * ranks + rank index, and an index into `types`.
+    cell: Integers
+    type: NDArray[np.int8]
+    types: list[str]
+    work: Work
+    messages: Messages
+    # [step, rank], as recorded.
+    step_ns: Floats
+
+
+class GraphModel(Model):
+    """A saving has one entry for each node."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._work = slice(0, len(graph.work.piece))
+        self._messages = slice(self._work.stop, len(graph.cell))
+        self._cell = graph.cell[self._work]
+        parts = {part: self._by_cell(spent) for part, spent in graph.work.parts.items()}
+        own = np.asarray(sum(parts.values()))
+        self.profile = Profile(graph.steps, graph.workers, graph.step_ns, own, parts)
+
+    @property
+    def baseline(self) -> Floats:
+        """The durations that the ideal job is measured against."""
+        return self.graph.duration
+
+    def step_times(self, saving: Saving | None = None) -> Floats:
+        durations = self.graph.duration
+        return self.times_of(durations if saving is None else np.maximum(durations - saving, 0))
+
+    def times_of(self, durations: Floats) -> Floats:
+        taps, tapped = self.graph.taps, self._tapped
+        finish = finish_times(self.graph.dag, durations)[tapped]
+        return np.asarray(np.bincount(taps.slot[tapped], finish * taps.weight[tapped], taps.slots))
+
+    def saving(self, part: Part, amounts: Floats) -> Saving:
+        amounts, total = np.nan_to_num(amounts).ravel(), self.profile.parts[part].ravel()
+        share = np.divide(amounts, total, out=np.zeros_like(amounts), where=total > 0)
+        saving = np.zeros(len(self.graph.duration))
+        saving[self._work] = self.graph.work.parts[part] * share[self._cell]
+        # Time added to a step that has none of this part goes in front of its work.
+        empty = np.flatnonzero((total == 0) & (amounts != 0) & (self._lead_node >= 0))
+        saving[self._lead_node[empty]] += amounts[empty]
+        return saving
+
+    def evening(self, compute: Floats) -> Saving:
+        spent, unit, owner = self._units(compute)
+        units = np.bincount(unit, spent)
+        step, rank = np.divmod(self._cell[owner], len(self.graph.workers.rank))
+        piece = self.graph.work.piece[owner]
+        alike, _ = number_groups(step, self.graph.workers.stage[rank], self._kind_of(piece))
+        even = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        moved = np.divide(units - even, units, out=np.zeros_like(units), where=units > 0)
+        saving = np.zeros(len(self.graph.duration))
+        saving[self._work] = spent * moved[unit]
+        return saving
+
+    def variation(self, compute: Floats) -> Variation | None:
+        spent, unit, owner = self._units(compute)
+        units, work = np.bincount(unit, spent), self.graph.work
+        rank = self._cell[owner] % len(self.graph.workers.rank)
+        alike, _ = number_groups(rank, self._kind_of(work.piece[owner]))
+        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        if not usual.any():
+            return None
+        deviation = units - usual
+        # The mean deviation, scaled to a standard one, lets no single spike set the spread.
+        spread = 1.2533 * float(np.abs(deviation).sum() / usual.sum())
+        pair, pairs = number_groups(self._cell[owner], work.pair[owner])
+        forward = np.bincount(pair, deviation * work.forward[owner], pairs)
+        backward = np.bincount(pair, deviation * ~work.forward[owner], pairs)
+        scale = float(np.sqrt((forward**2).sum() * (backward**2).sum()))
+        return Variation(spread, float(forward @ backward) / scale if scale else 0.0)
+
+    def transfers(self) -> Transfers:
+        messages, steps = self.graph.messages, len(self.graph.steps)
+        rows, cell = self._link_cells
+        if not len(rows):
+            return Transfers([], *np.empty((2, steps, 0)))
+        match, matches = number_groups(messages.match[rows])
+        moving = self.graph.duration[self._messages][rows]
+        actual = np.bincount(match, moving) / np.bincount(match)
+        cell = group_max(match, cell, matches)
+        size_class, classes = number_groups(group_max(match, messages.size_class[rows], matches))
+        usual = np.empty(matches)
+        for own in split_rows(size_class, classes):
+            # A low quantile, since half of the links or of the time may be the slow ones.
+            cells, _ = number_groups(cell[own])
+            usual[own] = np.quantile(np.bincount(cells, actual[own]) / np.bincount(cells), 0.25)
+        size = steps * len(messages.links)
+        absent = np.where(np.bincount(cell, minlength=size) > 0, 0, np.nan)
+        tables = [(np.bincount(cell, v, size) + absent).reshape(steps, -1) for v in (actual, usual)]
+        return Transfers(messages.links, *tables)
+
+    def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
+        rows, cell = self._link_cells
+        rows, cell = rows[slow.ravel()[cell]], cell[slow.ravel()[cell]]
+        actual, usual = transfers.actual.ravel()[cell], transfers.usual.ravel()[cell]
+        nodes = rows + self._messages.start
+        saving = np.zeros(len(self.graph.duration))
+        saving[nodes] = self.graph.duration[nodes] * (1 - usual / np.maximum(actual, usual + 1))
+        return saving
+
+    def recorded_times(self) -> Floats:
+        step_ns = self.graph.step_ns
+        return np.asarray(np.nansum(step_ns, axis=1) / np.count_nonzero(step_ns == step_ns, axis=1))
+
+    def ideal_times(self) -> Floats:
+        return self.times_of(self.ideal)
+
+    def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
+        return self._mixtures(label[self.graph.cell % len(label)], as_recorded)
+
+    def lone_totals(self, label: Integers) -> Floats:
+        return self.mixed_totals(label, np.eye(int(label.max()) + 1, dtype=np.bool_))
+
+    def type_totals(self) -> dict[str, float]:
+        types = self.graph.types
+        used = np.flatnonzero(np.bincount(self.graph.type, minlength=len(types)))
+        totals = self._mixtures(self.graph.type, np.eye(len(types), dtype=np.bool_)[used])
+        return {types[index]: float(total) for index, total in zip(used, totals, strict=True)}
+
+    def ideal_saving(self, ranks: Mask) -> Saving:
+        saving = np.zeros(len(self.graph.duration))
+        nodes = np.flatnonzero(ranks[self.graph.cell % len(ranks)])
+        saving[nodes] = self.baseline[nodes] - self.ideal[nodes]
+        return saving
+
+    @cached_property
+    def ideal(self) -> Floats:
+        """Each node's duration in the ideal job."""
+        ideal = self.graph.duration.copy()
+        compute = self.profile.parts[Part.COMPUTE]
+        even = self.graph.work.parts[Part.COMPUTE] - self.evening(compute)[self._work]
+        level = self._by_cell(even).ravel()[self._cell]
+        ideal[self._work] = even * np.divide(np.nanmean(compute), level, where=level > 0, out=level)
+        for part, spent in self.profile.parts.items():
+            if part is not Part.COMPUTE:
+                ideal[self._work] += self.graph.work.parts[part]
+                ideal -= self.saving(part, spent - np.nanmean(spent))
+        size_class, classes = number_groups(self.graph.messages.size_class)
+        for own in split_rows(size_class, classes):
+            ideal[self._messages][own] = median(self.graph.duration[self._messages][own])
+        return np.maximum(ideal, 0)
+
+    def _kind_of(self, piece: Integers) -> Integers:
+        """Pieces of one kind should take equally long."""
+        return piece
+
+    def _mixtures(self, label: NDArray[np.integer], as_recorded: Mask) -> Floats:
+        labels = np.full(len(self.graph.duration), as_recorded.shape[1], np.int32)
+        labels[: len(label)] = label
+        chosen = np.pad(as_recorded, ((0, 0), (0, 1)))
+        taps = self.graph.taps._replace(slot=np.minimum(self.graph.taps.slot, 0), slots=1)
+        return replay_mixtures(self.graph.dag, taps, self.ideal, self.baseline, labels, chosen)[
+            :, 0
+        ]
+
+    def _by_cell(self, spent: NDArray[np.floating]) -> Floats:
+        step_ns = self.graph.step_ns
+        total = np.bincount(self._cell, spent, step_ns.size).reshape(step_ns.shape)
+        return np.where(np.isnan(step_ns), np.nan, total)
+
+    def _units(self, compute: Floats) -> tuple[Floats, Integers, Integers]:
+        """Each node's share of `compute`, its unit, and one node of each unit."""
+        taken = self.saving(Part.COMPUTE, self.profile.parts[Part.COMPUTE] - compute)[self._work]
+        unit, units = number_groups(self._cell, self.graph.work.piece)
+        owner = np.empty(units, np.int64)
+        owner[unit] = np.arange(len(unit))
+        return self.graph.work.parts[Part.COMPUTE] - taken, unit, owner
+
+    @cached_property
+    def _tapped(self) -> Integers:
+        return np.flatnonzero(self.graph.taps.slot >= 0)
+
+    @cached_property
+    def _lead_node(self) -> Integers:
+        """Each cell's first node that computes, or -1."""
+        computing = np.flatnonzero(self.graph.work.parts[Part.COMPUTE] > 0)[::-1]
+        lead = np.full(self.graph.step_ns.size, -1)
+        lead[self._cell[computing]] = computing
+        return lead
+
+    @cached_property
+    def _link_cells(self) -> tuple[Integers, Integers]:
+        messages = self.graph.messages
+        rows = np.flatnonzero(messages.link >= 0)
+        step = self.graph.cell[self._messages][rows] // len(self.graph.workers.rank)
+        return rows, step * len(messages.links) + messages.link[rows]

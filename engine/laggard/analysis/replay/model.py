@@ -1,0 +1,94 @@
+"""What the detectors and `whatif` ask of a model of the job."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from laggard.analysis.replay.profile import Part, Profile
+from laggard.timeline.columns import Floats, Integers, Mask
+
+# Time taken out of a model, in a shape that only the model knows. Savings can be added.
+Saving = Floats
+
+
+@dataclass(frozen=True)
+class Link:
+    """A communicator or a pair of peers, or in a step table the network as a whole."""
+
+    comm: str | None = None
+    pair: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Transfers:
+    """Matrices of [step, link]: time spent moving data, and what that much data usually takes."""
+
+    links: list[Link]
+    actual: Floats
+    usual: Floats
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How the same piece of compute varies within one worker."""
+
+    spread: float
+    # Between a worker's forward and backward times.
+    correlation: float
+
+
+class Model(ABC):
+    """Times are in nanoseconds."""
+
+    profile: Profile
+
+    @abstractmethod
+    def step_times(self, saving: Saving | None = None) -> Floats:
+        """The length of each step, as recorded or with `saving` taken out."""
+
+    @abstractmethod
+    def saving(self, part: Part, amounts: Floats) -> Saving:
+        """Takes `amounts[step, rank]` out of a part. Negative amounts add time."""
+
+    @abstractmethod
+    def evening(self, compute: Floats) -> Saving:
+        """Shares `compute`, which is what other fixes leave, equally within each stage."""
+
+    @abstractmethod
+    def transfers(self) -> Transfers:
+        """Only operations whose members were all seen count; a missing one may have been late."""
+
+    @abstractmethod
+    def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
+        """Brings the transfers at `slow[step, link]` down to their usual time."""
+
+    @abstractmethod
+    def recorded_times(self) -> Floats:
+        """The length of each step as it was measured."""
+
+    @abstractmethod
+    def ideal_times(self) -> Floats:
+        """The steps of a job whose work is all average and whose transfers are all typical."""
+
+    @abstractmethod
+    def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
+        """The job's time in scenarios where ranks are ideal unless `as_recorded[scenario, label]`."""
+
+    @abstractmethod
+    def lone_totals(self, label: Integers) -> Floats:
+        """For each label, the time of the ideal job with only those ranks as recorded."""
+
+    @abstractmethod
+    def type_totals(self) -> dict[str, float]:
+        """The same for each type of operation."""
+
+    @abstractmethod
+    def ideal_saving(self, ranks: Mask) -> Saving:
+        """Makes the chosen ranks ideal."""
+
+    def variation(self, compute: Floats) -> Variation | None:
+        return None
+
+    @cached_property
+    def replayed(self) -> Floats:
+        return self.step_times()

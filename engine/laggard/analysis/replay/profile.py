@@ -1,0 +1,93 @@
+"""Where each rank's own time went, step by step."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laggard.kernels import skew
+from laggard.lake import StoredJob
+from laggard.timeline.columns import Floats, Integers, split_rows
+
+
+class Part(StrEnum):
+    """A share of a rank's own time. The first four are columns of `steps`."""
+
+    COMPUTE = "compute_ns"
+    DATALOAD = "dataload_ns"
+    GC = "gc_ns"
+    CHECKPOINT = "checkpoint_ns"
+    # What remains when compute is measured: the device idles and waits for no peer.
+    HOST = "host"
+    # What remains when it is not.
+    UNEXPLAINED = "unexplained"
+
+
+MEASURED_PARTS = (Part.COMPUTE, Part.DATALOAD, Part.GC, Part.CHECKPOINT)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The seen ranks, ascending."""
+
+    rank: NDArray[np.int32]
+    # Zero without a pipeline.
+    stage: Integers
+    replica: Integers
+    host: list[str | None]
+
+    @classmethod
+    def of(cls, job: StoredJob) -> "Workers":
+        ranks = job.read("ranks", ["rank", "stage", "replica", "host"]).sort("rank")
+        stage, replica = (ranks[name].to_numpy() for name in ("stage", "replica"))
+        return cls(
+            ranks["rank"].to_numpy(),
+            np.nan_to_num(stage, nan=0).astype(np.int64),
+            np.nan_to_num(replica, nan=-1).astype(np.int64),
+            ranks["host"].to_list(),
+        )
+
+    @cached_property
+    def stages(self) -> dict[int, Integers]:
+        """The columns of each stage's ranks, which are each other's peers."""
+        numbers, index = np.unique(self.stage, return_inverse=True)
+        return dict(zip(numbers.tolist(), split_rows(index, len(numbers)), strict=True))
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Matrices of [step, rank] in nanoseconds, NaN where a rank did not record the step."""
+
+    steps: Integers
+    workers: Workers
+    step_ns: Floats
+    # The step less the time in which peers or the network held the rank up.
+    own: Floats
+    # They sum to `own`.
+    parts: dict[Part, Floats]
+    tokens: Floats | None = None
+
+
+def of_ranks(matrix: Floats, columns: Integers) -> Floats:
+    """The given columns, without a copy if that is all of them."""
+    return matrix if len(columns) == matrix.shape[1] else matrix[:, columns]
+
+
+def row_medians(matrix: Floats) -> Floats:
+    """The median of each row, skipping NaN."""
+    return np.asarray(skew(np.ascontiguousarray(matrix), device="cpu").median, np.float64)
+
+
+def median(values: Floats) -> float:
+    """The median of all values, skipping NaN; zero if there is none."""
+    return float(np.nan_to_num(row_medians(values.reshape(1, -1))[0])) if values.size else 0.0
+
+
+def mean(values: Floats) -> float:
+    """The mean of all values, skipping NaN; zero if there is none."""
+    total = float(values.sum())
+    if total == total:
+        return total / max(values.size, 1)
+    return float(np.nansum(values)) / max(int(np.count_nonzero(~np.isnan(values))), 1)

@@ -1,0 +1,81 @@
+"""What a job's input cannot tell, and what to collect instead."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from laggard.lake import StoredJob
+from laggard.wording import ranks_named
+
+_FEWEST_TO_CLEAR = 3
+# With fewer of its communications matched than this, the files may not be of one job.
+_FEWEST_MATCHED = 0.5
+
+
+@dataclass
+class Sufficiency:
+    """Each reason is a warning for the user."""
+
+    # Why nothing can be concluded.
+    to_say_nothing: list[str] = field(default_factory=list)
+    # Why a job without a finding cannot be called healthy.
+    not_to_clear: list[str] = field(default_factory=list)
+    # Step times that hold the waiting show a slow job, but only a rank's lead shows a slow rank.
+    sees_work: bool = True
+
+
+def assess(job: StoredJob) -> Sufficiency:
+    info, found = job.info, Sufficiency()
+    if info.ranks_seen < 2:
+        found.to_say_nothing.append(
+            "Only one rank was recorded, and a straggler shows only beside its peers; collect every rank."
+        )
+    if info.steps < 2:
+        found.to_say_nothing.append(
+            f"{'Only one' if info.steps else 'No'} whole step was recorded, which cannot tell a "
+            "slow rank from one that started late; record 5 steps or more."
+        )
+    elif info.steps < _FEWEST_TO_CLEAR:
+        found.not_to_clear.append("Two steps are too few to call a job healthy; record 5 or more.")
+    waits_known = "comm_ns" in info.measured
+    if not waits_known and (info.source == "trace" or "compute_ns" not in info.measured):
+        found.sees_work = "compute_ns" in info.measured
+        found.not_to_clear.append(_what_to_collect(info.source))
+    if info.source == "trace" and waits_known and info.ranks_seen > 1:
+        _check_matches(job, found)
+    return found
+
+
+def missing_rank_warning(job: StoredJob, could_hide_a_straggler: bool) -> str:
+    missing = job.info.missing_ranks
+    text = f"Missing {len(missing):,} of {len(missing) + job.info.ranks_seen:,} ranks: {ranks_named(missing)}."
+    if could_hide_a_straggler:
+        text += " The ranks that were seen wait on communication, so the late one may be among the missing; collect their files."
+    return text
+
+
+def _what_to_collect(source: str) -> str:
+    if source == "trace":
+        return "The traces hold no communication, so waiting is invisible; profile with CUDA activity on."
+    return (
+        "Step times alone cannot show a late rank, since every rank waits for it; add a wait_time "
+        "or compute_time column, use laggard.recorder, or collect profiler traces."
+    )
+
+
+def _check_matches(job: StoredJob, found: Sufficiency) -> None:
+    matched = job.read("trace_operations", ["rank", "match"]).select(
+        "rank", matched=pl.col("match") >= 0
+    )
+    by_rank = matched.group_by("rank").agg(pl.mean("matched")).sort("rank")
+    share = matched.select(pl.mean("matched")).item()
+    if share is not None and share < _FEWEST_MATCHED:
+        found.to_say_nothing.append(
+            f"Only {share:.0%} of the communications overlap a partner on another rank: events "
+            "are lost, or the files come from two jobs."
+        )
+    elif strangers := by_rank.filter(pl.col("matched") < 0.05)["rank"].to_list():
+        if not job.info.missing_ranks:
+            found.to_say_nothing.append(
+                f"The communications of {ranks_named(strangers)} meet no other rank's: two jobs may be mixed."
+            )

@@ -1,0 +1,25 @@
+"""Is the job slow, who is late, why, and at what cost?"""
+
+from laggard.analysis.results import DEFAULT_MIN_LOSS, Diagnosis
+from laggard.analysis.stored_diagnosis import diagnosis_of
+from laggard.api.targets import Location, Target, resolve
+from laggard.lake import Lake
+from laggard.readers.base import ReadOptions
+
+
+def diagnose(
+    target: Target,
+    *,
+    lake: Lake | Location | None = None,
+    min_loss: float = DEFAULT_MIN_LOSS,
+    job: str | None = None,
+    hosts: Location | None = None,
+    options: ReadOptions | None = None,
+    scheduler: str | None = None,
+) -> Diagnosis:
+    """Diagnose a job in the lake, or files and folders of raw input, which are ingested first.
+
+    A cause is reported if it costs at least `min_loss` of the time over the steps it spans.
+    """
+    stored = resolve(target, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
+    return diagnosis_of(stored, min_loss)

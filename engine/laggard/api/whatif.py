@@ -1,0 +1,20 @@
+"""The step time without the stragglers."""
+
+from collections.abc import Sequence
+
+from laggard.analysis import whatif as analysis
+from laggard.analysis.fixes import Fix
+from laggard.analysis.whatif import WhatIf
+from laggard.api.targets import Location, Target, resolve
+from laggard.lake import Lake
+
+
+def whatif(
+    target: Target, *, fixes: Sequence[str] = (), lake: Lake | Location | None = None
+) -> WhatIf:
+    """Replay a job as recorded, as ideal, and with each rank, stage and replica alone as recorded.
+
+    `fixes` such as "rank=3", "host=gpu-5", "stage=2" or "cause=gc_pause" are replayed together.
+    """
+    parsed = [Fix.parse(text) for text in ([fixes] if isinstance(fixes, str) else fixes)]
+    return analysis.whatif(resolve(target, lake=lake), parsed)

@@ -1,0 +1,57 @@
+import logging
+from typing import Annotated
+
+import typer
+
+from laggard.cli.options import FormatOption, Inputs, OutOption
+from laggard.cli.output import emit
+from laggard.errors import UsageError
+
+
+def ingest(
+    inputs: Inputs,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH...", help="Files, folders or s3:// URLs.")
+    ] = None,
+    prometheus: Annotated[
+        str | None, typer.Option(metavar="URL", help="Pull telemetry from this server.")
+    ] = None,
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help="Start of the pull: a time, or how long ago.")
+    ] = "1h",
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="End of the pull; else now.")
+    ] = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Put traces, step tables, logs and telemetry in the lake.
+
+    Example:
+      laggard ingest traces/run-17 --job run-17
+      laggard ingest --prometheus http://localhost:9090 --since 2h
+    """
+    from laggard.api.ingest import ingest, ingest_prometheus
+    from laggard.report.ingest_text import ingest_text
+    from laggard.report.progress import progress_bar
+
+    if paths and prometheus is None:
+        with progress_bar() as progress:
+            done = ingest(
+                paths,
+                job=inputs.job,
+                lake=inputs.lake,
+                hosts=inputs.hosts,
+                options=inputs.options,
+                scheduler=inputs.scheduler,
+                progress=progress,
+            )
+    elif prometheus is not None and not paths:
+        done = ingest_prometheus(
+            prometheus, since=since, until=until, job=inputs.job, lake=inputs.lake
+        )
+    else:
+        raise UsageError("give either files and folders, or --prometheus URL")
+    for warning in done.warnings:
+        logging.getLogger("laggard").warning(warning)
+    emit(done, format, out, text=ingest_text)

@@ -1,0 +1,117 @@
+"""The rows of one rank that need no other rank, and so go to the lake as soon as they are read."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from laggard.errors import InputError
+from laggard.ingestion.request import Input
+from laggard.ingestion.trace_windows import WindowFacts
+from laggard.lake import JobWriter
+from laggard.readers.base import ReadContext, ReadOptions
+from laggard.readers.spans import Kind, ProcessGroup, RankTrace
+from laggard.timeline.rank import RankTimeline, summarise
+
+_KINDS = pa.array([kind.name.lower() for kind in Kind])
+
+
+@dataclass(frozen=True)
+class RankRows:
+    """One window. Its rank is settled later, since that can depend on the other files."""
+
+    facts: WindowFacts
+    rank: int | None
+    rank_hint: int | None
+    groups: tuple[ProcessGroup, ...]
+    timeline: RankTimeline
+    strings: pa.Array
+    # Every column of `events` but rank and step.
+    events: dict[str, pa.Array]
+
+
+@dataclass(frozen=True)
+class FileRows:
+    windows: list[RankRows]
+    warnings: list[str]
+    error: InputError | None = None
+
+
+def read_file(item: Input, options: ReadOptions) -> FileRows:
+    context = ReadContext(options)
+    try:
+        traces = item.reader.read(item.file, context)
+        windows = [_rank_rows(trace, item.file.name) for trace in traces if len(trace.spans.kind)]
+    except InputError as error:
+        return FileRows([], [], error)
+    if not windows:
+        return FileRows([], [], InputError(item.file.name, "the trace holds no timed event"))
+    return FileRows(windows, context.warnings)
+
+
+def place(rows: RankRows, rank: int, step_offset: int) -> WindowFacts:
+    """Renumber the window's steps in place, and complete its facts."""
+    timeline = rows.timeline
+    for table in (timeline.steps, timeline.segments, timeline.operations, timeline.kernels):
+        table.step = table.step + step_offset
+    step = timeline.steps.step
+    first, last = (int(step.min()), int(step.max())) if len(step) else (None, None)
+    return replace(rows.facts, rank=rank, first_step=first, last_step=last)
+
+
+def write_rank(writer: JobWriter, rows: RankRows, rank: int) -> None:
+    timeline = rows.timeline
+    of_span = timeline.windows.of_span
+    step = pa.array(np.append(timeline.steps.step, 0)[of_span], mask=of_span < 0)
+    kernels = timeline.kernels.arrays() | {
+        "name": _text(timeline.kernels.name, rows.strings),
+        "shape": _text(timeline.kernels.shape, rows.strings),
+    }
+    tables = {
+        "events": rows.events | {"step": step},
+        "kernels": kernels,
+        "trace_segments": timeline.segments.arrays(),
+    }
+    for name, columns in tables.items():
+        ranks = np.full(len(columns["step"]), rank, np.int32)
+        writer.append(name, pa.table({"rank": ranks, **columns}))
+
+
+def _rank_rows(trace: RankTrace, file: str) -> RankRows:
+    spans, timeline = trace.spans, summarise(trace)
+    strings = pa.array(trace.strings, pa.string())
+    kinds = np.bincount(spans.kind, minlength=len(Kind))
+    # The profiler's own span starts early enough to overlap the window before.
+    timed = spans.kind != Kind.OTHER if kinds[Kind.OTHER] < len(spans.kind) else slice(None)
+    facts = WindowFacts(
+        rank=-1,
+        file=file,
+        start_ns=int(spans.start_ns[timed].min()),
+        end_ns=int((spans.start_ns + spans.duration_ns)[timed].max()),
+        first_step=None,
+        last_step=None,
+        spans=len(spans.kind),
+        step_source=timeline.windows.source,
+        world_size=trace.world_size,
+        host=trace.host,
+        gpu=trace.gpu,
+        wall_clock=trace.wall_clock,
+        loader_spans=bool(kinds[Kind.DATALOAD]),
+        gc_spans=bool(kinds[Kind.GC]),
+    )
+    events = {
+        "kind": pa.DictionaryArray.from_arrays(spans.kind.astype(np.int32), _KINDS),
+        "name": _text(spans.name, strings),
+        "start_ns": pa.array(spans.start_ns),
+        "duration_ns": pa.array(spans.duration_ns),
+        "on_device": pa.array(spans.on_device),
+        "lane": pa.array(spans.lane),
+    }
+    return RankRows(facts, trace.rank, trace.rank_hint, trace.groups, timeline, strings, events)
+
+
+def _text(index: np.ndarray, strings: pa.Array) -> pa.Array:
+    missing = index < 0
+    return pa.DictionaryArray.from_arrays(
+        pa.array(index, mask=missing if missing.any() else None), strings, safe=False
+    )

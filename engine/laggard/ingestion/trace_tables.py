@@ -1,0 +1,227 @@
+"""Writes the tables of a traced job that take all ranks to fill."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from laggard.ingestion.request import Placement
+from laggard.ingestion.trace_windows import Window, WindowFacts
+from laggard.lake import JobWriter, StoredJob
+from laggard.lake.info import JobInfo
+from laggard.lake.step_files import write_steps
+from laggard.readers.spans import Op
+from laggard.timeline.columns import Integers, number_groups
+from laggard.timeline.communicators import Communicators, assign_communicators
+from laggard.timeline.job import JobOperations, Members
+from laggard.timeline.join import Joined, join_ranks, sequence_numbers
+from laggard.timeline.rank import Operations, Steps
+from laggard.wording import ranks_named
+
+_OPS = pa.array([op.name.lower() for op in Op])
+# Sends and receives that name no communicator.
+_UNNAMED = "p2p"
+_ROWS_AT_ONCE = 2**20
+
+
+class TracedJob:
+    """All windows of a job, laid end to end by rank and time."""
+
+    def __init__(
+        self,
+        windows: list[Window],
+        known: Communicators,
+        hosts: Mapping[int, Placement],
+        previous: StoredJob | None,
+    ) -> None:
+        self.windows = sorted(windows, key=lambda w: (w.facts.rank, w.facts.start_ns))
+        self.facts = [window.facts for window in self.windows]
+        self.known = known
+        self.places = _places(self.facts, hosts, previous)
+        self.members = _members(self.facts, self.places, known)
+        member = self.members.index_of(tuple(fact.rank for fact in self.facts))
+        self.steps = Steps.join([window.steps for window in self.windows])
+        self.member_of_step = np.repeat(member, [len(window.steps) for window in self.windows])
+        parts = [window.operations for window in self.windows]
+        owner = np.repeat(member, [len(part) for part in parts])
+        self.ops = JobOperations(**Operations.join(parts).arrays(), member=owner)
+        self.recorded = {"group": self.ops.group.copy(), "peer": self.ops.peer.copy()}
+        assign_communicators(self.ops, self.members, known)
+
+
+def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None:
+    origin = job.facts[0].start_ns
+    joined = join_ranks(job.ops, job.members, job.known, origin)
+    for table in ("ranks", "collectives", "communicators", "trace_operations", "trace_windows"):
+        writer.drop(table)
+    writer.append(
+        "trace_windows", pl.DataFrame(map(dataclasses.asdict, job.facts), infer_schema_length=None)
+    )
+    writer.append("ranks", _ranks(job, joined))
+    _write_operations(writer, job, joined)
+    measured = _measured(job)
+    write_steps(
+        writer,
+        _steps(job, joined).select("rank", "step", "start_ns", "step_ns", "work_ns", *measured),
+    )
+    writer.notes["clock_origin_ns"] = origin
+    writer.info = _info(job, joined, measured, warnings)
+
+
+def _places(
+    facts: list[WindowFacts], given: Mapping[int, Placement], previous: StoredJob | None
+) -> dict[int, tuple[str | None, int | None]]:
+    places = {fact.rank: (fact.host, fact.gpu) for fact in facts}
+    stored = previous.read("ranks", ["rank", "host", "gpu"]).rows() if previous else []
+    told = [(rank, place.host, place.gpu) for rank, place in given.items()]
+    for rank, host, gpu in stored + told:
+        if rank in places and host is not None:
+            places[rank] = (host, places[rank][1] if gpu is None else gpu)
+    return places
+
+
+def _members(
+    facts: list[WindowFacts], places: dict[int, tuple[str | None, int | None]], known: Communicators
+) -> Members:
+    numbers: dict[str | None, int] = {None: -1}
+    host = [numbers.setdefault(name, len(numbers) - 1) for name, _ in places.values()]
+    highest = max([facts[-1].rank, *(max(group.ranks) for group in known.groups if group.ranks)])
+    least = max([highest + 1, *(group.size or 0 for group in known.groups)])
+    world_size = next((fact.world_size for fact in facts if fact.world_size), least)
+    return Members(np.array(list(places), np.int32), np.array(host), world_size)
+
+
+def _ranks(job: TracedJob, joined: Joined) -> pl.DataFrame:
+    clocks, topology = joined.clocks, joined.topology
+    hosts, gpus = zip(*job.places.values(), strict=True)
+    return pl.DataFrame(
+        {
+            "rank": job.members.rank,
+            "host": pl.Series(hosts, dtype=pl.String),
+            "gpu": pl.Series(gpus, dtype=pl.Int32),
+            "stage": _known(topology.stage if topology.stage.any() else topology.stage - 1),
+            "replica": _known(topology.replica),
+            "clock_offset_ns": clocks.offset_ns,
+            "clock_drift_ppm": clocks.drift * 1e6,
+            "clock_uncertainty_ns": pl.Series(clocks.uncertainty_ns).fill_nan(None).cast(pl.Int64),
+        }
+    )
+
+
+def _write_operations(writer: JobWriter, job: TracedJob, joined: Joined) -> None:
+    ops, topology = job.ops, joined.topology
+    names = [*job.known.names(), _UNNAMED]
+    comm = np.where(ops.group < 0, len(names) - 1, ops.group).astype(np.int32)
+    used = np.flatnonzero(np.bincount(comm, minlength=len(names))[:-1]).tolist()
+    rows = [
+        (
+            names[index],
+            topology.dimension[index],
+            job.known.groups[index].size or len(topology.ranks[index]),
+            list(topology.ranks[index]),
+        )
+        for index in used
+    ]
+    schema = {
+        "comm": pl.String,
+        "dimension": pl.String,
+        "size": pl.Int32,
+        "ranks": pl.List(pl.Int32),
+    }
+    writer.append("communicators", pl.DataFrame(rows, schema, orient="row"))
+    seq, comm_names = sequence_numbers(ops, joined, comm.astype(np.int64)), pa.array(names)
+    for first in range(0, len(ops), _ROWS_AT_ONCE):
+        part = slice(first, first + _ROWS_AT_ONCE)
+        own = {name: column[part] for name, column in ops.arrays().items()}
+        own["rank"] = job.members.rank[own.pop("member")]
+        own["comm"] = pa.DictionaryArray.from_arrays(comm[part], comm_names)
+        wait = joined.wait_ns[part]
+        public = ("rank", "step", "comm", "start_ns", "duration_ns", "exposed_ns")
+        collectives = {name: own[name] for name in public} | {
+            "seq": _known(seq[part]),
+            "op": pa.DictionaryArray.from_arrays(own["op"].astype(np.int32), _OPS),
+            "bytes": _known(own["bytes"]),
+            "peer": _known(own["peer"]),
+            "wait_ns": _known(wait),
+            "transfer_ns": pa.array(own["duration_ns"] - wait, mask=wait < 0),
+        }
+        writer.append("collectives", pa.table(collectives))
+        own |= {name: column[part] for name, column in job.recorded.items()}
+        own |= {"match": joined.match[part], "arrival_ns": joined.arrival_ns[part]}
+        writer.append("trace_operations", pa.table(own))
+
+
+def _steps(job: TracedJob, joined: Joined) -> pl.DataFrame:
+    steps, ops = job.steps, job.ops
+    cell, cells = number_groups(
+        np.append(job.member_of_step, ops.member), np.append(steps.step, ops.step)
+    )
+    of_step, of_op = cell[: len(steps)], cell[len(steps) :]
+    # Compute hides the start of an operation, so its transfer is the first part to be exposed.
+    exposed_wait = np.maximum(ops.exposed_ns - (ops.duration_ns - joined.wait_ns), 0)
+    told = joined.wait_ns >= 0
+    wait = np.bincount(of_op[told], exposed_wait[told], cells)[of_step].astype(np.int64)
+    unknown = (np.bincount(of_op[told], minlength=cells) == 0)[of_step] & (steps.comm_ns > 0)
+    return pl.DataFrame(steps.arrays()).with_columns(
+        rank=job.members.rank[job.member_of_step],
+        work_ns=pl.col("step_ns") - pl.col("comm_ns"),
+        wait_ns=pl.Series(_known(np.where(unknown, -1, np.minimum(wait, steps.comm_ns)))),
+    )
+
+
+def _measured(job: TracedJob) -> tuple[str, ...]:
+    parts = ("compute_ns", "dataload_ns", "gc_ns", "checkpoint_ns")
+    waits = ("comm_ns", "blocked_ns", "wait_ns") if len(job.ops) else ()
+    return (*waits, *(name for name in parts if getattr(job.steps, name).any()))
+
+
+def _info(
+    job: TracedJob, joined: Joined, measured: tuple[str, ...], warnings: list[str]
+) -> JobInfo:
+    members, numbers = job.members, np.unique(job.steps.step)
+    member = members.index_of(tuple(fact.rank for fact in job.facts))
+    ends = np.array([(fact.start_ns, fact.end_ns) for fact in job.facts]).T
+    start, end = ends - joined.clocks.offset_ns[member]
+    dated = all(fact.wall_clock for fact in job.facts)
+    return JobInfo(
+        source="trace",
+        world_size=members.world_size,
+        ranks_seen=len(members),
+        steps=len(numbers),
+        first_step=int(numbers[0]) if len(numbers) else None,
+        last_step=int(numbers[-1]) if len(numbers) else None,
+        start_ns=int(start.min()) if dated else None,
+        end_ns=int(end.max()) if dated else None,
+        missing_ranks=tuple(np.setdiff1d(np.arange(members.world_size), members.rank).tolist()),
+        measured=measured,
+        layout=joined.topology.layout,
+        warnings=(*warnings, *_step_warnings(job), *_match_warnings(joined.match, len(members))),
+    )
+
+
+def _step_warnings(job: TracedJob) -> list[str]:
+    warnings = []
+    for source, consequence in (
+        ("inferred", "steps were inferred from the repeating pattern and count from 0"),
+        ("whole", "nothing repeats, so the whole trace is treated as one step"),
+    ):
+        if ranks := sorted({fact.rank for fact in job.facts if fact.step_source == source}):
+            warnings.append(f"No step markers on {ranks_named(ranks)}: {consequence}.")
+    counts = np.bincount(job.member_of_step, minlength=len(job.members))
+    if short := job.members.rank[counts < counts.max()].tolist():
+        warnings.append(f"Fewer whole steps were recorded on {ranks_named(short)} than elsewhere.")
+    return warnings
+
+
+def _match_warnings(match: Integers, members: int) -> list[str]:
+    lone = int(np.count_nonzero(match < 0))
+    if not lone or members < 2:
+        return []
+    return [f"{lone:,} of {len(match):,} communications have no partner on another rank."]
+
+
+def _known(values: np.ndarray) -> pa.Array:
+    """Negative values become null."""
+    return pa.array(values, mask=values < 0)

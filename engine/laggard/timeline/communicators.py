@@ -1,0 +1,179 @@
+"""Gives every collective a communicator, inferring one where the trace names none."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from laggard.readers.spans import Op, ProcessGroup
+from laggard.timeline.columns import (
+    Floats,
+    Integers,
+    group_max,
+    group_mode,
+    number_groups,
+    ordinals,
+    split_rows,
+)
+from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, JobOperations, Members
+
+# Members of one NCCL collective end within about this of each other.
+_TIGHT_NS = 8_000.0
+# Ranks outside a group follow its ends at least this many times less closely than those inside.
+_SEPARATION = 2.5
+_FEWEST_INSTANCES = 4
+_OVERLAPPING = 0.9
+
+
+class Communicators:
+    """The job's communicators. A name can stand for different members on different ranks."""
+
+    def __init__(self) -> None:
+        self.groups: list[ProcessGroup] = []
+        self._known: dict[tuple[str, tuple[int, ...]], int] = {}
+
+    def add(self, group: ProcessGroup) -> int:
+        index = self._known.setdefault((group.name, group.ranks), len(self.groups))
+        if index == len(self.groups):
+            self.groups.append(group)
+        elif group.description and not self.groups[index].description:
+            self.groups[index] = group
+        return index
+
+    def names(self) -> list[str]:
+        """A distinct name for each."""
+        seen: dict[str, int] = defaultdict(int)
+        for group in self.groups:
+            seen[group.name] += 1
+        return [
+            group.name if seen[group.name] == 1 else f"{group.name}#{index}"
+            for index, group in enumerate(self.groups)
+        ]
+
+
+def assign_communicators(ops: JobOperations, members: Members, known: Communicators) -> None:
+    """Fill in `ops.group` for collectives. Sends and receives are matched by their ends instead."""
+    _merge_partial_declarations(ops, known)
+    rows = np.flatnonzero((ops.group < 0) & ~ops.is_any(ONE_WAY))
+    if not len(rows):
+        return
+    declared = {group.ranks: index for index, group in reversed(list(enumerate(known.groups)))}
+    declared = {ranks: index for ranks, index in declared.items() if len(ranks) > 1}
+    everyone = tuple(range(members.world_size))
+    if set(declared) == {everyone}:
+        ops.group[rows] = declared[everyone]
+        return
+    candidates = [seen[seen >= 0] for seen in map(members.index_of, declared)]
+    index_by_members = {tuple(c): i for c, i in zip(candidates, declared.values(), strict=True)}
+    for stream in _streams(ops, rows):
+        for found in _partition(ops, stream, candidates):
+            key = tuple(found)
+            if key not in index_by_members:
+                whole = len(found) == len(members)
+                ranks = everyone if whole else tuple(members.rank[found].tolist())
+                name = "world" if whole else f"inferred-{len(index_by_members)}"
+                index_by_members[key] = known.add(ProcessGroup(name, ranks=ranks))
+            low, high = np.searchsorted(ops.member[stream], (found[0], found[-1] + 1))
+            near = stream[low:high]
+            ops.group[near[np.isin(ops.member[near], found)]] = index_by_members[key]
+
+
+def _merge_partial_declarations(ops: JobOperations, known: Communicators) -> None:
+    """Long member lists are cut short in some places and whole in others."""
+    complete: dict[str, list[int]] = defaultdict(list)
+    for index, group in enumerate(known.groups):
+        if group.ranks:
+            complete[group.name].append(index)
+    target = [
+        complete[group.name][0] if not group.ranks and len(complete[group.name]) == 1 else index
+        for index, group in enumerate(known.groups)
+    ]
+    ops.group[:] = np.array([*target, -1], np.int32)[ops.group]
+
+
+def _streams(ops: JobOperations, rows: Integers) -> list[Integers]:
+    """Sets of operations that use one communicator on any one rank."""
+    part = ops.take(rows)
+    # NCCL gives each communicator its own stream, created in the same order on like ranks.
+    lane = np.where(part.on_device, part.lane, -1)
+    pair, pairs = number_groups(part.member, lane)
+    nth_lane = ordinals(group_max(pair, part.member, pairs))[pair]
+    sized = ~part.is_any((Op.ALL_TO_ALL, Op.SEND_RECV))
+    sized &= ~part.on_device | (len(np.unique(part.step)) >= _FEWEST_INSTANCES)
+    stream, streams = number_groups(nth_lane, part.op, np.where(sized, part.bytes, -1))
+    return [rows[found] for found in split_rows(stream, streams)]
+
+
+def _partition(ops: JobOperations, rows: Integers, candidates: list[Integers]) -> list[Integers]:
+    """Split the ranks of one stream into those that take part in the same operations."""
+    part = ops.take(rows)
+    present, member = np.unique(part.member, return_inverse=True)
+    if len(present) < 3 and not candidates:
+        return [present]
+    cell, cells = number_groups(member, part.step)
+    count = np.bincount(cell)
+    usual = group_mode(group_max(cell, member, cells), count, len(present))
+    instance, instances = number_groups(part.step, ordinals(cell))
+    start, end = np.full((2, len(present), instances), np.nan)
+    whole = count[cell] == usual[member]
+    # Each rank's own zero keeps nanoseconds exact in floating point.
+    zero = part.start_ns[np.searchsorted(member, np.arange(len(present)))]
+    start[member[whole], instance[whole]] = (part.start_ns - zero[member])[whole]
+    end[member[whole], instance[whole]] = (part.end_ns - zero[member])[whole]
+    if not part.is_any(ENDING_TOGETHER).all() or instances < _FEWEST_INSTANCES:
+        return _declared_exactly(present, candidates)
+    if part.on_device.all():
+        sizes = {len(found) for found in candidates}
+        return [present[found] for found in _cluster_by_ends(end, sizes)]
+    shift = (zero - zero.min())[:, None]
+    return _largest_overlapping(start + shift, end + shift, present, candidates)
+
+
+def _declared_exactly(present: Integers, candidates: list[Integers]) -> list[Integers]:
+    return [next((found for found in candidates if np.array_equal(found, present)), present)]
+
+
+def _cluster_by_ends(end: Floats, sizes: set[int]) -> list[Integers]:
+    """Ranks of one communicator see the same intervals between ends, whatever their clocks."""
+    intervals = np.diff(end[:, : 8 * _FEWEST_INSTANCES + 1], axis=1)
+    left, clusters = np.arange(len(end)), []
+    while len(left):
+        difference = np.abs(intervals[left] - intervals[left[0]])
+        compared = np.count_nonzero(~np.isnan(difference), axis=1)
+        middle = np.sort(difference, axis=1)[np.arange(len(left)), np.maximum(compared - 1, 0) // 2]
+        scatter = np.maximum(np.nan_to_num(middle, nan=_TIGHT_NS), _TIGHT_NS)
+        order = np.argsort(scatter, kind="stable")
+        jump = scatter[order][1:] / scatter[order][:-1]
+        size = np.arange(1, len(left))
+        likely = np.isin(size, list(sizes)) if sizes else (size > 1) & (len(end) % size == 0)
+        jump = np.where(likely, jump, 0)
+        cut = int(np.argmax(jump)) + 1 if len(jump) and jump.max() >= _SEPARATION else len(left)
+        clusters.append(np.sort(left[order[:cut]]))
+        left = np.sort(left[order[cut:]])
+    return clusters
+
+
+def _largest_overlapping(
+    start: Floats, end: Floats, present: Integers, candidates: list[Integers]
+) -> list[Integers]:
+    """Host-side ends are too noisy to cluster, so try the declared groups, largest first."""
+    inside = [found for found in candidates if len(found) > 1 and np.isin(found, present).all()]
+    tried = [present, *sorted(inside, key=len, reverse=True)]
+    for align in (False, True):
+        left, chosen = np.ones(len(present), np.bool_), []
+        for found in tried:
+            at = np.searchsorted(present, found)
+            if left[at].all() and _overlap_share(start[at], end[at], align) >= _OVERLAPPING:
+                left[at] = False
+                chosen.append(found)
+        if not left.any():
+            return chosen
+    return [present]
+
+
+def _overlap_share(start: Floats, end: Floats, align: bool) -> float:
+    shared = ~np.isnan(end).any(axis=0)
+    if not shared.any():
+        return 0.0
+    start, end = start[:, shared], end[:, shared]
+    offset = np.median(end - end[0], axis=1, keepdims=True) if align else 0.0
+    return float(np.mean((start - offset).max(axis=0) < (end - offset).min(axis=0)))

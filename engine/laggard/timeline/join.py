@@ -1,0 +1,93 @@
+"""Joins the ranks of a job: communicators, clocks, matches, and each member's wait."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from laggard.readers.spans import Op
+from laggard.timeline import matching, messages
+from laggard.timeline.clocks import Clocks, estimate_clocks
+from laggard.timeline.columns import Integers, Mask, group_max, group_min, ordinals
+from laggard.timeline.communicators import Communicators
+from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, JobOperations, Members
+from laggard.timeline.matching import UNMATCHED
+from laggard.timeline.topology import Topology, recover_topology
+
+UNKNOWN_WAIT = -1
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Arrays have a row per operation."""
+
+    match: Integers
+    # The start on the reference clock, counted from the clocks' origin.
+    arrival_ns: Integers
+    wait_ns: Integers
+    clocks: Clocks
+    topology: Topology
+
+
+def join_ranks(
+    ops: JobOperations, members: Members, known: Communicators, origin_ns: int
+) -> Joined:
+    """`ops` must have their communicators assigned."""
+    messages.fill_peers(ops, members, known.groups)
+    match, certain = matching.match_by_count(ops)
+    pair = messages.pair_by_count(ops, members)
+    together = ops.is_any(ENDING_TOGETHER)
+    anchor = np.where(together, match, UNMATCHED)
+    # NCCL's sends end with their receives, which ties stages that share no collective.
+    linked = (pair >= 0) & ops.on_device
+    anchor[linked] = match.max(initial=UNMATCHED) + 1 + pair[linked]
+    clocks = estimate_clocks(ops, members, anchor, origin_ns)
+    arrival, slack = clocks.aligned(ops.member, ops.start_ns), clocks.slack_ns()
+
+    match = matching.match_by_time(ops, match, certain, arrival, slack)
+    topology = recover_topology(ops, members, known.groups)
+    pair = messages.pair_by_time(ops, members, pair, topology.neighbours, arrival, slack)
+    match = matching.drop_lone(np.where(pair >= 0, match.max(initial=0) + 1 + pair, match))
+    wait = _waits(ops, members, match, arrival, together, clocks)
+    return Joined(match, arrival, wait, clocks, topology)
+
+
+def sequence_numbers(ops: JobOperations, joined: Joined, comm: Integers) -> Integers:
+    """The trace's own numbers where they identify every match of `comm`, else order in time."""
+    rows = np.flatnonzero(joined.match >= 0)
+    match, count = joined.match[rows], int(joined.match.max(initial=UNMATCHED)) + 1
+    order = np.argsort(group_min(match, joined.arrival_ns[rows], count), kind="stable")
+    of_match = group_max(match, comm[rows], count)
+    number = np.empty(count, np.int64)
+    number[order] = ordinals(of_match[order])
+    given = group_min(match, ops.seq[rows], count)
+    by_given = np.lexsort((given, of_match))
+    repeats = (np.diff(given[by_given]) == 0) & (np.diff(of_match[by_given]) == 0)
+    unusable = (given < 0) | (given != group_max(match, ops.seq[rows], count))
+    renumbered = np.union1d(of_match[unusable], of_match[by_given[1:][repeats]])
+    return np.append(np.where(np.isin(of_match, renumbered), number, given), -1)[joined.match]
+
+
+def _waits(
+    ops: JobOperations,
+    members: Members,
+    match: Integers,
+    arrival: Integers,
+    together: Mask,
+    clocks: Clocks,
+) -> Integers:
+    slot, slots = match + 1, int(match.max(initial=UNMATCHED)) + 2
+    duration = ops.duration_ns
+    by_duration = duration - group_min(slot, duration, slots)[slot]
+    latest = group_max(slot, arrival, slots)[slot]
+    by_arrival = np.clip(latest - arrival, 0, duration)
+    left_before = latest >= arrival + duration
+    # A send that ends before its receive is posted went into a buffer and waited for nobody.
+    by_arrival[left_before & (ops.op == Op.SEND)] = 0
+    host = members.host[ops.member]
+    one_host = (group_min(slot, host, slots) == group_max(slot, host, slots))[slot] & (host >= 0)
+    unaligned = np.isnan(clocks.uncertainty_ns)[ops.member]
+    comparable = one_host | (np.bincount(slot, unaligned, slots) == 0)[slot]
+    # Whom a member of a rooted collective waited for is unknown if it left before the last came.
+    comparable &= ops.is_any(ONE_WAY) | ~left_before
+    wait = np.where(together, by_duration, np.where(comparable, by_arrival, UNKNOWN_WAIT))
+    return np.where(match >= 0, wait, UNKNOWN_WAIT)

@@ -1,0 +1,62 @@
+"""Notices a rank whose step numbers are shifted against its peers'."""
+
+import numpy as np
+
+from laggard.timeline.columns import Floats, Integers, group_max, number_groups, split_rows
+from laggard.timeline.job import SYNCHRONISING, JobOperations
+
+_SHIFTS = (-3, -2, -1, 1, 2, 3)
+# Below this, step lengths agree as well as the ends of one collective can.
+_AGREEING_NS = 50_000
+# A shift must make them agree this much better.
+_IMPROVEMENT = 0.15
+_FEWEST_INTERVALS = 3
+
+
+def step_shifts(ops: JobOperations, members: int) -> Integers:
+    """What to add to each rank's step numbers.
+
+    Each profiler counts from its own start, and one that starts a step late would otherwise pass
+    for a clock that is a step ahead. The intervals between collectives tell the two apart.
+    """
+    shift = np.zeros(members, np.int64)
+    rows = np.flatnonzero(ops.is_any(SYNCHRONISING) & (ops.group >= 0))
+    group, groups = number_groups(ops.group[rows])
+    checked = np.zeros(members, np.bool_)
+    tables = [_intervals(ops, rows[own]) for own in split_rows(group, groups)]
+    for member, intervals in sorted(tables, key=lambda table: -len(table[0])):
+        if len(member) < 2 or checked[member].all() or intervals.shape[1] <= _FEWEST_INTERVALS:
+            continue
+        # The middle of the ranks that saw each step; of two ranks, the first.
+        seen = np.count_nonzero(~np.isnan(intervals), axis=0)
+        middle = np.sort(intervals, axis=0)[np.maximum(seen - 1, 0) // 2, np.arange(len(seen))]
+        usual = middle if len(member) > 2 else intervals[0]
+        unshifted = _disagreement(intervals, usual, 0)
+        shifted = np.array([_disagreement(intervals, usual, by) for by in _SHIFTS])
+        clear = np.isfinite(unshifted) & (unshifted > _AGREEING_NS) & ~checked[member]
+        clear &= shifted.min(axis=0) < _IMPROVEMENT * unshifted
+        shift[member[clear]] = np.array(_SHIFTS)[shifted.argmin(axis=0)][clear]
+        checked[member] = True
+    return shift
+
+
+def _intervals(ops: JobOperations, rows: Integers) -> tuple[Integers, Floats]:
+    """[member, step]: the time from the communicator's last end in one step to that in the next."""
+    member, row = np.unique(ops.member[rows], return_inverse=True)
+    steps, column = np.unique(ops.step[rows], return_inverse=True)
+    cell = row * len(steps) + column
+    size = len(member) * len(steps)
+    last = group_max(cell, ops.start_ns[rows] + ops.duration_ns[rows], size)
+    present = (np.bincount(cell, minlength=size) > 0).reshape(len(member), -1)
+    intervals = np.diff(last.reshape(len(member), -1), axis=1).astype(np.float64)
+    intervals[~(present[:, 1:] & present[:, :-1] & (np.diff(steps) == 1))] = np.nan
+    return member, intervals
+
+
+def _disagreement(intervals: Floats, usual: Floats, shift: int) -> Floats:
+    count = intervals.shape[1]
+    low, high = max(0, -shift), min(count, count - shift)
+    difference = np.abs(intervals[:, low:high] - usual[low + shift : high + shift])
+    compared = np.count_nonzero(~np.isnan(difference), axis=1)
+    mean = np.nansum(difference, axis=1) / np.maximum(compared, 1)
+    return np.where(compared >= _FEWEST_INTERVALS, mean, np.inf)

@@ -1,0 +1,103 @@
+"""Finds the steps of a trace that has no step markers."""
+
+import numpy as np
+
+from laggard.readers.spans import Kind, RankTrace
+from laggard.timeline.columns import Integers, number_groups
+
+# The share of distinct operations that must repeat with the period. The layers of one step repeat
+# too, but its embedding, loss and optimizer do not.
+_AGREEMENT = 0.9
+
+
+def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
+    """Edges of whole steps, on the clock of `issued`; the trace's two ends if nothing repeats."""
+    spans = trace.spans
+    if not len(issued):
+        return np.zeros(1, np.int64)
+    ends = spans.start_ns + spans.duration_ns
+    active = np.isin(spans.kind, (Kind.COMPUTE, Kind.COMMUNICATION))
+    # The profiler's own span covers its set-up as well, so it does not count.
+    timed = active | (spans.kind == Kind.DATALOAD) if active.any() else np.ones_like(active)
+    first, last = int(issued[timed].min()), int(ends[timed].max())
+    edges = _after_optimizer(trace, first)
+    if edges is None and active.any():
+        edges = _by_repetition(trace, issued, np.flatnonzero(active))
+    return np.array([first, last]) if edges is None or len(edges) < 3 else edges
+
+
+def _after_optimizer(trace: RankTrace, first: int) -> Integers | None:
+    spans = trace.spans
+    rows = np.flatnonzero((spans.kind == Kind.OPTIMIZER) & ~spans.on_device)
+    if not len(rows):
+        return None
+    ends = spans.start_ns[rows] + spans.duration_ns[rows]
+    # With several optimizers, the one that finishes last closes the step.
+    ends = np.unique(ends[spans.name[rows] == spans.name[rows[np.argmax(ends)]]])
+    computing = np.sort(spans.start_ns[spans.kind == Kind.COMPUTE])
+    counts = np.diff(np.searchsorted(computing, np.append(first, ends)))
+    if len(ends) < 2:
+        return None
+    began_with_a_step = counts[0] >= 0.5 * np.median(counts[1:]) and first < ends[0]
+    return np.append(first, ends) if began_with_a_step else ends
+
+
+def _by_repetition(trace: RankTrace, issued: Integers, rows: Integers) -> Integers | None:
+    spans = trace.spans
+    rows = rows[np.argsort(issued[rows], kind="stable")]
+    size = np.full(len(issued), -1)
+    size[trace.communications.span] = trace.communications.bytes
+    # Sizes and shapes tell layers from steps, but change from step to step with ragged input.
+    for keys in ((spans.name[rows], spans.shape[rows], size[rows]), (spans.name[rows],)):
+        token, _ = number_groups(*keys)
+        counts = np.bincount(token)
+        periods = _period_count(counts)
+        if periods > 1:
+            cuts = _cuts(token, counts, periods)
+            return _cut_times(trace, issued, rows, cuts)
+    return None
+
+
+def _period_count(counts: Integers) -> int:
+    """The largest number of steps of which nearly every operation's count is a multiple."""
+    for periods in np.unique(counts)[::-1]:
+        per_step = np.maximum(np.round(counts / periods), 1)
+        # A trace may start and stop in mid-step, and lose an event.
+        allowed = per_step if periods > 3 else 0
+        fits = (np.abs(counts - per_step * periods) <= allowed) & (counts >= periods - 1)
+        if fits.mean() >= _AGREEMENT and periods > 1:
+            exact = [(counts % n == 0).sum() for n in (periods, periods - 1)]
+            return int(periods - 1 if periods > 2 and exact[1] > exact[0] else periods)
+    return 1
+
+
+def _cuts(token: Integers, counts: Integers, periods: int) -> Integers:
+    """Positions at which a step begins, and one past the last whole step."""
+    regular = np.flatnonzero(counts[token] % periods == 0)
+    once = regular[counts[token[regular]] == periods]
+    anchor = (once if len(once) else regular)[0]
+    marks = np.flatnonzero(token == token[anchor])[:: counts[token[anchor]] // periods]
+    # Recording usually starts with a step, so cut where the pattern stood at its start.
+    lead = int(marks[0])
+    cuts = [0]
+    for mark in marks[1:]:
+        low = max(cuts[-1] + 1, mark - lead - 4)
+        near = low + np.flatnonzero(token[low : mark + 1] == token[0])
+        cuts.append(int(near[np.argmin(np.abs(near - (mark - lead)))]) if len(near) else mark)
+    period = float(np.median(np.diff(cuts)))
+    left = len(token) - cuts[-1]
+    if left > 1.1 * period + 1:
+        cuts.append(cuts[-1] + round(period))
+    elif left >= 0.9 * period - 1:
+        cuts.append(len(token))
+    return np.array(cuts)
+
+
+def _cut_times(trace: RankTrace, issued: Integers, rows: Integers, cuts: Integers) -> Integers:
+    """A step begins when the one before it is over, so the gap for its input belongs to it."""
+    spans = trace.spans
+    done = np.maximum.accumulate(spans.start_ns[rows] + spans.duration_ns[rows])
+    following = np.append(issued[rows], done[-1])[cuts[1:]]
+    edges = np.minimum(done[cuts[1:] - 1], following)
+    loads = spans.start_ns[spans.kind == Kind.DATALOAD]
+    return np.append(min(issued[rows[0]], loads.min(initial=issued[rows[0]])), edges)

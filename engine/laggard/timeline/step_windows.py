@@ -1,0 +1,130 @@
+"""Divides one rank's spans into steps."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
+from laggard.timeline.columns import Integers, Mask, group_max, group_min
+from laggard.timeline.step_inference import infer_boundaries
+
+StepSource = Literal["markers", "inferred", "whole"]
+
+# A gap between markers above this share of a step is time the job spent, not profiler overhead.
+_COUNTED_GAP = 0.01
+# Stopping the profiler leaves a last marker about this much shorter than a step.
+_STUB = 0.1
+
+
+@dataclass(frozen=True)
+class StepWindows:
+    """Steps in time order. A window runs until the device has done what the step launched."""
+
+    number: Integers
+    start_ns: Integers
+    end_ns: Integers
+    # For each span, the index of its step, or -1.
+    of_span: Integers
+    source: StepSource
+
+
+def find_steps(trace: RankTrace) -> StepWindows:
+    spans = trace.spans
+    issued = np.where(spans.launch_ns != NO_TIME, spans.launch_ns, spans.start_ns)
+    source: StepSource = "markers"
+    if (spans.step >= 0).any():
+        number, start, end = _marked_steps(spans)
+    else:
+        edges = infer_boundaries(trace, issued)
+        number, start, end = np.arange(len(edges) - 1), edges[:-1], edges[1:]
+        source = "inferred" if len(number) > 1 else "whole"
+    of_span = _locate(issued, start, end)
+    if (spans.step >= 0).any():
+        by_number = np.argsort(number)
+        told = spans.step >= 0
+        of_span[told] = by_number[np.searchsorted(number[by_number], spans.step[told])]
+    kept = _complete_steps(trace, of_span, end - start)
+    of_span = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[of_span]
+    number, start, end = number[kept], start[kept], end[kept]
+    start, end = _follow_device(spans, of_span, start, end)
+    # A kernel whose launch was not recorded belongs to the step that the device was running.
+    orphan = spans.on_device & (spans.launch_ns == NO_TIME) & (spans.step < 0)
+    if source == "markers":
+        of_span[orphan] = _locate(spans.start_ns[orphan], start, end)
+    return StepWindows(number, start, end, of_span, source)
+
+
+def is_work(spans: Spans) -> Mask:
+    return np.asarray((spans.kind == Kind.COMPUTE) | (spans.kind == Kind.MEMORY))
+
+
+def _marked_steps(spans: Spans) -> tuple[Integers, Integers, Integers]:
+    marks = (spans.kind == Kind.STEP) & (spans.step >= 0)
+    marks |= (spans.step >= 0) & ~np.isin(spans.step, spans.step[marks])
+    number, index = np.unique(spans.step[marks], return_inverse=True)
+    began = spans.start_ns[marks]
+    start = group_min(index, began, len(number))
+    end = group_max(index, began + spans.duration_ns[marks], len(number))
+    order = np.argsort(start, kind="stable")
+    number, start, end = number[order], start[order], end[order]
+    end[:-1] = np.minimum(end[:-1], start[1:])
+    gap = start[1:] - end[:-1]
+    counted = (np.diff(number) == 1) & (gap > _COUNTED_GAP * (end - start)[1:])
+    start[1:] -= np.where(counted, gap, 0)
+    return number, start, end
+
+
+def _locate(moments: Integers, start: Integers, end: Integers) -> Integers:
+    index = np.searchsorted(start, moments, side="right") - 1
+    return np.where(moments <= np.append(end, NO_TIME)[index], index, -1)
+
+
+def _complete_steps(trace: RankTrace, of_span: Integers, length: Integers) -> Mask:
+    kept = np.ones(len(length), np.bool_)
+    if len(length) < 2 and not trace.truncated:
+        return kept
+    spans = trace.spans
+    if trace.truncated:
+        return _untouched_by_truncation(trace, of_span, len(length))
+    active = is_work(spans) | (spans.kind == Kind.COMMUNICATION)
+    counts = np.bincount(of_span[active & (of_span >= 0)], minlength=len(length))
+    is_stub = length[-1] < _STUB * np.median(length[:-1])
+    kept[-1] = not (is_stub and counts[-1] <= _STUB * np.median(counts[:-1]))
+    return kept
+
+
+def _untouched_by_truncation(trace: RankTrace, of_span: Integers, steps: int) -> Mask:
+    """Steps that hold as many spans of each kind as the fullest.
+
+    Events are not written in time order, so a cut can take the waits out of any step and leave its
+    marker. That would make a victim look like the culprit.
+    """
+    inside = of_span >= 0
+    cells = of_span[inside] * len(Kind) + trace.spans.kind[inside]
+    counts = np.bincount(cells, minlength=steps * len(Kind)).reshape(steps, len(Kind))
+    busy, comm = counts[:, Kind.COMPUTE], counts[:, Kind.COMMUNICATION]
+    if not steps or not comm.any():
+        return np.zeros(steps, np.bool_)
+    usual_comm = np.median(comm[comm > 0])
+    kept = (comm >= usual_comm) & (busy >= 0.98 * np.median(busy[comm > 0]))
+    # With nothing to compare, the last step with any communication may itself be the one cut.
+    kept[np.flatnonzero(comm)[-1]] = False
+    return np.asarray(kept)
+
+
+def _follow_device(
+    spans: Spans, of_span: Integers, start: Integers, end: Integers
+) -> tuple[Integers, Integers]:
+    """Stretch the host's markers to when the device, which lags behind, finished each step."""
+    launched = spans.on_device & (of_span >= 0) & (spans.launch_ns != NO_TIME)
+    work = launched & is_work(spans)
+    active = work | (launched & (spans.kind == Kind.COMMUNICATION))
+    finished = end.copy()
+    np.maximum.at(finished, of_span[active], (spans.start_ns + spans.duration_ns)[active])
+    # What still runs once the next step computes is overlap, and no longer holds this step open.
+    computing = launched & (spans.kind == Kind.COMPUTE)
+    resumed = np.full(len(start) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(resumed, of_span[computing], spans.start_ns[computing])
+    finished = np.maximum.accumulate(np.maximum(end, np.minimum(finished, resumed[1:])))
+    return np.maximum(start, np.append(NO_TIME, finished[:-1])[: len(start)]), finished

@@ -1,0 +1,224 @@
+"""Recovers pipeline stages, replicas and what each communicator is for."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from laggard.readers.spans import Op, ProcessGroup
+from laggard.timeline.columns import (
+    Integers,
+    group_max,
+    group_median,
+    group_min,
+    group_mode,
+    number_groups,
+    ordinals,
+    split_rows,
+)
+from laggard.timeline.job import POINT_TO_POINT, JobOperations, Members
+
+# As Megatron, DeepSpeed and device meshes name their groups. The first that fits decides.
+_DESCRIPTIONS = (
+    ("other", r"embedding|_and_"),
+    ("data", r"data|fsdp|ddp|(^|[^a-z])dp|replicate|shard"),
+    ("pipeline", r"pipe|(^|[^a-z])pp($|[^a-z])"),
+    ("context", r"context|(^|[^a-z])cp($|[^a-z])"),
+    ("tensor", r"tensor|(^|[^a-z])tp($|[^a-z])"),
+    ("expert", r"expert|(^|[^a-z])ep($|[^a-z])"),
+)
+# Losses, norms and flags are smaller than this; gradients and activations are not.
+_SCALAR_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Topology:
+    # By member; all zero without a pipeline.
+    stage: Integers
+    # By member; -1 outside any data-parallel group.
+    replica: Integers
+    # By communicator: its known members, as global ranks, and its dimension.
+    ranks: list[tuple[int, ...]]
+    dimension: list[str]
+    # By member, the ones before and after it in its pipeline; -1 at the ends.
+    neighbours: Integers
+    layout: dict[str, int]
+
+
+def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessGroup]) -> Topology:
+    rows = split_rows(ops.group.astype(np.int64) + 1, len(groups) + 1)[1:]
+    ranks = [
+        group.ranks or tuple(members.rank[np.unique(ops.member[own])].tolist())
+        for group, own in zip(groups, rows, strict=True)
+    ]
+    seen = [index[index >= 0] for index in map(members.index_of, ranks)]
+    described = [_described(group) for group in groups]
+    pipelines = [r for r, kind in zip(ranks, described, strict=True) if kind == "pipeline"]
+    stage = _declared_stages(members, pipelines)
+    if stage is None:
+        stage = _observed_stages(ops, members, rows, seen, described)
+    dimension = _dimensions(ops, rows, ranks, seen, described, stage)
+    replica = np.full(len(members), -1)
+    data = [r for r, kind in zip(ranks, dimension, strict=True) if kind == "data"]
+    for group_ranks in sorted(data, key=len):
+        index = members.index_of(group_ranks)
+        replica[index[index >= 0]] = np.flatnonzero(index >= 0)
+    layout = _layout(ops, ranks, dimension, stage)
+    return Topology(stage, replica, ranks, dimension, _neighbours(members, stage), layout)
+
+
+def _described(group: ProcessGroup) -> str | None:
+    text = group.description.lower()
+    return next((kind for kind, pattern in _DESCRIPTIONS if re.search(pattern, text)), None)
+
+
+def _declared_stages(members: Members, pipelines: list[tuple[int, ...]]) -> Integers | None:
+    stage = np.full(len(members), -1)
+    longest = max(map(len, pipelines), default=0)
+    for ranks in pipelines:
+        index = members.index_of(ranks)
+        if len(ranks) == longest:
+            if np.any((stage[index] >= 0) & (stage[index] != np.arange(longest)) & (index >= 0)):
+                return None
+            stage[index[index >= 0]] = np.flatnonzero(index >= 0)
+    return stage if (stage >= 0).all() else None
+
+
+def _observed_stages(
+    ops: JobOperations,
+    members: Members,
+    rows: list[Integers],
+    seen: list[Integers],
+    described: list[str | None],
+) -> Integers:
+    """A stage is the ranks that share collectives and send and receive in the same pattern."""
+    in_ring = np.array([*(kind in ("context", "expert") for kind in described), False])
+    messages = ops.is_any(POINT_TO_POINT) & ~in_ring[ops.group]
+    pattern = _message_patterns(ops.take(messages), len(members))
+    if (pattern == pattern[0]).all():
+        return np.zeros(len(members), np.int64)
+    leader = np.arange(len(members))
+    alike = [
+        index
+        for index, own, kind in zip(seen, rows, described, strict=True)
+        if len(index) > 1
+        and not messages[own].all()
+        and (kind in ("data", "tensor", "context") or (pattern[index] == pattern[index[0]]).all())
+    ]
+    for index in alike:
+        leader[np.isin(leader, leader[index])] = leader[index].min()
+    return number_groups(leader)[0]
+
+
+def _message_patterns(messages: JobOperations, members: int) -> Integers:
+    """A number for the order in which each rank usually sends and receives in a step."""
+    cell, cells = number_groups(messages.member, messages.step)
+    position = ordinals(cell) + 1
+    checksum = np.bincount(cell, (messages.op * position**2) % 1_000_003, cells).astype(np.int64)
+    return group_mode(group_max(cell, messages.member, cells), checksum, members)
+
+
+def _dimensions(
+    ops: JobOperations,
+    rows: list[Integers],
+    ranks: list[tuple[int, ...]],
+    seen: list[Integers],
+    described: list[str | None],
+    stage: Integers,
+) -> list[str]:
+    dimension = [
+        kind or _by_operations(ops.op[own], ops.bytes[own], stage[index])
+        for kind, own, index in zip(described, rows, seen, strict=True)
+    ]
+    # What is left carries tensors inside a stage. Gradients are the last thing a step reduces,
+    # and tensor parallelism takes the closest ranks.
+    lateness = _last_position_in_step(ops, len(rows))
+    by_member: dict[int, list[int]] = {}
+    for group, index in enumerate(seen):
+        if dimension[group] in (None, "data", "tensor"):
+            for member in index.tolist():
+                by_member.setdefault(member, []).append(group)
+    for own in by_member.values():
+        open_ = [group for group in own if dimension[group] is None]
+        taken = {dimension[group] for group in own}
+        if open_ and "data" not in taken:
+            last = max(open_, key=lambda group: (lateness[group], len(ranks[group])))
+            dimension[last] = "data"
+            open_.remove(last)
+        open_.sort(key=lambda group: (ranks[group][1] - ranks[group][0], len(ranks[group])))
+        for group in open_:
+            adjacent = ranks[group][1] - ranks[group][0] == 1 and "tensor" not in taken
+            dimension[group] = "tensor" if adjacent else "context"
+            taken.add("tensor")
+    return [kind or "other" for kind in dimension]
+
+
+def _by_operations(op: np.ndarray, size: Integers, stages: Integers) -> str | None:
+    counts = np.bincount(op[(size < 0) | (size > _SCALAR_BYTES)], minlength=len(Op))
+    messages = counts[[Op.SEND, Op.RECV, Op.SEND_RECV]].sum()
+    reductions = counts[[Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.UNKNOWN]].sum()
+    if len(stages) < 2:
+        return "other"
+    if stages.min() != stages.max():
+        return "pipeline" if messages else "other"
+    if reductions:
+        return None
+    if counts[Op.ALL_TO_ALL]:
+        return "expert"
+    return "context" if messages else "other"
+
+
+def _last_position_in_step(ops: JobOperations, groups: int) -> np.ndarray:
+    """How many operations a rank usually starts in a step after its last on each communicator."""
+    step, steps = number_groups(ops.member, ops.step)
+    following = np.bincount(step, minlength=steps)[step] - ordinals(step)
+    cell, cells = number_groups(step, ops.group)
+    group = group_max(cell, ops.group.astype(np.int64), cells) + 1
+    return -group_median(group, group_min(cell, following, cells), groups + 1)[1:]
+
+
+def _neighbours(members: Members, stage: Integers) -> Integers:
+    """Ranks at the same place in consecutive stages form a pipeline."""
+    stages = int(stage.max()) + 1
+    neighbours = np.full((len(members), 2), -1)
+    if stages == 1:
+        return neighbours
+    sizes = np.bincount(stage)
+    if len(members) == members.world_size and (sizes == sizes[0]).all():
+        grid = np.argsort(stage, kind="stable").reshape(stages, -1)
+        neighbours[grid[1:], 0], neighbours[grid[:-1], 1] = grid[:-1], grid[1:]
+    else:
+        stride = members.world_size // stages
+        neighbours[:, 0] = members.index_of(members.rank - stride)
+        neighbours[:, 1] = members.index_of(members.rank + stride)
+    return neighbours
+
+
+def _layout(
+    ops: JobOperations, ranks: list[tuple[int, ...]], dimension: list[str], stage: Integers
+) -> dict[str, int]:
+    layout = {}
+    for kind in ("data", "tensor", "context", "expert"):
+        sizes = Counter(len(r) for r, found in zip(ranks, dimension, strict=True) if found == kind)
+        if sizes:
+            layout[kind] = sizes.most_common(1)[0][0]
+    if stage.max() > 0:
+        layout["pipeline"] = int(stage.max()) + 1
+        layout |= _schedule(ops, np.array([*dimension, "pipeline"]) == "pipeline", stage)
+    return layout
+
+
+def _schedule(ops: JobOperations, across_stages: np.ndarray, stage: Integers) -> dict[str, int]:
+    """The first stage sends m(2v - 1) times a step and a middle one 2mv times."""
+    sends = (ops.op == Op.SEND) & across_stages[ops.group]
+    cell, cells = number_groups(ops.member[sends], ops.step[sends])
+    of_cell = group_max(cell, stage[ops.member[sends]], cells)
+    usual = group_mode(of_cell, np.bincount(cell, minlength=cells), int(stage.max()) + 1)
+    if not usual[0]:
+        return {}
+    microbatches = int(usual[1] - usual[0]) if len(usual) > 2 else int(usual[0])
+    if microbatches <= 0 or (len(usual) > 2 and usual[1] % (2 * microbatches)):
+        return {}
+    chunks = int(usual[1]) // (2 * microbatches) if len(usual) > 2 else 1
+    return {"microbatches": microbatches, "chunks": chunks}
