@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 # One draw gives both the number of stalls, from its high bits, and the noise, from its low ones.
 STALL_BITS = 33
 _NOISE_BITS = 30
+_NOISE_MASK = 2**_NOISE_BITS - 1
 _CELL_BITS = 12
 _FRACTION_BITS = _NOISE_BITS - _CELL_BITS
 # Interpolation is too coarse in the outermost cells, which decide the maximum over many ranks.
@@ -22,11 +23,16 @@ _EXACT_CELLS = 4
 class Cycle(NamedTuple):
     """The ticks from one meeting of all ranks to the next. A tick is a fixed number of steps."""
 
-    # By tick: the size of the groups that meet at its end, and how long that takes.
-    group_size: NDArray[np.int64]
+    gpus: int
+    # Ranks that meet after every tick share one clock. This many do.
+    unit: int
+    # By tick: how many units meet at its end, and how long that takes.
+    group_units: NDArray[np.int64]
     transfer: Floats
-    # By rank: a tick without noise or stalls.
-    nominal: Floats
+    # A tick without noise or stalls, for the first `healthy` ranks and for the rest.
+    healthy: int
+    nominal: float
+    slow_nominal: float
     variability: float
     stall: float
     # A draw at or above limit k means more than k stalls in the tick. The last is never reached.
@@ -52,20 +58,31 @@ def _normal(table: Floats, bits: int) -> float:
 
 
 @kernel(allocates=False)
+def _elapsed(cycle: Cycle, table: Floats, nominal: float, bits: int) -> float:
+    noise = _normal(table, bits & _NOISE_MASK) if cycle.variability > 0 else 0.0
+    stalls = 0
+    while bits >> _NOISE_BITS >= cycle.stall_limits[stalls]:
+        stalls += 1
+    return nominal * max(0.0, 1.0 + cycle.variability * noise) + stalls * cycle.stall
+
+
+@kernel(allocates=False)
 def _advance(cycle: Cycle, table: Floats, key: int, clocks: Floats) -> None:
-    limits, nominal, variability = cycle.stall_limits, cycle.nominal, cycle.variability
-    never = limits[0]
-    for rank in range(len(clocks)):
-        bits = draw(key, rank)
-        elapsed = nominal[rank]
-        if variability > 0:
-            elapsed *= max(0.0, 1.0 + variability * _normal(table, bits & (2**_NOISE_BITS - 1)))
-        if bits >> _NOISE_BITS >= never:
-            stalls = 1
-            while bits >> _NOISE_BITS >= limits[stalls]:
-                stalls += 1
-            elapsed += stalls * cycle.stall
-        clocks[rank] += elapsed
+    size, healthy, stalled = cycle.unit, cycle.healthy, cycle.stall_limits[0]
+    for unit in range(len(clocks)):
+        # Among ordinary ranks the lowest bits make the longest tick, so only those are converted.
+        longest, lowest = 0.0, _NOISE_MASK + 1
+        for rank in range(unit * size, (unit + 1) * size):
+            bits = draw(key, rank)
+            if rank < healthy and bits >> _NOISE_BITS < stalled:
+                lowest = min(lowest, bits & _NOISE_MASK)
+            else:
+                nominal = cycle.nominal if rank < healthy else cycle.slow_nominal
+                longest = max(longest, _elapsed(cycle, table, nominal, bits))
+        if lowest <= _NOISE_MASK:
+            noise = _normal(table, lowest)
+            longest = max(longest, cycle.nominal * (1.0 + cycle.variability * noise))
+        clocks[unit] += longest
 
 
 @kernel(allocates=False)
@@ -83,13 +100,12 @@ def _meet(clocks: Floats, size: int, transfer: float) -> None:
 def cycle_times(cycle: Cycle, table: Floats, seed: int, first: int, count: int) -> Floats:
     """The lengths of cycles first, first + 1, ..., which are independent."""
     lengths = np.empty(count)
-    clocks = np.empty(len(cycle.nominal))
+    clocks = np.empty(cycle.gpus // cycle.unit)
     for number in range(count):
         clocks[:] = 0.0
         key = draw(seed, first + number)
-        for tick in range(len(cycle.group_size)):
+        for tick in range(len(cycle.group_units)):
             _advance(cycle, table, draw(key, tick), clocks)
-            if cycle.group_size[tick] > 1:
-                _meet(clocks, cycle.group_size[tick], cycle.transfer[tick])
+            _meet(clocks, cycle.group_units[tick], cycle.transfer[tick])
         lengths[number] = clocks[0]
     return lengths

@@ -41,7 +41,7 @@ _TRACE_RANKS = {8: 420, 16: 310, 32: 160, 64: 70, 128: 25, 256: 10, 1024: 5}
 _TABLE_RANKS = {8: 20, 16: 16, 32: 16, 64: 14, 128: 12, 256: 9, 512: 6, 1024: 4, 2048: 1, 4096: 2}
 # One seed in this many is a trace of 4,096 ranks.
 _LARGEST_EVERY = 500
-_COSTS = (0.015, 0.4)
+_LEAST_COST, _MOST_COST = 0.015, 0.4
 _FIRST_SIZES = {"checkpoint": 1.0, "outlier_input": 1.0, "network": 2.0}
 
 
@@ -86,7 +86,7 @@ def make_case(seed: int) -> Case:
         causes = [] if scenario == "healthy" else [scenario]
     suspects = random.permutation(ranks)[:4].reshape(2, 2).tolist()
     faults = [_fault(random, c, job, traced, own) for c, own in zip(causes, suspects, strict=False)]
-    costs = np.exp(random.uniform(*np.log(_COSTS), len(faults)))
+    costs = np.exp(random.uniform(np.log(_LEAST_COST), np.log(_MOST_COST), len(faults)))
     if scenario == "several":
         # The dearer fault hides part of the other, so they start out alike.
         costs = random.uniform(0.1, 0.2, 2)
@@ -95,7 +95,7 @@ def make_case(seed: int) -> Case:
 
 
 def _pick(random: Random, choices: Sequence[T]) -> T:
-    return choices[random.integers(len(choices))]
+    return choices[int(random.integers(len(choices)))]
 
 
 def _weighted(random: Random, weights: dict[T, int]) -> T:

@@ -91,7 +91,7 @@ def asynchronous(
     fixed, random = fixed_ms / 1e3 * slowness, random_ms / 1e3 * slowness
     horizon = steps * _typical_longest(fixed, random, seed)
     require(
-        draws * horizon * np.sum(1 / (fixed + random)) <= _MAX_GRADIENTS,
+        draws * horizon * float(np.sum(1 / (fixed + random))) <= _MAX_GRADIENTS,
         "too many gradients to simulate: ask for fewer workers, steps or draws",
     )
     times = np.linspace(0, horizon, _CURVE_POINTS + 1)

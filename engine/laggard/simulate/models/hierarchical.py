@@ -75,8 +75,15 @@ def hierarchical(
     levels = dict(sorted((levels or _default_levels(gpus)).items()))
     _check_levels(levels, gpus)
     model = _Model(
-        ((gpus - slow_gpus, compute_ms / 1e3), (slow_gpus, compute_ms / 1e3 / slow_speed)),
-        *(allreduce_ms / 1e3, stall_ms / 1e3, stall_rate, variability, seed),
+        populations=(
+            (gpus - slow_gpus, compute_ms / 1e3),
+            (slow_gpus, compute_ms / 1e3 / slow_speed),
+        ),
+        allreduce_s=allreduce_ms / 1e3,
+        stall_s=stall_ms / 1e3,
+        stall_rate=stall_rate,
+        variability=variability,
+        seed=seed,
     )
     free = mean_of(model.averaged_steps(levels, steps - warmup_steps))
     synchronous = mean_of(model.synchronous_steps(steps))
@@ -156,13 +163,18 @@ class _Model:
         sizes = np.ones(len(ends), np.int64)
         for period, size in levels.items():
             sizes[ends % period == 0] = size
-        counts, nominals = zip(*self.populations, strict=True)
+        (healthy, nominal), (slow, slow_nominal) = self.populations
+        unit = int(np.gcd.reduce(sizes))
         # A ring of n moves (n - 1) / n of the data twice.
-        ring = (1 - 1 / sizes) / max(1 - 1 / sum(counts), 0.5)
+        ring = (1 - 1 / sizes) / max(1 - 1 / (healthy + slow), 0.5)
         return averaging.Cycle(
-            group_size=sizes,
+            gpus=healthy + slow,
+            unit=unit,
+            group_units=sizes // unit,
             transfer=self.allreduce_s * ring,
-            nominal=np.repeat(nominals, counts) * tick,
+            healthy=healthy,
+            nominal=nominal * tick,
+            slow_nominal=slow_nominal * tick,
             variability=self.variability / math.sqrt(tick),
             stall=self.stall_s,
             stall_limits=_stall_limits(tick, self.stall_rate),
@@ -172,4 +184,4 @@ class _Model:
 def _stall_limits(steps: int, rate: float) -> NDArray[np.int64]:
     at_most = np.cumsum(binomial_chances(steps, rate))
     at_most[-1] = 1
-    return np.rint(at_most * 2**averaging.STALL_BITS).astype(np.int64)
+    return np.asarray(np.rint(at_most * 2**averaging.STALL_BITS), np.int64)
