@@ -73,15 +73,16 @@ def ingest_prometheus(
     *,
     since: str,
     until: str | None = None,
-    job: str | None = None,
+    match: Sequence[str] = (),
+    options: ReadOptions | None = None,
     lake: Lake | Location | None = None,
 ) -> Ingested:
     """Pull telemetry from a live Prometheus server. `since` is a time, or a length such as "2h"."""
     from laggard.ingestion.telemetry_pull import pull_prometheus
 
     with Lake.at(lake).write_cluster() as writer:
-        warnings = pull_prometheus(url, since, until, writer)
-    return Ingested(job=job, files=0, new_files=0, warnings=warnings)
+        warnings = pull_prometheus(url, since, until, writer, options=options, match=match)
+    return Ingested(job=None, files=0, new_files=0, warnings=warnings)
 
 
 def as_locations(paths: Location | Sequence[Location]) -> list[str]:

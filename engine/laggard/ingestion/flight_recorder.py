@@ -10,7 +10,7 @@ from laggard.lake.info import JobInfo
 from laggard.readers.base import Family, ReadContext
 from laggard.readers.spans import ProcessGroup
 from laggard.readers.traces.flight_recorder import FlightDump
-from laggard.timeline.topology import _described as described_dimension
+from laggard.timeline.topology import described_dimension
 
 _TABLES = ("flight_records", "flight_status")
 _DEFAULT_GROUP = "0"

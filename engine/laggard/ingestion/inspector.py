@@ -20,7 +20,7 @@ from laggard.lake.sqltext import literal
 from laggard.readers.base import Family, ReadContext, ReadOptions
 from laggard.readers.spans import Op, ProcessGroup
 from laggard.timeline.job import SYNCHRONISING
-from laggard.timeline.topology import _described as described_dimension
+from laggard.timeline.topology import described_dimension
 
 _PROCESS = ["host", "pid", "slot"]
 _BATCH_ROWS = 2**17

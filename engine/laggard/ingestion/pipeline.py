@@ -1,9 +1,10 @@
 """Commits discovered input to the lake, once."""
 
-import dataclasses
+import hashlib
 import importlib
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -39,9 +40,16 @@ def ingest_telemetry(
     lake: Lake, job: str | None, request: Request, progress: Progress | None
 ) -> tuple[int, list[str]]:
     """Returns how many inputs were new, and the warnings about them."""
+    stored = lake.job(job) if job is not None and lake.has_job(job) else None
+    # Another job or other options read the same file as other rows.
+    reading = hashlib.sha256(repr((job, request.options)).encode(errors="replace")).hexdigest()[:8]
+    inputs = [
+        replace(item, source=replace(item.source, digest=f"{item.source.digest}-{reading}"))
+        for item in request.inputs
+    ]
     with lake.write_cluster() as writer:
-        new = _only_new(request, writer, progress)
-        return len(new.inputs), _ingestor(new)(new, writer, job) if new.inputs else []
+        new = _only_new(replace(request, inputs=inputs), writer, progress)
+        return len(new.inputs), _ingestor(new)(new, writer, job, stored) if new.inputs else []
 
 
 def place_ranks(lake: Lake, job: str, hosts: Mapping[int, Placement]) -> None:
@@ -79,7 +87,7 @@ def _only_new(request: Request, writer: Writer, progress: Progress | None) -> Re
 
     if inputs:
         advance(0)
-    return dataclasses.replace(request, inputs=inputs, advance=advance)
+    return replace(request, inputs=inputs, advance=advance)
 
 
 def _ingestor(request: Request) -> Callable[..., list[str]]:
@@ -101,4 +109,4 @@ def _check_family(writer: JobWriter, item: Input) -> None:
 def _stamp(writer: JobWriter, warnings: list[str]) -> None:
     assert writer.info is not None
     told = tuple(dict.fromkeys((*writer.info.warnings, *warnings)))
-    writer.info = dataclasses.replace(writer.info, warnings=told, ingested_ns=time.time_ns())
+    writer.info = replace(writer.info, warnings=told, ingested_ns=time.time_ns())

@@ -53,7 +53,7 @@ def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessG
         for group, own in zip(groups, rows, strict=True)
     ]
     seen = [index[index >= 0] for index in map(members.index_of, ranks)]
-    described = [_described(group) for group in groups]
+    described = [described_dimension(group) for group in groups]
     pipelines = [r for r, kind in zip(ranks, described, strict=True) if kind == "pipeline"]
     stage = _declared_stages(members, pipelines)
     if stage is None:
@@ -68,7 +68,7 @@ def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessG
     return Topology(stage, replica, ranks, dimension, _neighbours(members, stage), layout)
 
 
-def _described(group: ProcessGroup) -> str | None:
+def described_dimension(group: ProcessGroup) -> str | None:
     text = group.description.lower()
     return next((kind for kind, pattern in _DESCRIPTIONS if re.search(pattern, text)), None)
 

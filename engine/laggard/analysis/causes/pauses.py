@@ -188,7 +188,9 @@ def _suspect(
     amounts[spikes.row, spikes.column] = spikes.excess
     affected = np.bincount(spikes.row, minlength=len(amounts)) > 0
     hit = case.ranks(np.unique(spikes.column))
-    everyone = 2 * np.median(np.bincount(spikes.row)[affected]) > amounts.shape[1]
+    everyone = (
+        2 * np.median(np.bincount(spikes.row, minlength=len(affected))[affected]) > amounts.shape[1]
+    )
     if cause == "outlier_input" and not everyone:
         ranks = hit if len(hit) <= max(len(case.profile.workers.rank) // 2, 1) else ()
     measured = (

@@ -242,12 +242,13 @@ def _last_ended(ops: _Ops, among: Integers, rows: Integers) -> Integers:
 
 
 def _parts(ops: _Ops, work: slice, duration: Floats) -> dict[Part, np.ndarray]:
-    rows = np.arange(work.stop)
-    before = _last_ended(ops, np.flatnonzero(ops.end > ops.start), rows)
-    gap = np.maximum(ops.start[work] - np.where(before >= 0, ops.end[before], 0), 0)
+    width = int(ops.end.max()) + 1
+    order = np.argsort(ops.cell * width + ops.start, kind="stable")
+    covered = np.maximum.accumulate((ops.cell * width + ops.end)[order])
+    idle_since = np.empty_like(covered)
+    idle_since[order] = np.append(0, covered[:-1]) - ops.cell[order] * width
+    gap = np.maximum(ops.start - np.maximum(idle_since, 0), 0)[work].astype(np.float64)
     is_gc = ops.of(op_log.GC)[work]
-    # A gc operation of no length marks a place; the gap before it is the next operation's too.
-    gap = np.where(ops.end[work] > ops.start[work], gap, 0).astype(np.float64)
     first = np.append(True, ops.cell[work][1:] != ops.cell[work][:-1])
     return {
         Part.COMPUTE: duration[work] * ~is_gc,

@@ -22,6 +22,10 @@ def ingest(
     until: Annotated[
         str | None, typer.Option(metavar="WHEN", help="End of the pull; else now.")
     ] = None,
+    match: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="Also pull these series; repeatable."),
+    ] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
@@ -48,7 +52,12 @@ def ingest(
             )
     elif prometheus is not None and not paths:
         done = ingest_prometheus(
-            prometheus, since=since, until=until, job=inputs.job, lake=inputs.lake
+            prometheus,
+            since=since,
+            until=until,
+            match=match or (),
+            options=inputs.options,
+            lake=inputs.lake,
         )
     else:
         raise UsageError("give either files and folders, or --prometheus URL")
