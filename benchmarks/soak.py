@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.soaking import checks, faults
-from benchmarks.soaking.forking import Outcome, in_child, start, warm_up
+from benchmarks.soaking.forking import Outcome, in_child, load_kernels_of, start, warm_up
 from benchmarks.soaking.operations import OPERATIONS, Operation, write_inputs
 
 _WRITERS = 8
@@ -29,10 +29,9 @@ class Soak:
         in_child(checks.run_all, operation.setup(inputs, self._before))
         self._reset()
         self.old = in_child(checks.state, self.lake)
-        # The first run may compile kernels, so the second is the one that is timed.
-        for _ in range(2):
-            self._reset()
-            self.profile = in_child(faults.profile, self._command, self.lake)
+        load_kernels_of(checks.run_all, [self._command])
+        self._reset()
+        self.profile = in_child(faults.profile, self._command, self.lake)
         self.new = in_child(checks.state, self.lake)
         assert self.new != self.old, "the operation changes nothing"
 

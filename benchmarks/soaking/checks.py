@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def read_until(done: Path, folder: Path, old: State, new: State) -> int:
     while not (reads and done.exists()):
         _assert_whole(state(folder), old, new)
         reads += 1
+        time.sleep(0.01)
     return reads
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
+from numba.core.dispatcher import Dispatcher
+
 _DEADLINE_S = 600
 
 
@@ -44,16 +46,30 @@ class Child:
 
 def warm_up(commands: Iterable[str]) -> None:
     """Imports only. A pool of threads started here would be dead in every fork."""
-    import numba
-
     for command in commands:
         importlib.import_module(f"laggard.api.{command}")
     for package in ("lake", "ingestion", "readers", "cli"):
         paths = importlib.import_module(f"laggard.{package}").__path__
         for module in pkgutil.walk_packages(paths, f"laggard.{package}."):
             importlib.import_module(module.name)
-    # Numba builds its tables of types on first use.
-    numba.njit(lambda: 0)()
+
+
+def load_kernels_of(function: Callable[..., Any], *arguments: Any) -> None:
+    """Runs a function in a fork, then loads here the kernels it used, for later forks to share."""
+
+    def kernels_used() -> list[tuple[str, str, Any]]:
+        function(*arguments)
+        modules = [name for name in sys.modules if name.startswith("laggard.kernels.")]
+        return [
+            (module, name, signature)
+            for module in modules
+            for name, value in vars(sys.modules[module]).items()
+            if isinstance(value, Dispatcher)
+            for signature in value.signatures
+        ]
+
+    for module, name, signature in in_child(kernels_used):
+        getattr(importlib.import_module(module), name).compile(signature)
 
 
 def start(function: Callable[..., Any], *arguments: Any) -> Child:

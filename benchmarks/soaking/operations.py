@@ -32,6 +32,7 @@ OPERATIONS = {
     "ingest": Operation(_INGEST_TRACES),
     "append": Operation("ingest {inputs}/piece-2.csv --job a", before=_pieces("a", 2)),
     "compact": Operation("lake compact", before=_pieces("a", 3) + _pieces("b", 2)),
+    "diagnose": Operation("diagnose traced", before=(_INGEST_TRACES,)),
     "expire": Operation("lake expire --older-than 1ms", before=(_INGEST_TRACES,)),
 }
 

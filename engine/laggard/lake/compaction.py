@@ -20,8 +20,13 @@ from laggard.lake.verify import fault_of
 
 def plan(snapshot: Snapshot, files: tuple[DataFile, ...]) -> list[list[DataFile]]:
     """Runs of neighbouring files, each of which will become one."""
+    # Rewriting would lose the tables and columns of a later version of Laggard.
+    known = {file.table for file in files} & TABLES.keys()
+    known -= {
+        f.table for f in files if f.table in known and f.columns > len(TABLES[f.table].columns)
+    }
     partitions = defaultdict(list)
-    for table in sorted({file.table for file in files} & TABLES.keys()):
+    for table in sorted(known):
         for file in snapshot.files(table):
             partitions[table, file.partition].append(file)
     return [run for files in partitions.values() for run in _runs(files) if len(run) > 1]
@@ -62,7 +67,7 @@ def _runs(files: list[DataFile]) -> Iterator[list[DataFile]]:
 def _merge(snapshot: Snapshot, run: list[DataFile], folder: Path) -> list[Path]:
     table = TABLES[run[0].table]
     if table.name == "steps":
-        steps = pl.concat(pl.DataFrame(rows) for rows in _row_groups(snapshot, run))
+        steps = pl.concat(map(pl.DataFrame, _row_groups(snapshot, run)), how="diagonal")
         return [step_files.encode_steps(steps.sort("step", "rank", maintain_order=True), folder)]
     staging = Staging(folder)
     try:

@@ -105,13 +105,15 @@ class Database:
             return
         files = [file for file in self.keys if file.table == table]
         paths = [self._path(file) for file in files]
+        uniform = all(file.columns == len(TABLES[table].columns) for file in files)
         try:
-            self._connection.execute(views.create(TABLES[table], paths))
+            self._connection.execute(views.create(TABLES[table], paths, uniform=uniform))
         except duckdb.Error:
             # DuckDB opens the first file to learn the columns. If that one is damaged, it must
             # not stop a query about another job.
             first = next((i for i, path in enumerate(paths) if self._opens(path)), 0)
-            self._connection.execute(views.create(TABLES[table], paths[first:] + paths[:first]))
+            paths.insert(0, paths.pop(first))
+            self._connection.execute(views.create(TABLES[table], paths, uniform=uniform))
 
     def _opens(self, path: str) -> bool:
         try:

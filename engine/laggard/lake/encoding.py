@@ -17,7 +17,10 @@ FILE_BYTES = 128 * 2**20
 
 Rows = pl.DataFrame | pa.Table | pa.RecordBatch
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
-_RISING_COLUMNS = frozenset({"start_ns", "end_ns", "time_ns", "seq"})
+# Constant or rising within a file. On real traces, deltas for these and statistics for only the
+# columns that people filter by nearly doubled the speed and halved the size of Parquet's defaults.
+_ORDERED_COLUMNS = ("rank", "step", "lane", "seq", "start_ns", "end_ns", "time_ns")
+_FILTERED_COLUMNS = (*_ORDERED_COLUMNS, "host", "metric")
 
 
 def conform(table: Table, rows: Rows) -> pa.Table:
@@ -75,13 +78,17 @@ class FileSeries:
             writer.close()
 
     def _start(self, path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+        ordered = [f.name for f in schema if f.name in _ORDERED_COLUMNS and f.type != _CODED_TEXT]
         return pq.ParquetWriter(
             path,
             schema,
             compression="zstd",
             compression_level=1,
             use_dictionary=[field.name for field in schema if field.type == _CODED_TEXT],
-            column_encoding=dict.fromkeys(_RISING_COLUMNS & {*schema.names}, "DELTA_BINARY_PACKED"),
+            column_encoding=dict.fromkeys(ordered, "DELTA_BINARY_PACKED"),
+            write_statistics=[name for name in schema.names if name in _FILTERED_COLUMNS],
+            write_batch_size=2**14,
+            max_rows_per_page=2**17,
             write_page_checksum=True,
             # Without the Arrow schema, every reader sees dictionary columns as plain strings.
             store_schema=False,
@@ -100,6 +107,7 @@ def describe(path: Path, table: Table, partition: str) -> DataFile:
         rows=metadata.num_rows,
         size=path.stat().st_size,
         digest=digest,
+        columns=len(table.columns),
         first_step=min((low for low, _ in known), default=None),
         last_step=max((high for _, high in known), default=None),
     )

@@ -20,6 +20,8 @@ class DataFile(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: int
     size: int
     digest: str
+    # Tables may gain columns, which are null for the files written before.
+    columns: int = 0
     first_step: int | None = None
     last_step: int | None = None
 

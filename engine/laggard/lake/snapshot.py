@@ -121,7 +121,7 @@ class Snapshot:
             part.filter(tests) if tests else part
             for file in files
             if _may_hold(file, bounds)
-            for part in self._row_groups(file, list(needed), bounds)
+            for part in self._row_groups(file, needed, bounds)
         ]
         return (pl.concat(parts) if parts else pl.DataFrame(schema=needed)).select(wanted)
 
@@ -134,7 +134,7 @@ class Snapshot:
     def _visible(self, cluster: bool) -> dict[str, Manifest]:
         return {self._scope: self._manifest}
 
-    def _row_groups(self, file: DataFile, names: list[str], bounds: Bounds) -> list[pl.DataFrame]:
+    def _row_groups(self, file: DataFile, schema: pl.Schema, bounds: Bounds) -> list[pl.DataFrame]:
         with self.open(file) as parquet, self.reading(file):
             groups = [
                 group
@@ -144,7 +144,7 @@ class Snapshot:
                     for name, pair in bounds.items()
                 )
             ]
-            return [pl.DataFrame(parquet.read_row_group(group, names)) for group in groups]
+            return [_as_frame(parquet.read_row_group(g, list(schema)), schema) for g in groups]
 
     def _source(self, file: DataFile) -> Any:
         store = self.lake.store
@@ -173,6 +173,14 @@ class StoredJob(Snapshot):
         if cluster:
             visible[layout.CLUSTER] = manifest.load(self.lake.store, layout.CLUSTER)[0]
         return visible
+
+
+def _as_frame(rows: pa.Table, schema: pl.Schema) -> pl.DataFrame:
+    if rows.num_columns == len(schema):
+        return pl.DataFrame(rows)
+    held = rows.column_names
+    columns = {name: rows[name] if name in held else pa.nulls(len(rows)) for name in schema}
+    return pl.DataFrame(pa.table(columns)).cast(schema)
 
 
 def _may_hold(file: DataFile, bounds: Bounds) -> bool:

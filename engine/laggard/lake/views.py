@@ -36,16 +36,20 @@ def column_types(table: Table) -> dict[str, str]:
     return {table.partition: _PARTITION_TYPES[table.partition], **declared}
 
 
-def create(table: Table, paths: Sequence[str]) -> str:
-    return f'CREATE VIEW "{table.name}" AS {_over_files(table, paths) if paths else _empty(table)}'
+def create(table: Table, paths: Sequence[str], *, uniform: bool) -> str:
+    """`uniform` says that every file has exactly today's columns, so none need be opened first."""
+    columns = ", ".join(f'"{name}"' for name in column_types(table))
+    source = _over_files(table, paths, uniform) if paths else _empty(table)
+    return f'CREATE VIEW "{table.name}" AS SELECT {columns} FROM ({source})'
 
 
-def _over_files(table: Table, paths: Sequence[str]) -> str:
-    columns = ", ".join(f'"{column.name}"' for column in table.columns)
-    return (
-        f"SELECT {_partition_value(table, paths)} AS {table.partition}, {columns} "
-        f"FROM read_parquet({literal(paths)}, hive_partitioning = false, filename = '_file')"
+def _over_files(table: Table, paths: Sequence[str], uniform: bool) -> str:
+    options = f"hive_partitioning = false, filename = '_file', union_by_name = {not uniform}"
+    select = (
+        f"SELECT {_partition_value(table, paths)} AS {table.partition}, * "
+        f"FROM read_parquet({literal(paths)}, {options})"
     )
+    return select if uniform else f"{select} UNION ALL BY NAME {_empty(table)}"
 
 
 def over_infos(infos: Mapping[str, JobInfo]) -> str:

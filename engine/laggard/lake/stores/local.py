@@ -138,8 +138,12 @@ class LocalStore(Store):
 def _draft_name(key: str) -> str:
     """A scope's drafts go in its working folder, which is cleared after a crash."""
     folder, _, name = key.partition("/")
+    draft = f"{uuid.uuid4().hex}.draft"
+    if key == layout.FORMAT_KEY:
+        # No lock covers it, so no folder that a lock's holder clears may hold it.
+        return draft
     scope = name.partition("/")[0] if folder == layout.PENDING else name.removesuffix(".json")
-    return str(Path(scope, f"{uuid.uuid4().hex}.draft"))
+    return f"{scope}/{draft}"
 
 
 def _sync(path: Path) -> None:
