@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis import correlate_signals as signals
+from laggard.analysis.correlate_hosts import about
 from laggard.analysis.correlate_periods import SECOND_NS, Periods
 from laggard.analysis.correlate_readings import SERIES
 from laggard.analysis.correlate_signals import Signal
@@ -39,7 +40,7 @@ class Suspects:
 
     def among(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows about a suspect's own GPU or NIC, or about its whole host."""
-        rows = _about(rows, self.places)
+        rows = about(rows, self.places)
         nics = self.places.select("host", "nics").explode("nics").drop_nulls()
         named = nics.filter(pl.col("nics").str.contains(r"^\w+:\d+$"))
         used = named.select(pl.concat_str("host", "nics", separator=" ")).to_series()
@@ -53,18 +54,11 @@ class Suspects:
 
     def peers_of(self, rows: pl.DataFrame, host: str, gpu: int | None) -> pl.DataFrame:
         """The rows that a reading of this host, or of this GPU, is compared with."""
-        rows = _about(rows, self.peers)
+        rows = about(rows, self.peers)
         if gpu is None:
             hosts = self.places["host"] if self.blamed else pl.Series([host])
             return rows.filter(~pl.col("host").is_in(hosts.implode()))
         return rows.filter((pl.col("host") != host) | pl.col("gpu").ne_missing(gpu))
-
-
-def _about(rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
-    """Where a rank's GPU is unknown, it may be any on its host."""
-    gpus = places.group_by("host").agg(own=pl.col("gpu"), any=pl.col("gpu").has_nulls())
-    own = pl.col("gpu").is_null() | pl.col("any") | pl.col("own").list.contains(pl.col("gpu"))
-    return rows.join(gpus, on="host", maintain_order="left").filter(own).drop("own", "any")
 
 
 def place_name(host: str, gpu: int | None, device: str | None = None) -> str:

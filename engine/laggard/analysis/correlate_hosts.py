@@ -8,14 +8,14 @@ import polars as pl
 
 from laggard.lake import StoredJob
 
-# `host_key` in SQL.
-HOST_KEY_SQL = r"regexp_replace(lower(host), '^([^.]*[^.0-9][^.]*)\..*', '\1')"
+_KEY = "^[0-9.]+$|^[^.]*"
+HOST_KEY_SQL = f"regexp_extract(lower(host), '{_KEY}')"
 _HOUR_NS = 3600 * 10**9
 
 
 def host_key(host: str) -> str:
     """The name up to its first dot, in lower case. An IPv4 address stays whole."""
-    return re.sub(r"^([^.]*[^.0-9][^.]*)\..*", r"\1", host.lower())
+    return str(re.findall(_KEY, host.lower())[0])
 
 
 def match_hosts(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
@@ -40,6 +40,13 @@ def with_our_hosts(rows: pl.DataFrame, ours: pl.Series) -> pl.DataFrame:
     matches = match_hosts(ours.drop_nulls().unique(), rows["host"].drop_nulls().unique())
     host = pl.col("host").replace_strict(matches, default=None, return_dtype=pl.String)
     return rows.with_columns(host).drop_nulls("host")
+
+
+def about(rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
+    """The rows about these ranks' hosts and GPUs. An unknown GPU may be any on its host."""
+    gpus = places.group_by("host").agg(own=pl.col("gpu"), any=pl.col("gpu").has_nulls())
+    own = pl.col("gpu").is_null() | pl.col("any") | pl.col("own").list.contains(pl.col("gpu"))
+    return rows.join(gpus, on="host", maintain_order="left").filter(own).drop("own", "any")
 
 
 def rank_places(job: StoredJob) -> pl.DataFrame:

@@ -142,7 +142,7 @@ SIGNALS = (
            "disk_write_s_total|disk_writes_total", _latency_ms("disk_write_s_total"), 20),
     Signal("storage", "NFS latency", "ms",
            "nfs_request_s_total|nfs_requests_total", _latency_ms("nfs_request_s_total"), 10),
-    Signal("storage", "waiting for I/O", _TIME, "(io_pressure|cpu_iowait)_s_total", _time_share, 10),
+    Signal("storage", "I/O wait", _TIME, "(io_pressure|cpu_iowait)_s_total", _time_share, 10),
     Signal("storage", "disk busy", _TIME, "disk_busy_s_total", _time_share, 70),
     Signal("cpu_contention", "waiting for a CPU", _TIME,
            "cpu_(pressure|queue|steal)_s_total", _time_share, 10),

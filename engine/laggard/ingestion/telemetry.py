@@ -7,7 +7,8 @@ from functools import cached_property
 
 import polars as pl
 
-from laggard.ingestion.request import Request
+from laggard.errors import InputError
+from laggard.ingestion.request import Input, Request
 from laggard.ingestion.telemetry_records import Records
 from laggard.ingestion.telemetry_samples import Samples
 from laggard.lake import StoredJob, Writer
@@ -27,20 +28,32 @@ def ingest(
     """Returns the warnings. `stored` is the job named by `job`, if the lake holds it."""
     store = ClusterStore(writer)
     files_by_warning: dict[str, list[str]] = defaultdict(list)
+    refusals = []
     for one in request.inputs:
         context = ReadContext(request.options)
-        origin = _Origin(one.file, context, job, stored)
-        rows = 0
-        for batch in one.reader.read(one.file, context):
-            if batch.rows.height:
-                rows += batch.rows.height
-                store.add(origin.completed(batch))
-        if not rows:
-            context.warn(one.file, f"nothing to store was found in this {one.reader.name}")
+        try:
+            _read(one, _Origin(one.file, context, job, stored), context, store)
+        except InputError as error:
+            # One unusable file must not cost the user the rest, nor count as ingested.
+            refusals.append(error)
+            context.warnings = [f"{error}; the file was passed over"]
+            writer.sources = [source for source in writer.sources if source != one.source]
         for warning in dict.fromkeys(context.warnings):
             files_by_warning[warning.removeprefix(f"{one.file.name}: ")].append(one.file.name)
         request.advance(one.source.size)
+    if refusals and len(refusals) == len(request.inputs):
+        raise refusals[0]
     return [_once(warning, files) for warning, files in files_by_warning.items()] + store.finish()
+
+
+def _read(one: Input, origin: "_Origin", context: ReadContext, store: "ClusterStore") -> None:
+    rows = 0
+    for batch in one.reader.read(one.file, context):
+        if batch.rows.height:
+            rows += batch.rows.height
+            store.add(origin.completed(batch))
+    if not rows:
+        context.warn(one.file, f"nothing to store was found in this {one.reader.name}")
 
 
 class ClusterStore:

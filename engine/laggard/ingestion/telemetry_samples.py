@@ -12,7 +12,8 @@ import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 
-from laggard.lake import Writer, engine
+from laggard.lake import Writer
+from laggard.lake.database import connect
 from laggard.lake.sqltext import literal
 
 _KEY = ("metric", "host", "gpu", "device", "time_ns")
@@ -108,7 +109,7 @@ class Samples:
     def _sorted(self) -> Iterator[pl.DataFrame]:
         source = f"read_parquet({literal(str(self._path))}, hive_partitioning = false)"
         order = f"time_ns // {_HOUR_NS}, {', '.join(_KEY)}, new, value"
-        with closing(engine.connect()) as connection:
+        with closing(connect()) as connection:
             try:
                 connection.execute(f"SET memory_limit = '{_SORT_MEMORY}'; SET threads = 2")
                 connection.execute(f"SET temp_directory = {literal(f'{self._path}.sort')}")

@@ -3,10 +3,10 @@
 import polars as pl
 
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.numbers import Numbers
+from laggard.readers.text.numbers import BLANK, Numbers
 from laggard.readers.text.problems import Problems
 
-_UNITS = dict.fromkeys(("w", "mhz", "%", "mib", "us", "c"), 1.0)
+_UNIT = r"(?i)(\d)\s*(?:w|mhz|%|mib|us|c)$"
 _FLAGS = {"active": "1", "yes": "1", "not active": "0", "no": "0"}
 _LAST_GPU = 99_999
 
@@ -14,12 +14,19 @@ _LAST_GPU = 99_999
 def readings(rows: pl.DataFrame, name: str, numbers: Numbers) -> pl.Series:
     """A column of numbers, hexadecimal masks or flags. Blank and malformed cells are null."""
     cells = rows[name]
-    if cells.dtype == pl.String:
-        lower = cells.str.to_lowercase()
-        masks = lower.str.extract(r"^0x([0-9a-f]+)$").str.to_integer(base=16, strict=False)
-        flags = lower.replace_strict(_FLAGS, default=None, return_dtype=pl.String)
-        rows = rows.with_columns(masks.cast(pl.String).fill_null(flags).fill_null(cells))
-    return numbers.floats(rows, name, _UNITS)
+    if cells.dtype == pl.String and cells.cast(pl.Float64, strict=False).has_nulls():
+        # Readings repeat, and a number without its unit parses many times faster.
+        distinct = cells.drop_nulls().unique()
+        cells = cells.replace(distinct, _bare(distinct))
+    return numbers.floats(pl.DataFrame([rows[LINE], cells]), name)
+
+
+def _bare(cells: pl.Series) -> pl.Series:
+    lower = cells.str.to_lowercase()
+    masks = lower.str.extract(r"^0x([0-9a-f]+)$").str.to_integer(base=16, strict=False)
+    flags = lower.replace_strict(_FLAGS, default=None, return_dtype=pl.String)
+    bare = masks.cast(pl.String).fill_null(flags).fill_null(cells.str.replace(_UNIT, "$1"))
+    return bare.set(cells.str.contains(BLANK), None)
 
 
 def gpu_indexes(rows: pl.DataFrame, name: str, problems: Problems) -> pl.DataFrame:

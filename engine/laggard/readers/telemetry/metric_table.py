@@ -95,7 +95,7 @@ def _samples(
     suffix = roles["time"].rpartition("_")[2]
     return rows.select(
         time_ns=times.parse(rows, roles["time"], suffix if suffix in NANOSECONDS else None),
-        value=readings(rows.select(LINE, "value"), "value", numbers),
+        value=readings(rows, "value", numbers),
         gpu="gpu" if "gpu" in roles else pl.lit(None, pl.Int32),
         **{r: pl.col(roles[r]).cast(pl.String) for r in ("host", "metric", "device") if r in roles},
     ).drop_nulls("time_ns")

@@ -1,0 +1,72 @@
+"""What a job's GPUs reported of themselves while it held them: utilisation and energy."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from laggard.analysis import correlate_readings as readings
+from laggard.analysis.correlate_hosts import about, rank_places
+from laggard.analysis.correlate_periods import SECOND_NS, Intervals
+from laggard.lake import StoredJob
+
+_METRICS = "^(gpu_utilization_percent|power_w|energy_j_total)$"
+# A reading stands until the next one, but not across a gap in the record.
+_LONGEST_HOLD_NS = 300 * SECOND_NS
+_SAMPLES_HELD = 3_000_000
+
+
+@dataclass(frozen=True)
+class Reported:
+    utilization: float | None = None
+    joules: float | None = None
+    # The GPU time for which power was recorded.
+    metered_ns: float = 0.0
+
+
+def reported(job: StoredJob, held: Intervals) -> Reported:
+    if not held or not job.lake.cluster().files("telemetry"):
+        return Reported()
+    places = rank_places(job).drop_nulls("host")
+    first, last = int(held.starts[0]), int(held.ends[-1])
+    bucket = (last - first) * 3 * places.height // _SAMPLES_HELD
+    span = (first - _LONGEST_HOLD_NS, last + _LONGEST_HOLD_NS)
+    rows = about(readings.samples(job, places, span, bucket, _METRICS), places).drop_nulls("gpu")
+    rows = _stretches(rows, max(_LONGEST_HOLD_NS, 2 * bucket))
+    inside = held.overlap(rows["from_ns"].to_numpy(), rows["to_ns"].to_numpy())
+    series = (
+        rows.with_columns(inside=pl.Series(inside).cast(pl.Float64))
+        .group_by(readings.SERIES)
+        .agg(pl.col("inside").sum(), area=(pl.col("inside") * pl.col("value")).sum())
+        .filter(pl.col("inside") > 0)
+        # Each GPU counts once: by the series that covers most, and by its counter in a tie.
+        .sort("inside", pl.col("metric") == "energy_j_total")
+    )
+    is_utilization = pl.col("metric") == "gpu_utilization_percent"
+    busy, power = (
+        series.filter(kind).unique(["host", "gpu"], keep="last")
+        for kind in (is_utilization, ~is_utilization)
+    )
+    busy_ns, metered_ns = float(busy["inside"].sum()), float(power["inside"].sum())
+    return Reported(
+        utilization=float(busy["area"].sum()) / busy_ns / 100 if busy_ns else None,
+        joules=float(power["area"].sum()) / SECOND_NS if metered_ns else None,
+        metered_ns=metered_ns,
+    )
+
+
+def _stretches(rows: pl.DataFrame, longest_ns: int) -> pl.DataFrame:
+    """Each reading with the time that it stands for. Energy counts become watts."""
+    time_ns, counter = pl.col("time_ns"), pl.col("metric") == "energy_j_total"
+    gap = time_ns.shift(-1) - time_ns
+    usual = gap.median().cast(pl.Int64).clip(0, longest_ns)
+    hold = pl.when(gap <= longest_ns).then(gap).otherwise(usual).fill_null(0).over(readings.SERIES)
+    gauges = rows.filter(~counter).select(
+        *readings.SERIES, "value", from_ns=time_ns, to_ns=time_ns + hold
+    )
+    counts = readings.increases(rows.filter(counter)).select(
+        *readings.SERIES,
+        value=pl.col("increase") * SECOND_NS / (time_ns - pl.col("since_ns")),
+        from_ns="since_ns",
+        to_ns=time_ns,
+    )
+    return pl.concat([gauges, counts])
