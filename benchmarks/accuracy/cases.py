@@ -147,8 +147,8 @@ def _trace_recording(random: Random, job: Job) -> Recording:
     def chance(share: float) -> bool:
         return bool(random.random() < share)
 
-    def someone(share: float) -> list[int]:
-        return [int(random.integers(job.ranks))] if chance(share) else []
+    def someone(share: float) -> tuple[int, ...]:
+        return (int(random.integers(job.ranks)),) if chance(share) else ()
 
     return Recording(
         clock_offset_ms=_pick(random, (0.0, 1.0, 50.0, 7_200_000.0)),

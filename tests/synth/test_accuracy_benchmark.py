@@ -68,6 +68,21 @@ def test_a_fault_without_a_culprit_must_still_be_found_and_placed(tmp_path):
     assert invented_causes(truth, diagnosis(right, finding("network", 0.1))) == ["network"]
 
 
+def test_one_faults_finding_earns_nothing_for_another(tmp_path):
+    truth = planted(tmp_path, "host_stall:ranks=1", "gc_pause")
+    found = diagnosis(finding("host_stall", 0.1, [1]))
+    assert [mark.culprit for mark in mark_faults(truth, found)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("action", "right"), [("ranks 1 and 5", True), ("ranks 1 and 50", False), ("the fabric", False)]
+)
+def test_a_slow_link_must_be_named(tmp_path, action, right):
+    truth = planted(tmp_path, "network:dimension=pipeline,ranks=1+5,size=9")
+    found = replace(finding("network", 0.1), evidence=[], action=f"Check {action}.")
+    assert marks(truth, found)[:2] == (right, True)
+
+
 def test_a_busy_experts_gpu_must_not_be_blamed(tmp_path):
     truth = planted(tmp_path, "busy_expert:ranks=1")
     assert wrongly_named(truth, diagnosis(finding("unknown", 0.1, [1, 3]))) == []
