@@ -64,14 +64,13 @@ class KernelCache(NullCache):  # type: ignore[misc]
         if not self._cacheable or cres.library.has_dynamic_globals:
             return
         payload = serialize.dumps(cres._reduce())
-        name = self._file_name(sig, cres.target_context)
-        for folder in cache_folders(self._source.parent):
-            with contextlib.suppress(OSError):
-                _replace(folder / name, self._checksum(payload) + payload)
-                return
+        if folder := writable_cache_folder(self._source.parent):
+            path = folder / self._file_name(sig, cres.target_context)
+            with contextlib.suppress(OSError):  # A full disk costs only time.
+                _replace(path, self._checksum(payload) + payload)
 
     def _read(self, name: str) -> bytes | None:
-        for folder in cache_folders(self._source.parent):
+        for folder in _folders(self._source.parent):
             with contextlib.suppress(OSError):
                 content = (folder / name).read_bytes()
                 payload = content[_CHECKSUM_BYTES:]
@@ -100,7 +99,16 @@ class _Unpickler(pickle.Unpickler):
         return lambda home, *rest: found(home if home in sys.modules else "numba", *rest)
 
 
-def cache_folders(source_folder: Path) -> Iterator[Path]:
+def writable_cache_folder(source_folder: Path) -> Path | None:
+    for folder in _folders(source_folder):
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+def _folders(source_folder: Path) -> Iterator[Path]:
     """Where code compiled from `source_folder` is looked for; the first writable one gets it."""
     installation = hashlib.sha256(os.fsencode(source_folder.resolve())).hexdigest()[:16]
     if numba.config.CACHE_DIR:
@@ -128,7 +136,6 @@ def _private_temporary_folder() -> Path | None:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         partial.write_bytes(content)

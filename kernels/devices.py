@@ -12,7 +12,6 @@ from laggard.kernels.threads import thread_count
 
 Value = TypeVar("Value")
 
-DEVICES = ("auto", "cpu", "cuda")
 GPU_KERNELS = ("rolling_quantiles", "skew", "bubbles")
 
 # Estimates, not measurements: importing CUDA and compiling for it, and moving host memory through
@@ -32,11 +31,24 @@ class _History:
     gave_up = False
 
 
+def check_device_name(device: str) -> None:
+    if device not in ("auto", "cpu", "cuda"):
+        raise UsageError(f"device must be auto, cpu or cuda, not {device!r}")
+
+
+def gpu_name() -> str:
+    import cupy
+
+    gpu = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    memory = f"{gpu['totalGlobalMem'] / 2**30:.0f} GiB"
+    return f"{gpu['name'].decode()}, sm_{gpu['major']}{gpu['minor']}, {memory}"
+
+
 @functools.cache
 def missing_gpu() -> str | None:
     """Why there is no GPU to run on, or None if there is one."""
     if not all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda")):
-        return "numba-cuda and CuPy are not installed (they come with Laggard's cuda extra)"
+        return "GPU support needs numba-cuda and CuPy, which Laggard's cuda extra installs"
     try:
         import cupy
 
@@ -67,8 +79,7 @@ def run_on(
     copies: int = 1,
 ) -> Value:
     """Call `cpu` or `cuda`. The GPU would have to move `copies` times the bytes of `data`."""
-    if device not in DEVICES:
-        raise UsageError(f"device must be auto, cpu or cuda, not {device!r}")
+    check_device_name(device)
     if on_gpu(data) and device == "cpu":
         raise UsageError("the array is on the GPU: pass array.get() to run on the CPU")
     if on_gpu(data) or device == "cuda":

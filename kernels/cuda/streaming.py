@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import cupy
 import cupyx
+import numpy as np
 
 Label = TypeVar("Label")
 
@@ -74,8 +75,13 @@ def _upload(label: Any, arrays: Sequence[Any], stream: Any) -> _Flight:
 def _compute(upload: _Flight, compute: Callable[..., Sequence[Any]]) -> _Flight:
     with upload.stream:
         device = compute(upload.label, *upload.device)
-        pinned = [cupyx.empty_pinned(array.shape, array.dtype) for array in device]
-        for array, target in zip(device, pinned, strict=True):
-            if array.size:
-                array.get(stream=upload.stream, out=target, blocking=False)
+        pinned = [_download(array, upload.stream) for array in device]
     return _Flight(upload.label, upload.stream, pinned, device)
+
+
+def _download(array: Any, stream: Any) -> Any:
+    if not array.size:
+        return np.empty(array.shape, array.dtype)
+    pinned = cupyx.empty_pinned(array.shape, array.dtype)
+    array.get(stream=stream, out=pinned, blocking=False)
+    return pinned

@@ -1,6 +1,6 @@
 """Compiles whatever the launch code launches, and prints ptxas's report on each as JSON.
 
-Run by test_cuda.py in a process of its own, with the dtype and the path of ptxas.
+Run by test_cuda.py in a process of its own, with the path of ptxas.
 """
 
 import json
@@ -15,11 +15,12 @@ from numba import cuda
 from numba.cuda import dispatcher
 
 from support import simulated_cupy
+from support.kernel_references import DTYPES
 
 ARCHITECTURES = ((8, 0), (9, 0), (10, 0))
 
 
-def launched_kernels(dtype):
+def launched_kernels():
     cupy = simulated_cupy.install()
     from laggard.kernels import bubbles, devices, rolling_quantiles, skew
     from laggard.kernels.cuda import launch
@@ -36,11 +37,12 @@ def launched_kernels(dtype):
 
     launch.launch = record
     devices.missing_gpu = devices.gpu_fault = lambda *arguments: None
-    x = np.arange(6000).astype(dtype).reshape(2, -1)
-    skew(cupy.asarray(x))
-    rolling_quantiles(cupy.asarray(x), 10)
-    rolling_quantiles(cupy.asarray(x), 3000)
-    bubbles(cupy.asarray(x[0]), cupy.asarray(x[1]))
+    for dtype in DTYPES:
+        x = cupy.asarray(np.arange(6000).astype(dtype).reshape(2, -1))
+        skew(x)
+        rolling_quantiles(x, 10)
+        rolling_quantiles(x, 3000)
+        bubbles(x[0], x[1])
     return launched
 
 
@@ -58,6 +60,5 @@ def assemble(function, signature, capability, ptxas):
 
 
 if __name__ == "__main__":
-    dtype, ptxas = sys.argv[1:]
-    kernels = launched_kernels(dtype).items()
+    kernels, ptxas = launched_kernels().items(), sys.argv[1]
     print(json.dumps([assemble(*kernel, cc, ptxas) for kernel in kernels for cc in ARCHITECTURES]))

@@ -1,0 +1,25 @@
+import typer
+
+from laggard.cli.messages import FAILED
+from laggard.cli.options import Device, DeviceOption, FormatOption, OutOption
+from laggard.cli.output import emit
+
+
+def doctor(
+    device: DeviceOption = Device.AUTO, format: FormatOption = None, out: OutOption = None
+) -> None:
+    """Check the installation and the GPU.
+
+    Runs each kernel on a small sample, and exits with status 1 if any answer is wrong. Having no
+    GPU is an error only with --device cuda.
+
+    Example:
+      laggard doctor --format json
+    """
+    from laggard.api.doctor import doctor
+    from laggard.report.doctor_text import doctor_text
+
+    installation = doctor(device=device.value)
+    emit(installation, format, out, text=lambda result: doctor_text(result.to_dict()))
+    if not installation.ok:
+        raise typer.Exit(FAILED)
