@@ -4,7 +4,7 @@
 -- does, so it compares with a link's speed. Compare communicators of one dimension and operation.
 --
 -- param job VARCHAR: the job
--- param min_bytes BIGINT = 1048576: leave out smaller operations, which measure latency
+-- param min_bytes BIGINT = 0: leave out smaller operations, which measure latency
 -- column comm: the communicator
 -- column dimension: the kind of parallelism that it serves
 -- column size: its members

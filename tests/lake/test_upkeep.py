@@ -86,7 +86,7 @@ def test_compaction_passes_over_a_damaged_job(lake):
     assert [len(lake.job(job).files("events")) for job in ("old", "new")] == [1, 4]
 
 
-def test_expiry_deletes_only_old_raw_events(lake):
+def test_expiry_deletes_only_old_raw_events(lake, caplog):
     before, untouched = lake.job("old"), contents(lake.location)
     assert changes("expire", "--older-than", "30d", "--dry-run") == [("old", "events", 4)]
     assert (
@@ -104,6 +104,7 @@ def test_expiry_deletes_only_old_raw_events(lake):
         1,
         1,
     ]
+    assert caplog.text.count("the events of job old have expired") == 1
     assert lake.job("new").read("events").height == 4
     assert len(untouched) - len(contents(lake.location)) == 4
 

@@ -98,7 +98,7 @@ CASES = [
     ("last_to_arrive", {}, [("dp", "data", 2, 1, 0.5, 190)]),
     (
         "comm_bandwidth",
-        {"min_bytes": 0},
+        {},
         [
             ("dp", "data", 4, "all_reduce", 2, 200, 20.0, 30.0),
             ("pp", "pipeline", 2, "send", 1, 80, 4.0, 4.0),

@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -15,7 +15,7 @@ from laggard.lake.tables.declare import Table
 ROW_GROUP_ROWS = 2**19
 FILE_BYTES = 128 * 2**20
 
-Rows = pl.DataFrame | pa.Table | pa.RecordBatch
+Rows: TypeAlias = pl.DataFrame | pa.Table | pa.RecordBatch
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 # Constant or rising within a file. On real traces, deltas for these and statistics for only the
 # columns that people filter by nearly doubled the speed and halved the size of Parquet's defaults.

@@ -1,5 +1,6 @@
 """A job, or the cluster tables, as of one commit."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -67,14 +68,22 @@ class Snapshot:
         self.revision: str = listing.revision
         self.sources: tuple[Source, ...] = listing.sources
         self.notes: dict[str, Any] = listing.notes
-        # Tables that `laggard lake expire` has emptied.
+        # Tables from which `laggard lake expire` has deleted rows.
         self.expired: tuple[str, ...] = listing.expired
+        self._expired_untold = set() if scope == layout.CLUSTER else set(listing.expired)
         self._scope = scope
         self._manifest = listing
 
     def files(self, table: str) -> list[DataFile]:
         """In the order written, but `steps` by step and the cluster's tables by day."""
         declared(table, self._scope)
+        if table in self._expired_untold:
+            self._expired_untold.discard(table)
+            logging.getLogger("laggard").warning(
+                "the %s of job %s have expired, so whatever needs them is left out",
+                table,
+                layout.job_of(self._scope),
+            )
         files = [file for file in self._manifest.files if file.table == table]
         if table == "steps":
             return sorted(files, key=lambda file: file.first_step or 0)
