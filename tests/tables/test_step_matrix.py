@@ -44,6 +44,7 @@ def test_a_range_of_steps(stored):
 def test_row_groups_that_split_a_step(stored, monkeypatch):
     job, _, work = stored
     monkeypatch.setattr("laggard.lake.encoding.ROW_GROUP_ROWS", 13)
+    monkeypatch.setattr("laggard.analysis.step_matrix.FILE_ROWS", 50)
     with job.lake.write(job.id) as writer:
         writer.drop("steps")
         writer.append("steps", job.read("steps"))

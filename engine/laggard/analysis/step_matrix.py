@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from laggard.errors import LakeError, UsageError
 from laggard.kernels.threads import run_parallel, thread_count
 from laggard.lake import DataFile, StoredJob
 from laggard.lake.encoding import value_range
-from laggard.lake.step_files import GROUP_ROWS
+from laggard.lake.step_files import FILE_ROWS, GROUP_ROWS
+from laggard.lake.step_pages import read_floats, read_integers
 
-# Rows that one thread decodes after opening a file, and the bytes decoded ahead by all threads.
-_TASK_ROWS = 2**21
+# The most that all threads together decode ahead.
 _AHEAD_BYTES = 2**28
 
 Value = TypeVar("Value")
@@ -49,7 +48,7 @@ def read_steps(
     if steps_per_chunk is not None and steps_per_chunk < 1:
         raise UsageError("a chunk must have at least one step")
     decoder = _Decoder(job, columns, steps)
-    ahead = _AHEAD_BYTES // (8 * _TASK_ROWS * (len(columns) + 1))
+    ahead = min(_AHEAD_BYTES // (8 * FILE_ROWS * (len(columns) + 1)), 2 * thread_count())
     blocks = _in_waves(lambda task: list(decoder.decode(task)), decoder.tasks(), ahead)
     matrices = (matrix for block in blocks for matrix in block.matrices())
     return _rechunk(matrices, steps_per_chunk or _steps_in_a_group(decoder.ranks))
@@ -92,8 +91,11 @@ class _Span:
 
 @dataclass(frozen=True)
 class _Task:
+    """One of the equal `parts` of a file."""
+
     file: DataFile
-    spans: list[_Span]
+    part: int
+    parts: int
 
 
 @dataclass(frozen=True)
@@ -138,54 +140,42 @@ class _Decoder:
 
     def tasks(self) -> Iterator[_Task]:
         for file in filter(self._overlaps, self._job.files("steps")):
-            spans = list(filter(self._overlaps, _spans(self._job.open(file).metadata)))
-            count = max(1, _TASK_ROWS // max((span.rows for span in spans), default=1))
-            for start in range(0, len(spans), count):
-                yield _Task(file, spans[start : start + count])
+            parts = -(-file.rows // FILE_ROWS)
+            yield from (_Task(file, part, parts) for part in range(parts))
 
     def decode(self, task: _Task) -> Iterator[_Block]:
-        with self._job.open(task.file) as file:
-            for span in task.spans:
-                with self._job.reading(task.file):
-                    block = self._block(file, span)
-                yield block
+        job = self._job
+        with job.open(task.file) as file, job.reading(task.file), job._source(task.file) as source:
+            spans = _spans(file.metadata)
+            start, stop = (len(spans) * end // task.parts for end in (task.part, task.part + 1))
+            for span in filter(self._overlaps, spans[start:stop]):
+                yield self._block(file, source, span)
 
     def _overlaps(self, part: Any) -> bool:
         return bool(part.first_step <= self._last and part.last_step >= self._first)
 
-    def _block(self, file: Any, span: _Span) -> _Block:
-        def read(name: str) -> NDArray[Any]:
-            column = file.read_row_groups(span.groups, [name], use_threads=False).column(0)
-            return _as_numpy(column)
-
+    def _block(self, file: Any, source: Any, span: _Span) -> _Block:
         width, cells = len(self.ranks), None
         if span.rows == (span.last_step - span.first_step + 1) * width:
             steps = np.arange(span.first_step, span.last_step + 1)
         else:
-            step = read("step")
+            step = read_integers(file, span.groups, "step")
             starts = np.flatnonzero(np.concatenate([[True], step[1:] != step[:-1]]))
             steps = step[starts]
             if span.rows != len(steps) * width:
                 cells = np.repeat(np.arange(len(steps)) * width, np.diff(starts, append=len(step)))
-                cells += self._places(read("rank"))
-        values = {name: read(name).astype(np.float64, copy=False) for name in self._columns}
+                cells += self._places(read_integers(file, span.groups, "rank"))
+        values = {name: read_floats(file, source, span.groups, name) for name in self._columns}
         wanted = range(steps.searchsorted(self._first), steps.searchsorted(self._last, "right"))
         return _Block(steps, self.ranks, values, wanted, cells)
 
-    def _places(self, ranks: NDArray[np.int32]) -> NDArray[np.int32]:
+    def _places(self, ranks: NDArray[np.int64]) -> NDArray[np.int32]:
         places = np.full(max(ranks.max(), self.ranks.max(initial=0)) + 1, -1, np.int32)
         places[self.ranks] = np.arange(len(self.ranks))
         found: NDArray[np.int32] = places[ranks]
         if found.min() < 0:
             raise LakeError(f"job {self._job.id} has steps of a rank that it does not list")
         return found
-
-
-def _as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    if column.null_count == len(column):
-        return np.full(len(column), np.nan)
-    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return np.asarray(array.to_numpy(zero_copy_only=False))
 
 
 def _spans(metadata: Any) -> list[_Span]:

@@ -39,11 +39,14 @@ def encode_steps(frame: pl.DataFrame, folder: Path) -> Path:
         path,
         TABLES["steps"].schema,
         compression="zstd",
-        compression_level=1,
+        # Positive levels add Huffman coding, which gains little on packed noise and is slow.
+        compression_level=-1,
         use_dictionary=False,
         column_encoding="DELTA_BINARY_PACKED",
         write_batch_size=2**14,
+        data_page_version="2.0",
         max_rows_per_page=2**17,
+        data_page_size=2**21,
         write_page_checksum=True,
     ) as file:
         for group in _whole_steps(frame, GROUP_ROWS):
