@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from laggard.kernels.byte_search import WIDTH, byte_at, to_delimiter, word_at
 from laggard.kernels.compiler import kernel
-from laggard.kernels.interning import Bytes, Pool, find, has_room, intern
+from laggard.kernels.interning import Bytes, Pool, has_room, intern
+from laggard.kernels.json_keys import read_key
 from laggard.kernels.json_tokens import (
     CLOSE_LIST,
     CLOSE_OBJECT,
-    COLON,
     COMMA,
     NOT_A_NUMBER,
     OPEN_LIST,
@@ -51,25 +51,20 @@ def _locate_fields(
     position: int,
     end: int,
     keys: Pool,
+    guesses: Integers,
     field_of_key: Integers,
     places: Integers,
     max_depth: int,
     unescaped: bool,
 ) -> tuple[int, int]:
     """Pass one event. Note where each wanted value lies, and return a bit for each one found."""
-    found = inside_args = 0
+    found = inside_args = state = 0
     position += 1
     while True:
-        position = skip_space(text, position)
-        if byte_at(text, position) == QUOTE:
-            key_end = skip_string(text, position, end)
-            if key_end < 0:
-                return key_end, found
-            field = field_of_key[2 * find(keys, text, position + 1, key_end - 1) + 2 + inside_args]
-            position = skip_space(text, key_end)
-            if byte_at(text, position) != COLON:
-                return ~position, found
-            position = start = skip_space(text, position + 1)
+        after, key, state = read_key(text, position, end, keys, guesses, state)
+        if after >= 0:
+            field = word_at(field_of_key, 2 * key + 2 + inside_args)
+            position = start = skip_space(text, after)
             sign = byte_at(text, position)
             if sign == QUOTE:
                 if unescaped:
@@ -96,8 +91,10 @@ def _locate_fields(
                 found |= 1 << field
                 places[2 * field], places[2 * field + 1] = start, position
             position = skip_space(text, position)
-        elif byte_at(text, position) != CLOSE_OBJECT:
-            return ~position, found
+        else:
+            position = skip_space(text, position)
+            if byte_at(text, position) != CLOSE_OBJECT:
+                return after, found
         if inside_args and byte_at(text, position) == CLOSE_OBJECT:
             inside_args, position = 0, skip_space(text, position + 1)
         if byte_at(text, position) == CLOSE_OBJECT:
@@ -141,6 +138,7 @@ def scan_events(
     position: int,
     end: int,
     keys: Pool,
+    guesses: Integers,
     field_of_key: Integers,
     max_depth: int,
     tokens: Pool,
@@ -154,9 +152,12 @@ def scan_events(
 
     `field_of_key[2 * n + 2]` is the field of the n-th of `keys` in an event, and the next element
     its field inside `args`; -1 if it has none. `rows[0]` gets the signature and `rows[field]` the
-    numbers. `places` and `signature`, whose memory is `signature_bytes`, are scratch.
+    numbers. `guesses` is for `read_key`.
+    `places` and `signature`, whose memory is `signature_bytes`, are scratch.
     """
-    count = 0
+    count, size = 0, 4 * len(signature)
+    # A literal zero would make Numba compile `intern` a second time.
+    origin = size - size
     while True:
         position = skip_space(text, position)
         sign = byte_at(text, position)
@@ -170,14 +171,13 @@ def scan_events(
         after = found = 0
         for attempt in range(2):
             after, found = _locate_fields(
-                text, position, end, keys, field_of_key, places, max_depth, attempt == 1
+                text, position, end, keys, guesses, field_of_key, places, max_depth, attempt == 1
             )
             if after >= 0 or ~after >= end:
                 break
         if after < 0:
             return (NEEDS_DATA if ~after >= end else DAMAGED), position, count
         if _is_wanted(text, places, found):
-            size = 4 * len(signature)
             if (
                 count == rows.shape[1]
                 or not has_room(tokens, len(signature), after - position)
@@ -185,7 +185,7 @@ def scan_events(
             ):
                 return NEEDS_ROOM, position, count
             _encode_fields(text, places, found, tokens, signature)
-            rows[0, count] = intern(signatures, signature_bytes, np.int64(0), size)
+            rows[0, count] = intern(signatures, signature_bytes, origin, size)
             for field in range(START, PHASE):
                 value = NOT_A_NUMBER
                 if found >> field & 1:

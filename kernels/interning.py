@@ -20,7 +20,7 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 
 @kernel(inline=True, allocates=False)
 def _last_word(text: Bytes, position: int, remaining: int) -> int:
-    return int(word_at(text, position) & ((1 << (8 * remaining)) - 1))
+    return word_at(text, position) & ((1 << (8 * remaining)) - 1)
 
 
 @kernel(inline=True, allocates=False)
@@ -75,7 +75,7 @@ def intern(pool: Pool, text: Bytes, start: int, stop: int) -> int:
 def has_room(pool: Pool, entries: int, size: int) -> bool:
     """Whether `entries` more strings of `size` bytes in all would fit."""
     words = (size >> 3) + 2 * entries
-    return pool[_COUNT] + entries <= pool[_CAPACITY] and pool[_USED] + words <= len(pool)
+    return bool(pool[_COUNT] + entries <= pool[_CAPACITY] and pool[_USED] + words <= len(pool))
 
 
 @kernel(allocates=False)
@@ -102,8 +102,8 @@ def with_room(pool: Pool, entries: int, size: int) -> Pool:
     if pool[_COUNT] + entries <= capacity and first + words <= len(pool):
         return pool
     while capacity < pool[_COUNT] + entries:
-        capacity *= 2
-    larger = new_pool(capacity, 2 * words)
+        capacity *= 4
+    larger = new_pool(capacity, 4 * words)
     _copy_entries(pool, pool.view(np.uint8), larger)
     return larger
 

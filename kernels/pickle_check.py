@@ -78,7 +78,7 @@ def _check(
             break
         argument = 0
         for index in range(width):
-            argument |= np.int64(data[at + 1 + index]) << (8 * index)
+            argument |= int(data[at + 1 + index]) << (8 * index)
         if code == _FRAME and not 0 <= argument <= len(data) - position:
             break
         if action in (_TEXT, _LONG):

@@ -55,7 +55,7 @@ def summarise(job: StoredJob) -> tuple[pl.DataFrame, bool]:
     calls, per_ns = pl.col("calls").cast(pl.Float64), pl.col("per_ns")
     timed = per_ns.is_not_null().any()
     # Streams without a rate of their own are taken to span the period that the others do.
-    period = pl.when(timed).then((calls / per_ns).max())
-    period = period.otherwise((calls * pl.col("duration_ns")).sum().over("comm").max())
+    busiest = (calls * pl.col("duration_ns")).sum().over("comm").max()
+    period = pl.when(timed).then((calls / per_ns).max()).otherwise(busiest)
     filled = rates.select("comm", "op", "size", per_ns.fill_null(calls / period.clip(1.0)))
     return job.sql(_SLICES).join(filled, on=["comm", "op"]), bool(rates.select(timed).item())

@@ -25,7 +25,7 @@ from laggard.lake.sqltext import literal
 from laggard.wording import ranks_named, span_of_time
 
 # The whole recording, then ever more recent parts, so that a new fault is not averaged away.
-_WINDOWS = (0, SLICES // 2, 3 * SLICES // 4, SLICES - 1)
+_WINDOWS = (0, SLICES // 2, 3 * SLICES // 4, 7 * SLICES // 8, SLICES - 1)
 _FEWEST_SAMPLES = 6
 _FALSE_ALARM = 0.01
 _STANDARD_DEVIATIONS = 4

@@ -72,6 +72,11 @@ class FlightState:
                 unnamed[rank][local_id] = Progress(*counters)
             else:
                 local_ids[comm].add(local_id)
+        # The numbers that peers give to each rank's groups.
+        elsewhere: dict[int, set[int]] = defaultdict(set)
+        for comm, ids in local_ids.items():
+            for rank in self.members[comm]:
+                elsewhere[rank] |= ids
         # Where a communicator also carries sends, its counters may be theirs.
         mixed = set(job.sql("SELECT DISTINCT comm FROM flight_records WHERE is_p2p")["comm"])
         for comm, known in self.progress.items():
@@ -80,9 +85,11 @@ class FlightState:
                 continue
             low, high = min(p.completed for p in pending), max(p.enqueued for p in pending)
             for rank in sorted(self.seen.intersection(self.members[comm]).difference(known)):
+                others = elsewhere[rank] - local_ids[comm]
+                free = {i: own for i, own in unnamed[rank].items() if i not in others}
                 if comm in mixed or not unnamed[rank]:
                     known[rank] = Progress(low, low)
-                elif own := _likely_counters(unnamed[rank], local_ids[comm], low, high):
+                elif own := _likely_counters(free, local_ids[comm], low, high):
                     known[rank] = own
 
 

@@ -7,6 +7,7 @@ import polars as pl
 from laggard.ingestion.request import Input, Request
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
+from laggard.lake.snapshot import frame_schema
 from laggard.readers.base import Family, ReadContext
 from laggard.readers.spans import ProcessGroup
 from laggard.readers.traces.flight_recorder import FlightDump
@@ -51,8 +52,7 @@ class _Communicators:
             )
             for name, group in sorted(self.groups.items())
         ]
-        schema = {"comm": str, "dimension": str, "size": int, "ranks": pl.List(pl.Int32)}
-        return pl.DataFrame(rows, schema, orient="row")
+        return pl.DataFrame(rows, frame_schema("communicators"), orient="row")
 
 
 def ingest(request: Request, writer: JobWriter) -> None:

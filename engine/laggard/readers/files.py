@@ -22,6 +22,7 @@ HEAD_BYTES = 64 * 1024
 _BLOCK_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_CODEC_ERRORS: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError)
 
 
 class TruncatedError(InputError):
@@ -78,7 +79,7 @@ class InputFile:
                         yield block
             except EOFError:
                 raise TruncatedError(self.name, f"the {self.compression} data is cut off") from None
-            except (isal_zlib.error, zstandard.ZstdError) as error:
+            except _CODEC_ERRORS as error:
                 raise InputError(self.name, f"damaged {self.compression} data ({error})") from None
 
     def utf8_blocks(self, size: int = 4 * _BLOCK_BYTES) -> Iterator[bytes]:

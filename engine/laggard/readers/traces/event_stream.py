@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from laggard import limits
 from laggard.errors import InputError
-from laggard.kernels import event_scan, interning
+from laggard.kernels import event_scan, interning, json_keys
 from laggard.readers.files import InputFile, TruncatedError
 
 
@@ -114,7 +114,7 @@ class EventStream:
         self.before = self.after = b""
         self.complete = False
         self.tokens = interning.new_pool(2048, 2**15)
-        self.signatures = interning.new_pool(2048, 2**15)
+        self.signatures = interning.new_pool(4096, 2**16)
         # Signature, start, duration and correlation id of each event.
         self.columns: list[NDArray[Any]] = [
             np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)
@@ -123,6 +123,7 @@ class EventStream:
         self._batch = np.empty((len(self.columns), _BATCH_EVENTS), np.int64)
         self._places = np.zeros(2 * (_SCANNED + len(Field)), np.int64)
         self._signature = np.zeros(len(Field) + event_scan.PADDING, np.int32)
+        self._guesses = json_keys.no_guesses()
         self._blocks = self._content()
         self._offset = 0
 
@@ -201,6 +202,7 @@ class EventStream:
                 position,
                 size,
                 _key_pool(),
+                self._guesses,
                 _FIELD_OF_KEY,
                 limits.MAX_JSON_DEPTH,
                 self.tokens,

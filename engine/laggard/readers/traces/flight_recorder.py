@@ -208,8 +208,12 @@ def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
     drained = ((last == pl.col("enqueued")) & (last > 0)).fill_null(False)
     done = pl.col("completed") | retired | drained
     # A stream runs in order, and of a batch only the closing entry is ever marked.
-    in_order = ~is_gloo & (~pl.col("is_p2p") | pl.col("name").str.ends_with("coalesced"))
+    closes = pl.col("name").str.ends_with("coalesced")
+    in_order = ~is_gloo & (~pl.col("is_p2p") | closes)
     overtaken = (done & in_order).cum_max(reverse=True).over("comm", "is_p2p")
+    # A dump of pending entries alone has lost the closing entries of finished batches.
+    passed = last.is_between(pl.col("seq"), pl.col("enqueued")).fill_null(False)
+    overtaken |= passed & ~closes & closes.any().over("comm", "is_p2p")
     return (
         records.join(counters, on="local_id", how="left", maintain_order="left")
         .with_columns(pending=~(done | overtaken))

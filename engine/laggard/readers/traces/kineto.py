@@ -88,7 +88,7 @@ def _launching_operators(process: Process, launches: Integers) -> Integers:
 
 def _communication_calls(process: Process) -> NDArray[np.bool_]:
     """Spans whose operators belong to a communication, not to the model."""
-    calls = process.role == Role.CALL
+    calls: NDArray[np.bool_] = process.role == Role.CALL
     # A send's span stays open on the caller's thread while that goes on computing.
     callers = np.unique(process.thread[calls | (process.kind == Kind.STEP)])
     spans = np.flatnonzero(process.kind == Kind.COMMUNICATION)

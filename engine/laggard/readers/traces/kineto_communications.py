@@ -74,6 +74,15 @@ class _Sources:
         op = self.events.apply(op_named, self.argument(Field.COLLECTIVE)).astype(np.int8)
         for rows in (self.label, self.call, self.rows):
             op = np.where((op == Op.UNKNOWN) & (rows >= 0), self.process.op[rows], op)
+        # A kernel launched before the recording has no label, so it goes by its labelled twins.
+        vague = (self.label < 0) & ((op == Op.UNKNOWN) | (op == Op.SEND_RECV))
+        if vague.any() and (self.label >= 0).any():
+            field = self.process.field
+            _, twin = distinct_pairs(field(Field.NAME, self.rows), field(Field.TID, self.rows))
+            for number in np.unique(twin[vague]):
+                known = np.unique(op[(twin == number) & (self.label >= 0)])
+                if len(known) == 1 and known[0] < Op.SEND:
+                    op[vague & (twin == number)] = known[0]
         return op
 
     def groups(

@@ -53,7 +53,7 @@ class Process:
 
     def field(self, field: Field, rows: Integers) -> NDArray[np.int32]:
         """The field's code for each row; absent where the row is -1."""
-        codes = self.events.fields[self.events.signature[rows], field]
+        codes: NDArray[np.int32] = self.events.fields[self.events.signature[rows], field]
         codes[rows < 0] = ABSENT
         return codes
 

@@ -8,7 +8,7 @@ _NUMBER = r"[-_ =]?(\d{1,7})(?!\d)"
 # In order of trust. A bare number is never taken from `host_pid.timestamp.pt.trace.json`, the
 # profiler's default name, or from `libkineto_activities_pid.json`.
 _RANK = re.compile(rf"(?<![a-z])(?<!local[-_])(?:global_?)?rank{_NUMBER}")
-_WORKER = re.compile(rf"(?<![a-z])(?:worker|r){_NUMBER}(?![-_]\d+\.\d{{9}})")
+_WORKER = re.compile(rf"(?<![a-z])(?:worker|r)(?!_\d+\.\d{{9}}){_NUMBER}(?![-_]\d+\.\d{{9}})")
 _BARE = re.compile(r"(?:(?:trace|profile|prof|kineto|report|timeline)[-_.]?)?(\d{1,5})(?:\.|$)")
 
 

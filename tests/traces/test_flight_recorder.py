@@ -1,0 +1,218 @@
+import json
+import os
+import pickle
+import random
+
+import pytest
+
+from laggard.analysis.hang import diagnose_hang
+from laggard.api.targets import resolve
+from laggard.errors import InputError
+from laggard.readers.base import ReadContext
+from laggard.readers.files import InputFile
+from laggard.readers.traces.flight_recorder import read_flight_dump
+from support.chrome_events import read_content
+from support.health_files import dump, entry, history, write_dumps
+
+WORLD = {"0": [0, 1, 2, 3]}
+PAIRS = WORLD | {"1": [0, 1], "2": [2, 3]}
+STUCK, ABSENT = history(9, 10), history(9, 9)
+both_forms = pytest.mark.parametrize("only_pending", [False, True])
+
+
+def outcome(target, **options):
+    diagnosis = diagnose_hang(resolve(target, **options))
+    return diagnosis.verdict, [rank for finding in diagnosis.findings for rank in finding.ranks]
+
+
+@pytest.mark.parametrize(
+    ("case", "culprits"), [("gpu_error_1st", [12, 14]), ("lock_gil_1st", [9, 14])]
+)
+def test_real_hangs_with_and_without_the_culprits_dumps(samples, case, culprits):
+    paths = [samples / "traces" / "fr-nvrx-16rank" / case / f"_dump_{rank}" for rank in range(16)]
+    first, second = (paths[rank] for rank in culprits)
+    assert outcome([p for p in paths if p not in (first, second)], job="run") == ("hung", [])
+    assert outcome(first, job="run") == ("hung", culprits[:1])
+    assert outcome(second, job="run") == ("hung", culprits)
+
+
+@both_forms
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_rank_that_never_entered(tmp_path, only_pending, as_json):
+    entries = {0: STUCK, 1: STUCK, 2: ABSENT, 3: STUCK}
+    job = resolve(
+        write_dumps(tmp_path / "run", entries, WORLD, only_pending=only_pending, as_json=as_json)
+    )
+    diagnosis = diagnose_hang(job)
+    [finding] = diagnosis.findings
+    assert (diagnosis.verdict, finding.cause, finding.ranks) == ("hung", "hang", [2])
+    assert (diagnosis.slowdown, finding.lost_fraction) == (None, None)
+    waiting = job.lake.sql(finding.sql).select("rank", "first_pending")
+    assert waiting.rows() == [(0, 10), (1, 10), (3, 10)]
+
+
+@both_forms
+@pytest.mark.parametrize(
+    ("entries", "groups", "expected"),
+    [
+        pytest.param(
+            [STUCK, STUCK, [*ABSENT, entry(1, group="2")], ABSENT],
+            PAIRS,
+            ("hung", [3]),
+            id="a rank held up elsewhere is a victim",
+        ),
+        pytest.param(
+            [history(7, 12), history(12, 12), history(12, 12), history(12, 12)],
+            WORLD,
+            ("hung", [0]),
+            id="a stopped device, with idle peers ahead",
+        ),
+        pytest.param([STUCK] * 4, WORLD, ("hung", []), id="everyone entered"),
+        pytest.param(
+            [STUCK, STUCK, STUCK, history(10, 11)], WORLD, ("hung", []), id="one got through"
+        ),
+        pytest.param([ABSENT] * 4, WORLD, ("inconclusive", []), id="nothing pending"),
+        pytest.param(
+            [history(9, 10), history(11, 12), history(11, 12), history(30, 31)],
+            WORLD,
+            ("inconclusive", []),
+            id="dumps of a running job",
+        ),
+        pytest.param(
+            [STUCK, STUCK, None, STUCK], WORLD, ("hung", []), id="the culprit left no dump"
+        ),
+        pytest.param([STUCK, None, None, None], WORLD, ("inconclusive", []), id="one dump"),
+        pytest.param(
+            [STUCK, [*ABSENT, entry(10, "all_gather")], STUCK, STUCK],
+            WORLD,
+            ("hung", [1]),
+            id="another operation",
+        ),
+        pytest.param(
+            [STUCK, STUCK, STUCK, [*ABSENT, entry(10, size=7)]],
+            WORLD,
+            ("hung", [3]),
+            id="another size",
+        ),
+        pytest.param(
+            [history(10, 10, op="broadcast"), history(9, 10, op="broadcast"), None, None],
+            WORLD,
+            ("hung", []),
+            id="a root finishes first",
+        ),
+        pytest.param(
+            [
+                [entry(5, "recv 0<-1")],
+                [entry(9, "recv 1<-2")],
+                [entry(2, "send 2->1", done=True)],
+                [],
+            ],
+            WORLD,
+            ("hung", [2]),
+            id="a chain of receives",
+        ),
+        pytest.param(
+            [
+                [entry(1, "send 0->1"), entry(1, "coalesced", done=True), entry(2, "coalesced")],
+                [],
+                [],
+                [],
+            ],
+            WORLD,
+            ("hung", []),
+            id="a send in a finished batch",
+        ),
+    ],
+)
+def test_who_is_blamed(tmp_path, entries, groups, expected, only_pending):
+    by_rank = {rank: own for rank, own in enumerate(entries) if own is not None}
+    assert (
+        outcome(write_dumps(tmp_path / "run", by_rank, groups, only_pending=only_pending))
+        == expected
+    )
+
+
+def test_a_timed_out_entry_is_pending_though_retired(tmp_path):
+    timed_out = [*ABSENT, entry(10, retired=True)]
+    entries = {0: timed_out, 1: ABSENT, 2: timed_out, 3: timed_out}
+    assert outcome(write_dumps(tmp_path / "run", entries, WORLD)) == ("hung", [1])
+
+
+def test_gloo_lists_no_groups_and_only_retires_its_entries(tmp_path):
+    def entries(count):
+        changes = {"profiling_name": "gloo:all_reduce"}
+        return [entry(seq, retired=seq < 3, **changes) for seq in range(1, count + 1)]
+
+    folder = write_dumps(tmp_path / "run", {0: entries(3), 1: entries(2), 2: entries(3)}, {})
+    assert outcome(folder) == ("hung", [1])
+
+
+def test_a_newer_dump_replaces_a_ranks_older_one(tmp_path):
+    first = write_dumps(tmp_path / "first", {0: STUCK, 1: STUCK, 2: ABSENT, 3: STUCK}, WORLD)
+    assert outcome(first, job="run") == ("hung", [2])
+    assert outcome(write_dumps(tmp_path / "new", {2: STUCK}, WORLD), job="run") == ("hung", [])
+    job = resolve(write_dumps(tmp_path / "old", {2: history(3, 3)}, WORLD), job="run")
+    assert job.read("flight_records")["rank"].value_counts()["count"].to_list() == [10] * 4
+    assert "rank 2 has several dumps" in job.info.warnings[0]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_values_and_the_rank_that_the_groups_leave(tmp_path, protocol):
+    content = dump([entry(4, "send 0->1", group="1", size=6)], {"1": [5, 9], "2": [4, 5]})
+    [read], _ = read_content(tmp_path, pickle.dumps(content, protocol), "trace_1")
+    assert read.rank == 5
+    assert read.records.select("comm", "seq", "op", "peer", "bytes", "pending").rows() == [
+        ("1", 4, "send", 9, 24, True)
+    ]
+
+
+def test_json_in_utf_16_with_counters_as_text(tmp_path):
+    content = dump(STUCK, WORLD)
+    content["pg_status"]["0"] = {"last_enqueued_collective": "10", "last_completed_collective": "9"}
+    [read], _ = read_content(tmp_path, json.dumps(content).encode("utf-16"), "dump_3.json")
+    assert (read.rank, read.status.select("enqueued", "completed").row(0)) == (3, (10, 9))
+
+
+def test_a_dump_of_no_known_rank_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot tell whose dump"):
+        read_content(tmp_path, pickle.dumps(dump(STUCK, WORLD)), "dump_48213")
+
+
+def test_a_pickle_that_calls_something_is_refused_unrun(tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    with pytest.raises(InputError, match="more than plain data"):
+        read_content(tmp_path, pickle.dumps(dump(STUCK, WORLD) | {"x": MakesFolder()}), "dump_0")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param(b"Nr\xff\xff\xff\x7f.", id="a huge memo index"),
+        pytest.param(b"X\xff\xff\xff\x7fabc.", id="a huge length"),
+        pytest.param(b"})" + b"\x85" * 200_000 + b"Ns.", id="a deeply nested key"),
+        pytest.param(b"\x95" + b"\x7f" * 8 + b"N.", id="a huge frame"),
+    ],
+)
+def test_a_pickle_cannot_exhaust_memory_or_the_stack(tmp_path, body):
+    with pytest.raises(InputError, match=r"refused|cut off"):
+        read_content(tmp_path, b"\x80\x04\x8c\x11version pg_config" + body, "dump_0")
+
+
+def test_fuzzed_dumps_are_read_or_refused(tmp_path):
+    content = dump([*history(1, 2), entry(1, "recv 0<-1")], WORLD)
+    seeds = [pickle.dumps(content, 2), pickle.dumps(content, 4), json.dumps(content).encode()]
+    rng, path, outcomes = random.Random(0), tmp_path / "dump_0", set()
+    for _ in range(1500):
+        data = bytearray(rng.choice(seeds))
+        at = rng.randrange(len(data))
+        data[at : at + rng.choice([0, 1, 1, 1, 9999])] = rng.randbytes(1)
+        path.write_bytes(data)
+        try:
+            outcomes.add(len(list(read_flight_dump(InputFile(path), ReadContext()))))
+        except InputError:
+            outcomes.add(0)
+    assert outcomes == {0, 1}
