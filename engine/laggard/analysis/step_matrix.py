@@ -145,7 +145,7 @@ class _Decoder:
 
     def decode(self, task: _Task) -> Iterator[_Block]:
         job = self._job
-        with job.open(task.file) as file, job.reading(task.file), job._source(task.file) as source:
+        with job.open(task.file) as file, job.reading(task.file), job.source(task.file) as source:
             spans = _spans(file.metadata)
             start, stop = (len(spans) * end // task.parts for end in (task.part, task.part + 1))
             for span in filter(self._overlaps, spans[start:stop]):

@@ -92,8 +92,18 @@ class Snapshot:
     def open(self, file: DataFile) -> pq.ParquetFile:
         """Read it inside `with snapshot.reading(file)`, which names the file if it is damaged."""
         with self.reading(file):
-            source = self._source(file)
+            source = self.source(file)
             return pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+
+    def source(self, file: DataFile) -> Any:
+        """The file's bytes, as a seekable stream."""
+        store = self.lake.store
+        for key in (file.key, layout.retired_key(file.key)):
+            try:
+                return store.open(key)
+            except FileNotFoundError:
+                continue
+        raise vanished(store, file)
 
     @contextmanager
     def reading(self, file: DataFile) -> Iterator[None]:
@@ -154,15 +164,6 @@ class Snapshot:
                 )
             ]
             return [_as_frame(parquet.read_row_group(g, list(schema)), schema) for g in groups]
-
-    def _source(self, file: DataFile) -> Any:
-        store = self.lake.store
-        for key in (file.key, layout.retired_key(file.key)):
-            try:
-                return store.open(key)
-            except FileNotFoundError:
-                continue
-        raise vanished(store, file)
 
 
 class StoredJob(Snapshot):
