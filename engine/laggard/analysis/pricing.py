@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from laggard.analysis.causes import DETECTORS
-from laggard.analysis.causes.actions import hosts_of
+from laggard.analysis.causes.actions import action_for, hosts_of
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.statistics import fewest_steps
 from laggard.analysis.results import Finding, Pattern
@@ -13,6 +13,8 @@ from laggard.lake.info import JobInfo
 from laggard.timeline.columns import Floats, Mask
 
 _NS_PER_HOUR = 3.6e12
+_SAME_STEPS = 0.7
+_MOST_EVIDENCE = 9
 
 Key = tuple[str, tuple[int, ...], int | None, str]
 
@@ -22,16 +24,21 @@ class Priced:
     suspicion: Suspicion
     # For each step, the time that fixing it saves.
     saved: Floats
-    # The same, were it the only thing wrong. That decides whether it is worth reporting.
-    saved_alone: Floats
 
 
 def investigate(case: Case) -> list[Priced]:
     """The suspicions of one window that cost at least `min_loss` of the steps they span."""
     suspicions = _merged([found for detect in DETECTORS for found in detect(case)])
-    priced = _price(case, suspicions)
-    kept = [found.suspicion for found in priced if _costs_enough(case, found)]
-    return priced if len(kept) == len(priced) else _price(case, kept)
+    gains, alone = _gains(case, suspicions), _gains_alone(case, suspicions)
+    kept = [
+        found
+        for found, gain, lone in zip(suspicions, gains, alone, strict=True)
+        # Jitter always surfaces once everything else is fixed, which makes it no finding.
+        if _costs_enough(case, found, gain)
+        or (found.cause != "jitter" and _costs_enough(case, found, lone))
+    ]
+    kept = _accomplices_together(case, kept)
+    return _price(case, kept, gains if len(kept) == len(suspicions) else _gains(case, kept))
 
 
 def _key(suspicion: Suspicion) -> Key:
@@ -44,52 +51,87 @@ def _key(suspicion: Suspicion) -> Key:
 def _merged(suspicions: list[Suspicion]) -> list[Suspicion]:
     merged: dict[Key, Suspicion] = {}
     for new in suspicions:
-        if old := merged.get(_key(new)):
-            evidence = list(dict.fromkeys(old.evidence + new.evidence))
-            new = replace(
-                old,
-                saving=old.saving + new.saving,
-                affected=old.affected | new.affected,
-                evidence=evidence,
-            )
-        merged[_key(new)] = new
+        old = merged.get(_key(new))
+        merged[_key(new)] = _together(old, new) if old else new
     return list(merged.values())
 
 
-def _price(case: Case, suspicions: list[Suspicion]) -> list[Priced]:
-    """Each is priced by fixing it in the recorded job. Where they hide each other, they share."""
-    model = case.model
-    gains = [model.replayed - model.step_times(found.saving) for found in suspicions]
+def _accomplices_together(case: Case, suspicions: list[Suspicion]) -> list[Suspicion]:
+    """Ranks that are slow for one reason over the same steps hide each other, so they are one finding."""
+    merged: list[Suspicion] = []
+    for new in suspicions:
+        twins = (index for index, old in enumerate(merged) if _accomplices(old, new))
+        index = next(twins, None)
+        if index is None:
+            merged.append(new)
+            continue
+        old, ranks = merged[index], tuple(sorted({*merged[index].ranks, *new.ranks}))
+        merged[index] = replace(
+            _together(old, new),
+            ranks=ranks,
+            stage=old.stage if old.stage == new.stage else None,
+            sql=old.sql if old.stage == new.stage else f"({old.sql}) UNION BY NAME ({new.sql})",
+            action=action_for(case, old.cause, ranks),
+        )
+    return merged
+
+
+def _accomplices(one: Suspicion, other: Suspicion) -> bool:
+    shared = (one.affected & other.affected).sum() / (one.affected | other.affected).sum()
+    return bool(one.ranks and other.ranks and one.cause == other.cause and shared >= _SAME_STEPS)
+
+
+def _together(old: Suspicion, new: Suspicion) -> Suspicion:
+    evidence = list(dict.fromkeys(old.evidence + new.evidence))[:_MOST_EVIDENCE]
+    affected = old.affected | new.affected
+    return replace(old, saving=old.saving + new.saving, affected=affected, evidence=evidence)
+
+
+def _gains(case: Case, suspicions: list[Suspicion]) -> list[Floats]:
+    """What fixing each one saves in the recorded job, step by step."""
+    return [case.model.replayed - case.model.step_times(found.saving) for found in suspicions]
+
+
+def _gains_alone(case: Case, suspicions: list[Suspicion]) -> list[Floats]:
+    """What each would cost if it were the only thing wrong."""
     if len(suspicions) < 2:
-        return [Priced(found, gain, gain) for found, gain in zip(suspicions, gains, strict=True)]
+        return [np.zeros(len(case.profile.steps)) for _ in suspicions]
     everything = np.asarray(sum(found.saving for found in suspicions))
-    repaired = model.step_times(everything)
-    alone = [model.step_times(everything - found.saving) - repaired for found in suspicions]
-    own, solitary = (np.maximum(np.sum(times, axis=1), 0) for times in (gains, alone))
-    joint = float((model.replayed - repaired).sum())
-    hidden = np.maximum(solitary - own, 0)
-    if own.sum() > max(joint, 0):
-        gains = [gain * max(joint, 0) / own.sum() for gain in gains]
-    elif (own < solitary / 2).any():
-        shares = np.minimum((joint - own.sum()) / hidden.sum(), 1.0)
-        gains = [
-            gain + shares * (lone - gain) * (more > 0)
-            for gain, lone, more in zip(gains, alone, hidden, strict=True)
-        ]
-    return [Priced(*each) for each in zip(suspicions, gains, alone, strict=True)]
+    repaired = case.model.step_times(everything)
+    return [case.model.step_times(everything - found.saving) - repaired for found in suspicions]
 
 
-def _costs_enough(case: Case, found: Priced) -> bool:
-    span = _judged_steps(found.suspicion)
-    saved = max(
-        found.saved.sum(), found.saved_alone.sum() if _can_be_hidden(found.suspicion) else 0
-    )
-    return bool(saved > 0 and saved >= case.min_loss * case.model.replayed[span].sum())
+def _price(case: Case, suspicions: list[Suspicion], gains: list[Floats]) -> list[Priced]:
+    """Together, findings never cost more than fixing them all would save."""
+    if len(suspicions) < 2:
+        return [Priced(*each) for each in zip(suspicions, gains, strict=True)]
+    model = case.model
+    joint = model.replayed - model.step_times(np.asarray(sum(s.saving for s in suspicions)))
+    claimed = sum(max(float(gain.sum()), 0) for gain in gains)
+    if claimed > joint.sum():
+        scale = max(float(joint.sum()), 0) / max(claimed, 1)
+        return [Priced(found, gain * scale) for found, gain in zip(suspicions, gains, strict=True)]
+    hidden = [not _costs_enough(case, *each) for each in zip(suspicions, gains, strict=True)]
+    alone = _gains_alone(case, suspicions) if any(hidden) else gains
+    weights = np.maximum(np.sum(alone, axis=1), 1) * hidden
+    unclaimed = joint - np.sum(gains, axis=0)
+    return [
+        _behind_another(case, found, gain, unclaimed * weight / weights.sum())
+        if weight
+        else Priced(found, gain)
+        for found, gain, weight in zip(suspicions, gains, weights, strict=True)
+    ]
 
 
-def _can_be_hidden(suspicion: Suspicion) -> bool:
-    """Jitter always surfaces once everything else is fixed, which makes it no finding."""
-    return suspicion.cause != "jitter"
+def _behind_another(case: Case, found: Suspicion, gain: Floats, share: Floats) -> Priced:
+    alone = max(float(gain.sum() / case.model.replayed.sum()), 0)
+    note = f"Another finding hides it: fixed alone it saves {alone:.1%}, and the cost given needs both fixed."
+    return Priced(replace(found, evidence=[*found.evidence, note]), gain + share)
+
+
+def _costs_enough(case: Case, found: Suspicion, gain: Floats) -> bool:
+    spanned = case.model.replayed[_judged_steps(found)].sum()
+    return bool(gain.sum() > 0 and gain.sum() >= case.min_loss * spanned)
 
 
 def _judged_steps(suspicion: Suspicion) -> Mask:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from laggard.kernels.coverage import paint, stalls, time_between
 from laggard.readers.spans import NO_TIME, Kind, RankTrace
 from laggard.timeline.columns import Columns, Integers, Mask, number_groups
-from laggard.timeline.step_windows import StepWindows, find_steps, is_work
+from laggard.timeline.step_windows import StepWindows, find_steps
 
 # A rank may do this share of a wait's length in other work and still have been held up by it: a
-# copy on a side stream, or a span that closes a moment after the wait has returned.
+# small kernel on a side stream, or a span that closes a moment after the wait has returned.
 _STALL_SLACK = 0.25
 # An operation that starts this soon after another on its lane was queued behind it.
 _QUEUED_NS = 100_000
@@ -25,8 +25,9 @@ class _Doing(IntEnum):
     DATALOAD = 1
     CHECKPOINT = 2
     GC = 3
-    COMMUNICATING = 4
-    BUSY = 5
+    COPYING = 4
+    COMMUNICATING = 5
+    BUSY = 6
 
 
 _HOST_KINDS = {
@@ -111,7 +112,8 @@ def summarise(trace: RankTrace) -> RankTimeline:
     windows = find_steps(trace)
     spans = trace.spans
     doing = np.zeros(len(spans.kind), np.int8)
-    doing[is_work(spans)] = _Doing.BUSY
+    doing[spans.kind == Kind.COMPUTE] = _Doing.BUSY
+    doing[spans.kind == Kind.MEMORY] = _Doing.COPYING
     doing[spans.kind == Kind.COMMUNICATION] = _Doing.COMMUNICATING
     for kind, label in _HOST_KINDS.items():
         doing[(spans.kind == kind) & ~spans.on_device] = label
@@ -241,7 +243,7 @@ def _segments(
         step=windows.number[index],
         start_ns=start,
         duration_ns=end - start,
-        compute_ns=spent[:, _Doing.BUSY],
+        compute_ns=spent[:, _Doing.BUSY] + spent[:, _Doing.COPYING],
         dataload_ns=spent[:, _Doing.DATALOAD],
         gc_ns=spent[:, _Doing.GC],
         checkpoint_ns=spent[:, _Doing.CHECKPOINT],

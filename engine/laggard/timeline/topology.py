@@ -9,6 +9,7 @@ import numpy as np
 from laggard.readers.spans import Op, ProcessGroup
 from laggard.timeline.columns import (
     Integers,
+    Mask,
     group_max,
     group_median,
     group_min,
@@ -98,17 +99,44 @@ def _observed_stages(
     pattern = _message_patterns(ops.take(messages), len(members))
     if (pattern == pattern[0]).all():
         return np.zeros(len(members), np.int64)
-    leader = np.arange(len(members))
+    pipeline = _pipelines(ops, members, messages)
+
+    def one_stage(index: Integers) -> bool:
+        apart = pipeline is not None and len(np.unique(pipeline[index])) == len(index)
+        return apart or bool((pattern[index] == pattern[index[0]]).all())
+
     alike = [
         index
         for index, own, kind in zip(seen, rows, described, strict=True)
         if len(index) > 1
         and not messages[own].all()
-        and (kind in ("data", "tensor", "context") or (pattern[index] == pattern[index[0]]).all())
+        and (kind in ("data", "tensor", "context") or one_stage(index))
     ]
-    for index in alike:
-        leader[np.isin(leader, leader[index])] = leader[index].min()
-    return number_groups(leader)[0]
+    return _components(len(members), alike)
+
+
+def _pipelines(ops: JobOperations, members: Members, messages: Mask) -> Integers | None:
+    """A number for each set of ranks that messages connect; None unless peers are recorded."""
+    if (ops.peer[messages] < 0).any():
+        return None
+    own, peer = ops.member[messages], members.index_of(ops.peer[messages])
+    pairs = np.unique(own[peer >= 0] * len(members) + peer[peer >= 0])
+    return _components(len(members), list(np.column_stack(np.divmod(pairs, len(members)))))
+
+
+def _components(members: int, connected: list[Integers]) -> Integers:
+    """Numbers the connected sets of members, in the order of their lowest."""
+    leader = np.arange(members)
+    if not connected:
+        return leader
+    member = np.concatenate(connected)
+    link = np.repeat(np.arange(len(connected)), [len(index) for index in connected])
+    while True:
+        lowest = leader.copy()
+        np.minimum.at(lowest, member, group_min(link, leader[member], len(connected))[link])
+        if np.array_equal(lowest, leader):
+            return number_groups(leader)[0]
+        leader = lowest[lowest]
 
 
 def _message_patterns(messages: JobOperations, members: int) -> Integers:

@@ -3,6 +3,7 @@
 from laggard.analysis.causes import (
     checkpoints,
     jitter,
+    late_arrivals,
     late_ranks,
     network,
     pauses,
@@ -17,6 +18,7 @@ from laggard.analysis.causes.case import Detector
 DETECTORS: tuple[Detector, ...] = (
     checkpoints.detect,
     late_ranks.detect,
+    late_arrivals.detect,
     slow_periods.detect,
     pauses.detect,
     sequences.detect,

@@ -25,7 +25,7 @@ _ON_THE_JOB = {
     "squared lengths. No machine is at fault.",
     "jitter": "No one rank is to blame. Look for what varies everywhere: input sizes, CPU "
     "contention, power limits.",
-    "unknown": "All ranks slowed together: look for a change of code, batch size or power limit at that step.",
+    "unknown": "No one rank is to blame. Look at what was different in those steps: input sizes, code or power limits.",
 }
 
 

@@ -11,6 +11,8 @@ from laggard.analysis.causes.evidence import by_step_sql
 from laggard.analysis.replay.profile import Part, mean, median, of_ranks
 from laggard.wording import span_of_time
 
+_FEWEST_STEPS = 6
+
 
 def detect(case: Case) -> Iterator[Suspicion]:
     workers = case.profile.workers
@@ -24,7 +26,12 @@ def detect(case: Case) -> Iterator[Suspicion]:
         allowed = statistics.ordinary_excess(len(workers.rank)) * usual
         beyond = np.fmax(beyond, highest - usual - allowed)
     # The median step must have it: a few spikes of no known kind are the tail of ordinary noise.
-    if len(own) < 3 or median(beyond[case.warm]) < case.min_loss * case.step_ns:
+    if median(beyond[case.warm]) < case.min_loss * case.step_ns:
+        return
+    if len(own) < _FEWEST_STEPS:
+        case.doubts.append(
+            "Ranks differ widely, but too few steps show whether any one is slow; record 10 or more."
+        )
         return
     part = Part.COMPUTE if Part.COMPUTE in case.parts else Part.UNEXPLAINED
     slowest = np.argmax(np.nan_to_num(own - typical, nan=-np.inf), axis=1)

@@ -7,7 +7,7 @@ import polars as pl
 
 from laggard.analysis.causes.case import Case
 from laggard.analysis.causes.statistics import column_medians
-from laggard.analysis.replay.profile import median
+from laggard.analysis.replay.profile import Part, median
 from laggard.timeline.columns import Integers, Mask
 
 _MOST_RANKS = 32
@@ -84,17 +84,20 @@ def _from_kernels(case: Case, found: KernelComparison | None, excess: float) -> 
 
 
 def compare_kernels(
-    case: Case, slow: Integers, healthy: Integers, rows: Mask
+    case: Case, slow: Integers, healthy: Integers, rows: Mask, healthy_rows: Mask | None = None
 ) -> KernelComparison | None:
-    suspects, peers = case.ranks(_spread(slow)), case.ranks(_spread(healthy))
-    steps = case.profile.steps[rows][-_MOST_STEPS:]
-    kernels = case.job.read(
-        "kernels", steps=(int(steps[0]), int(steps[-1])), ranks=[*suspects, *peers]
+    """The kernels of `slow` in `rows`, against those of `healthy` then or in `healthy_rows`."""
+    both_sides = (
+        (slow, rows, True),
+        (healthy, rows if healthy_rows is None else healthy_rows, False),
+    )
+    kernels = pl.concat(
+        _kernels(case, columns, when).with_columns(suspect=suspect)
+        for columns, when, suspect in both_sides
     )
     clear = pl.col("clear_calls") > 0
     sides = (
-        kernels.with_columns(suspect=pl.col("rank").is_in(suspects))
-        .with_columns(cells=pl.struct("rank", "step").n_unique().over("suspect"))
+        kernels.with_columns(cells=pl.struct("rank", "step").n_unique().over("suspect"))
         .group_by("suspect", "name", "shape")
         .agg(
             speed=(pl.col("clear_ns") / pl.col("clear_calls")).filter(clear).median(),
@@ -127,9 +130,7 @@ def compare_kernels(
 
 def shapes_vary(case: Case, columns: Integers) -> bool:
     """Whether much of the compute is in shapes that a rank does not run in every step."""
-    steps = case.profile.steps[-_MOST_STEPS:]
-    ranks = list(case.ranks(_spread(columns)))
-    kernels = case.job.read("kernels", steps=(int(steps[0]), int(steps[-1])), ranks=ranks)
+    kernels = _kernels(case, columns, case.warm)
     recurring = pl.len().over("rank", "name", "shape") >= 0.8 * pl.col("step").n_unique().over(
         "rank"
     )
@@ -148,6 +149,24 @@ def unusual_shapes(case: Case, row: int, column: int, peers: Integers) -> bool:
     return bool(
         new.filter(pl.col("shape").is_not_null())["total_ns"].sum() > 0.25 * own["total_ns"].sum()
     )
+
+
+def _kernels(case: Case, columns: Integers, rows: Mask) -> pl.DataFrame:
+    """A sample of the ranks, in the latest of the steps."""
+    steps = case.profile.steps[rows][-_MOST_STEPS:].tolist() or [-1]
+    ranks = list(case.ranks(_spread(columns)))
+    return case.job.read("kernels", steps=(steps[0], steps[-1]), ranks=ranks).filter(
+        pl.col("step").is_in(steps)
+    )
+
+
+def overlap_penalty(case: Case, slow: Integers, healthy: Integers, rows: Mask) -> float:
+    """How much longer the victims compute in a step because their kernels overlap their waiting."""
+    found = compare_kernels(case, slow, healthy, rows)
+    if found is None or found.compared_share < 0.1 or abs(found.workload_ratio - 1) > 0.02:
+        return 0.0
+    undisturbed = median(case.profile.parts[Part.COMPUTE][rows][:, slow]) / found.ratio
+    return max(median(case.parts[Part.COMPUTE][rows][:, healthy]) - undisturbed, 0.0)
 
 
 def _spread(columns: Integers) -> Integers:

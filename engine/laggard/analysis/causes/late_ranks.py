@@ -12,10 +12,11 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Peers, Suspicion
 from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_rank_sql, steps_named
-from laggard.analysis.causes.kernel_speed import Explanation, explain_compute
+from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, overlap_penalty
 from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_work
+from laggard.analysis.replay.model import Saving
 from laggard.analysis.replay.profile import Part, median, row_medians
-from laggard.timeline.columns import Floats
+from laggard.timeline.columns import Floats, Integers, Mask
 from laggard.wording import ranks_named, span_of_time
 
 # A rank can be slow over several separate stretches.
@@ -77,6 +78,7 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     saving = case.claim(part, amounts)
     if why.cause is None or _may_wait_for_a_missing_rank(case, group, waits[0]):
         return None
+    saving += _relief_of_victims(case, part, slow, healthy, affected)
     evidence = [
         f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {span_of_time(own)} a step "
         f"{DOING[part]}, against {span_of_time(usual)} on {len(healthy):,} of its peers; chance "
@@ -98,6 +100,18 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
         sql=by_rank_sql(case, part, affected, case.stage_of(peers)),
         action=action_for(case, why.cause, ranks),
     )
+
+
+def _relief_of_victims(
+    case: Case, part: Part, slow: Integers, healthy: Integers, rows: Mask
+) -> Saving:
+    """Kernels run slower beside a waiting collective, so the fix speeds up the victims too."""
+    amounts = case.nothing()
+    if case.job.info.source != "trace":
+        return case.model.saving(part, amounts)
+    relieved = np.union1d(healthy, slow) if part is Part.COMPUTE else healthy
+    amounts[np.ix_(rows, relieved)] = overlap_penalty(case, slow, healthy, rows)
+    return case.claim(Part.COMPUTE, amounts)
 
 
 def _may_wait_for_a_missing_rank(case: Case, group: Outliers, own_wait: float) -> bool:

@@ -120,12 +120,13 @@ def _healthy_range(level: Floats, work: float, tries: float) -> tuple[float, flo
 def _chance(own: Floats, others: Floats, noise: float) -> float:
     """The chance that a healthy rank is this far out this often, by what the others did."""
     own, others = np.sort(own[own == own]), others[others == others]
-    best = 1.0
+    # Among few ranks, the baseline is about as noisy as the rank that is held against it.
+    best, scale = 1.0, noise * math.sqrt(2)
     for share in (0.0, 0.2, 0.5):
         bar = float(own[int(share * len(own))])
         if bar > 0:
             seen = np.count_nonzero(others >= bar) / max(len(others), 1)
-            chance = min(max(seen, statistics.heavy_tail(bar / max(noise, 1e-9))), 0.999)
+            chance = min(max(seen, statistics.heavy_tail(bar / max(scale, 1e-9))), 0.999)
             hits = int(np.count_nonzero(own >= bar))
             best = min(best, 2 * statistics.chance_of_at_least(hits, len(own), chance))
     return best

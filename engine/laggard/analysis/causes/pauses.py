@@ -19,6 +19,8 @@ _FAR_OUT = 6
 # Input that is odd in more than this share of steps is not an outlier but the norm.
 _RARE = 0.3
 _MOST_INSPECTED = 5
+# With nothing to say what it is, a spike must be this share of a step to be more than noise.
+_UNEXPLAINED_SPIKE = 0.4
 
 
 @dataclass
@@ -54,11 +56,12 @@ def _find(case: Case, part: Part) -> _Spikes:
     for peers in case.peers(part):
         # Against the usual level, not the step's, so that a pause of all ranks at once shows.
         usual = median(peers.typical)
-        noise = max(statistics.step_noise(peers.values), statistics.robust_sigma(peers.typical))
-        level = np.full(len(peers.values), usual)
-        if part is Part.COMPUTE or part is Part.UNEXPLAINED:
-            level = peers.typical if len(peers.columns) > 1 else level
-        limit = np.where(case.warm, level + max(_FAR_OUT * noise, case.least_ns), np.inf)
+        level, noise = np.full(len(peers.values), usual), statistics.noise_below(peers.values)
+        if part is Part.COMPUTE and len(peers.columns) > 1:
+            level, noise = peers.typical, statistics.step_noise(peers.values)
+        # Uneven input has a long tail of its own, which an outlier must clear.
+        far_out = _FAR_OUT * noise * (2 if noise > case.least_ns else 1)
+        limit = np.where(case.warm | (part is Part.GC), level + max(far_out, case.least_ns), np.inf)
         row, column = cells_above(peers.values, limit)
         excess = peers.values[row, column] - level[row]
         ordinary = statistics.ordinary_excess(len(case.profile.workers.rank)) * case.step_ns
@@ -87,7 +90,11 @@ def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
         own = np.isin(spikes.column, repeats)
         yield _suspect(case, part, spikes.take(own), CAUSE_OF[part], "", case.ranks(repeats))
         spikes = spikes.take(~own)
-    if not len(spikes) or CAUSE_OF[part] == "unknown":
+    if CAUSE_OF[part] == "unknown":
+        spikes = spikes.take(spikes.excess > _UNEXPLAINED_SPIKE * case.step_ns)
+        if len(np.unique(spikes.row)) > _RARE * len(case.profile.steps):
+            return
+    if not len(spikes):
         return
     steps, widest = len(np.unique(spikes.row)), int(np.bincount(spikes.row).max())
     lone = 2 * widest <= len(case.profile.workers.rank)
@@ -155,7 +162,7 @@ def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
     """Collections come at regular intervals on every rank; other stalls fall at random."""
     if Part.GC in case.parts or (part is Part.DATALOAD and _loader_is_marked(case)):
         return False
-    spikes = spikes.take(spikes.excess > 0.4 * np.quantile(spikes.excess, 0.9))
+    spikes = spikes.take(spikes.excess > 0.25 * np.quantile(spikes.excess, 0.9))
     ranks = len(case.profile.workers.rank)
     counts = np.bincount(spikes.column, minlength=ranks)
     if len(spikes) < 3 or np.count_nonzero(counts) < max(2, 0.6 * ranks):
@@ -165,9 +172,9 @@ def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
     order = np.argsort(spikes.column, kind="stable")
     gaps = np.diff(spikes.row[order])[np.diff(spikes.column[order]) == 0].astype(np.float64)
     if len(gaps) >= 3:
-        return bool(
-            np.mean(np.abs(gaps - median(gaps)) <= 0.25 * median(gaps)) >= 0.7 and median(gaps) > 1
-        )
+        # Random stalls would put about a fifth of the gaps this near their median.
+        regular = np.mean(np.abs(gaps - median(gaps)) <= 0.25 * median(gaps))
+        return bool(regular >= (0.55 if len(gaps) >= 12 else 0.7) and median(gaps) > 1)
     return bool(
         counts.max() - counts.min() <= 1
         and statistics.robust_sigma(spikes.excess) < 0.35 * median(spikes.excess)

@@ -48,6 +48,8 @@ def lasting_rise(
 
 def _rise(case: Case, part: Part, peers: Peers) -> tuple[Mask, float] | None:
     rise = lasting_rise(case, (part, peers.stage), peers.typical, case.least_ns)
+    if rise and part is Part.COMPUTE and case.job.info.source == "trace":
+        return None if _only_overlap_grew(case, peers, *rise) else rise
     tokens = case.profile.tokens
     if rise and tokens is not None and part in (Part.COMPUTE, Part.UNEXPLAINED):
         # A larger batch is more work, not lost time.
@@ -58,6 +60,13 @@ def _rise(case: Case, part: Part, peers: Peers) -> tuple[Mask, float] | None:
         ):
             return None
     return rise
+
+
+def _only_overlap_grew(case: Case, peers: Peers, affected: Mask, usual: float) -> bool:
+    """Kernels beside a long collective run slower, which is its symptom and not a cause."""
+    found = compare_kernels(case, peers.columns, peers.columns, affected, ~affected & case.warm)
+    rise = median(peers.typical[affected]) / max(usual, 1) - 1
+    return found is not None and max(found.ratio, found.workload_ratio) - 1 < rise / 2
 
 
 def _suspect(case: Case, part: Part, rises: list[tuple[Peers, tuple[Mask, float]]]) -> Suspicion:

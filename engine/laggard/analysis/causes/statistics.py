@@ -49,7 +49,16 @@ def step_noise(values: Floats) -> float:
         return 0.0
     rows = sampled_rows(values)
     changes = values[1:][rows] - values[:-1][rows]
-    return robust_sigma(changes[:, 1:] - changes[:, :-1]) / 2
+    # Neighbours often share their input and so their noise, which ranks far apart do not.
+    apart = {1, values.shape[1] // 2}
+    return max(robust_sigma(changes[:, gap:] - changes[:, :-gap]) for gap in apart) / 2
+
+
+def noise_below(values: Floats) -> float:
+    """The standard deviation that the lower half suggests, which pauses cannot inflate."""
+    sample = values[sampled_rows(values)]
+    middle = median(sample)
+    return _MAD_TO_SIGMA * (middle - median(sample[sample <= middle]))
 
 
 def highest_of(count: float, chance: float = 0.5) -> float:

@@ -1,5 +1,6 @@
 """The model of a step table: a step is its slowest rank's work, and then a transfer."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -18,13 +19,15 @@ class BarrierModel(Model):
         self._slowest = _row_max(profile.own)
         self._recorded = np.nan_to_num(row_medians(profile.step_ns))
         self._rest = np.maximum(self._recorded - self._slowest, 0)
+        self._fill = self._fill_share()
 
     def step_times(self, saving: Saving | None = None) -> Floats:
         if saving is None:
             return self._slowest + self._rest
-        return _row_max(self.profile.own - saving[:, :-1]) + np.maximum(
-            self._rest - saving[:, -1], 0
-        )
+        own, rest = self.profile.own - saving[:, :-1], self._rest - saving[:, -1]
+        if self._fill:
+            rest += self._fill * (self._other_stages(own) - self._other_stages(self.profile.own))
+        return _row_max(own) + np.maximum(rest, 0)
 
     def saving(self, part: Part, amounts: Floats) -> Saving:
         saving = self._nothing()
@@ -83,7 +86,12 @@ class BarrierModel(Model):
 
     @cached_property
     def _ideal_rest(self) -> float:
-        return median(self._rest)
+        if not self._fill:
+            return median(self._rest)
+        even = (len(self.profile.workers.stages) - 1) * self._ideal_work
+        return max(
+            median(self._rest + self._fill * (even - self._other_stages(self.profile.own))), 0
+        )
 
     def _total(self, recorded: Integers) -> float:
         own = self.profile.own
@@ -93,6 +101,20 @@ class BarrierModel(Model):
         # Transfers belong to no one rank, so they stay as recorded while most ranks do.
         rest = self._rest if 2 * len(recorded) > own.shape[1] else self._ideal_rest
         return float((work + rest).sum())
+
+    def _other_stages(self, own: Floats) -> Floats:
+        """The work of all stages but the slowest, through which the pipeline fills and drains."""
+        slowest = np.array(
+            [_row_max(own[:, columns]) for columns in self.profile.workers.stages.values()]
+        )
+        return np.asarray(slowest.sum(axis=0) - slowest.max(axis=0))
+
+    def _fill_share(self) -> float:
+        """One over the microbatches, as the slowest stage's idle time suggests; 0 without a pipeline."""
+        if len(self.profile.workers.stages) < 2 or not self._rest.any():
+            return 0.0
+        others = median(self._other_stages(self.profile.own))
+        return 1 / max(math.ceil(others / max(median(self._rest), 1)), 1)
 
     def _nothing(self) -> Saving:
         steps, ranks = self.profile.own.shape

@@ -177,18 +177,28 @@ class GraphModel(Model):
     def ideal(self) -> Floats:
         """Each node's duration in the ideal job."""
         ideal = self.graph.duration.copy()
-        compute = self.profile.parts[Part.COMPUTE]
-        even = self.graph.work.parts[Part.COMPUTE] - self.evening(compute)[self._work]
-        level = self._by_cell(even).ravel()[self._cell]
-        ideal[self._work] = even * np.divide(np.nanmean(compute), level, where=level > 0, out=level)
-        for part, spent in self.profile.parts.items():
-            if part is not Part.COMPUTE:
-                ideal[self._work] += self.graph.work.parts[part]
-                ideal -= self.saving(part, spent - np.nanmean(spent))
+        ideal[self._work] = self._average_work()
         size_class, classes = number_groups(self.graph.messages.size_class)
         for own in split_rows(size_class, classes):
             ideal[self._messages][own] = median(self.graph.duration[self._messages][own])
         return np.maximum(ideal, 0)
+
+    def _average_work(self) -> Floats:
+        """Each unit takes the mean of its kind, with compute shared equally between stages."""
+        recorded, workers = self.graph.duration[self._work], self.graph.workers
+        compute, unit, owner = self._units(self.profile.parts[Part.COMPUTE])
+        stage = workers.stage[self._cell[owner] % len(workers.rank)]
+        alike, _ = number_groups(stage, self.graph.work.piece[owner])
+        by_rank = np.nan_to_num(self.profile.parts[Part.COMPUTE]).sum(axis=0)
+        steps = np.count_nonzero(~np.isnan(self.graph.step_ns), axis=0)
+        cells = np.maximum(np.bincount(workers.stage, steps), 1)
+        by_stage = np.bincount(workers.stage, by_rank) / cells
+        growth = np.where(
+            by_stage > 0, by_rank.sum() / steps.sum() / np.maximum(by_stage, 1) - 1, 0
+        )
+        units = np.bincount(unit, recorded) + growth[stage] * np.bincount(unit, compute)
+        average = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        return np.asarray((recorded + 1) * (average / np.bincount(unit, recorded + 1))[unit])
 
     def _kind_of(self, piece: Integers) -> Integers:
         """Pieces of one kind should take equally long."""

@@ -129,7 +129,8 @@ def _spans(rows: pl.DataFrame, steps: Integers, workers: Workers, origin: Intege
 def _parts(segments: pl.DataFrame, duration: Floats) -> dict[Part, np.ndarray]:
     spent = {part: segments[part.value].to_numpy() for part in MEASURED_PARTS}
     kept = {part: ns for part, ns in spent.items() if part is Part.COMPUTE or ns.any()}
-    kept[Part.HOST] = duration - sum(kept.values())
+    rest = Part.HOST if spent[Part.COMPUTE].any() else Part.UNEXPLAINED
+    kept[rest] = duration - sum(kept.values())
     return {part: ns.astype(np.float32) for part, ns in kept.items()}
 
 
