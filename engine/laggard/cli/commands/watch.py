@@ -1,0 +1,89 @@
+"""`laggard watch`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from laggard.cli.messages import CONDITION_MET, tell
+from laggard.cli.options import Inputs
+from laggard.cli.output import destination, emit
+from laggard.errors import UsageError
+from laggard.operations.watch_alerts import DEFAULT_SLOWDOWN, TROUBLE
+from laggard.report.formats import Format
+
+
+def watch(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Where one job writes step tables or traces.")
+    ],
+    inputs: Inputs,
+    once: Annotated[bool, typer.Option("--once", help="Read what is new, then exit.")] = False,
+    interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="The time between looks.")
+    ] = "5s",
+    slowdown: Annotated[
+        float, typer.Option(metavar="FRACTION", help="The smallest slowdown to be sure to flag.")
+    ] = DEFAULT_SLOWDOWN,
+    hang_after: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Silence that means a hang; else learnt, from 60s."),
+    ] = None,
+    webhook: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="LAGGARD_WEBHOOK", help="A Slack-compatible webhook."),
+    ] = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to keep its place; else in ~/.local/state."),
+    ] = None,
+    fail_on: Annotated[
+        Literal["trouble", "hung"] | None,
+        typer.Option(help="Exit with status 3 once the job is in any trouble, or hung or failed."),
+    ] = None,
+    format: Annotated[
+        Literal["table", "jsonl", "json"], typer.Option(help="json, an array, needs --once.")
+    ] = "table",
+) -> None:
+    """Follow a running job, and alert when it straggles, slows, hangs, fails or recovers.
+
+    It alerts once for each change of state, and carries on where it stopped after a restart.
+
+    Example:
+      laggard watch /shared/steps/run-17
+      laggard watch /shared/steps/run-17 --once --fail-on trouble
+    """
+    from laggard.api.watch import watch
+    from laggard.readers.durations import parse_duration
+    from laggard.report.alert_text import alert_text
+    from laggard.report.documents import json_document
+
+    if format == "json" and not once:
+        raise UsageError("--format json needs --once; use jsonl for a stream")
+    stop_on = {"trouble": TROUBLE, "hung": ("hung", "failed"), None: ()}[fail_on]
+    polls = watch(
+        folder,
+        once=once,
+        interval_s=parse_duration(interval) / 1e9,
+        slowdown=slowdown,
+        hang_after_s=parse_duration(hang_after) / 1e9 if hang_after else None,
+        webhook=webhook,
+        state=state,
+        job=inputs.job,
+        lake=inputs.lake,
+        hosts=inputs.hosts,
+        options=inputs.options,
+        scheduler=inputs.scheduler,
+        stop_on=stop_on,
+    )
+    for number, poll in enumerate(polls):
+        if format == "json":
+            with destination(None) as stream:
+                stream.write(json_document([alert.to_dict() for alert in poll.alerts]))
+        for alert in poll.alerts if format != "json" else ():
+            emit(alert, Format(format), text=alert_text)
+        if number == 0 and not poll.alerts:
+            states = ", ".join(f"{state} by its {source}" for source, state in poll.states.items())
+            tell(f"no change: {states}" if states else "no steps or traces to judge yet")
+    if any(state in stop_on for state in poll.states.values()):
+        raise typer.Exit(CONDITION_MET)

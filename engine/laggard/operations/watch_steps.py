@@ -1,0 +1,110 @@
+"""Holds rows that arrive rank by rank until every rank has given a step."""
+
+import io
+from collections.abc import Iterator
+
+import msgspec
+import polars as pl
+
+from laggard.ingestion.step_table_work import with_work_and_wait
+
+# Steps are judged this many at a time.
+BLOCK_STEPS = 10
+# A rank whose rows trail by this much of the job's time is no longer waited for.
+_PATIENCE_NS = 120 * 10**9
+_MAX_HELD_ROWS = 1_000_000
+_COLUMNS = (
+    *("step", "rank", "step_ns", "comm_ns", "compute_ns", "dataload_ns"),
+    *("gc_ns", "checkpoint_ns", "tokens", "stage", "world_size"),
+)
+_SCHEMA = dict.fromkeys(_COLUMNS, pl.Int64)
+
+
+class Progress(msgspec.Struct):
+    last_step: dict[int, int] = {}
+    hosts: dict[int, str] = {}
+    # The ranks whose rows are waited for.
+    expected: set[int] = set()
+    judged: int = -1
+    held: bytes = b""
+
+
+class StepJoiner:
+    """Yields frames of whole blocks of steps, in order, with `work_ns` added."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._held = pl.read_ipc(progress.held) if progress.held else pl.DataFrame(schema=_SCHEMA)
+
+    def add(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """`rows` must be in the order that each rank wrote them."""
+        if rows.is_empty():
+            return
+        if "host" in rows:
+            hosts = rows.drop_nulls("host").group_by("rank").agg(pl.col("host").last())
+            self._progress.hosts.update(hosts.rows())
+        rows = pl.concat([self._held.clear(), rows], how="diagonal_relaxed").select(_COLUMNS)
+        attempts = rows.with_columns(attempt=self._restarts().cum_sum().over("rank"))
+        for (attempt,), part in sorted(attempts.partition_by("attempt", as_dict=True).items()):
+            if attempt:
+                yield from self._restart()
+            self._hold(part.drop("attempt"))
+        yield from self._release(everything=self._held.height > _MAX_HELD_ROWS)
+
+    def settle(self, idle_s: float) -> Iterator[pl.DataFrame]:
+        """Once all files are read: stops waiting for ranks that have fallen silent."""
+        progress = self._progress
+        times = self._held.group_by("step").agg(pl.col("step_ns").max()).sort("step")
+        # The time since each step ended.
+        later_ns = pl.col("step_ns").cast(pl.Float64).cum_sum(reverse=True) - pl.col("step_ns")
+        since_ns = later_ns + idle_s * 1e9
+        overdue = times.filter(since_ns > _PATIENCE_NS)["step"]
+        if overdue.len():
+            progress.expected = {
+                r for r in progress.expected if progress.last_step[r] >= overdue[-1]
+            }
+            yield from self._release()
+        buffer = io.BytesIO()
+        self._held.write_ipc(buffer, compression="zstd")
+        progress.held = buffer.getvalue()
+
+    def _restarts(self) -> pl.Expr:
+        """True where a rank goes back to a step that it has given before."""
+        step = pl.col("step")
+        known = pl.col("rank").replace_strict(
+            self._progress.last_step, default=-1, return_dtype=pl.Int64
+        )
+        again = (step <= known) | ~pl.struct("rank", "step").is_first_distinct()
+        return again & (step < step.shift().over("rank").fill_null(known))
+
+    def _restart(self) -> Iterator[pl.DataFrame]:
+        yield from self._release(everything=True)
+        self._held = self._held.clear()
+        self._progress.judged = -1
+        self._progress.last_step = dict.fromkeys(self._progress.last_step, -1)
+
+    def _hold(self, rows: pl.DataFrame) -> None:
+        progress = self._progress
+        latest = dict(rows.group_by("rank").agg(pl.col("step").max()).rows())
+        progress.last_step |= {r: max(s, progress.last_step.get(r, s)) for r, s in latest.items()}
+        progress.expected |= latest.keys()
+        if (sizes := rows["world_size"].drop_nulls()).len():
+            size = sizes[-1]
+            progress.last_step = {r: s for r, s in progress.last_step.items() if r < size}
+            progress.expected &= progress.last_step.keys()
+        fresh = rows.filter(pl.col("step") > progress.judged)
+        self._held = pl.concat([self._held, fresh]).unique(["step", "rank"], keep="last")
+
+    def _complete_step(self) -> int:
+        last_step = self._progress.last_step
+        return min((last_step[rank] for rank in self._progress.expected), default=-1)
+
+    def _release(self, *, everything: bool = False) -> Iterator[pl.DataFrame]:
+        steps = self._held["step"].unique().sort()
+        if not everything:
+            steps = steps.filter(steps <= self._complete_step())
+        if count := len(steps) - len(steps) % BLOCK_STEPS:
+            self._progress.judged = steps[count - 1]
+            ready = pl.col("step") <= self._progress.judged
+            rows, self._held = self._held.filter(ready), self._held.filter(~ready)
+            yield with_work_and_wait(rows, pl.DataFrame({"stage": [0]}))

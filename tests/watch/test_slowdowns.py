@@ -1,0 +1,64 @@
+import pytest
+
+from support.live_job import LiveJob
+
+
+@pytest.fixture
+def job(tmp_path):
+    job = LiveJob(tmp_path / "run")
+    assert job.run(103).changes() == []
+    return job
+
+
+@pytest.mark.parametrize("ranks", [2, 8, 64])
+def test_a_rank_10_percent_slower_is_named_once_within_50_steps(tmp_path, ranks):
+    job = LiveJob(tmp_path, ranks)
+    assert job.run(103).changes() == []
+    (alert,) = job.run(50, slow=[1], factor=1.1).poll()
+    assert (alert.state, alert.previous, alert.ranks) == ("straggling", "healthy", [1])
+    assert alert.hosts == ["node-0"]
+    assert 1.05 < alert.slowdown < 1.11
+    assert job.run(200, slow=[1], factor=1.1).changes() == []
+    assert job.run(50).changes() == [("healthy", [])]
+
+
+def test_a_slow_host_is_one_alert_and_a_further_culprit_another(job):
+    assert job.run(50, slow=[4, 5, 6]).changes() == [("straggling", [4, 5, 6])]
+    assert job.run(50, slow=[0, 4, 5, 6]).changes() == [("straggling", [0, 4, 5, 6])]
+    assert job.run(50, slow=[0]).changes() == []
+
+
+def test_a_slow_loader_is_called_that(job):
+    (alert,) = job.run(50, slow=[3], factor=1, loading=0.5).poll()
+    assert "rank 3 late by 33% of a step, mostly in loading data" in alert.message
+
+
+def test_a_job_that_slows_all_over_blames_nobody(job):
+    assert job.run(50, transfer=0.2).changes() == [("slow", [])]
+    assert job.run(1500, transfer=0.2).changes() == []
+    assert job.run(50).changes() == [("healthy", [])]
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.2])
+def test_a_noisy_healthy_job_raises_no_alarm(tmp_path, noise):
+    assert LiveJob(tmp_path, 16, noise).run(3000).changes() == []
+
+
+def test_checkpoints_spikes_and_larger_batches_raise_no_alarm(job):
+    job.run(1, save=300.0).run(20).run(3, slow=[2], factor=30).run(50).run(60, save=0.3)
+    assert job.run(100, slow=range(8), factor=2, tokens=200).changes() == []
+
+
+def test_ranks_are_compared_within_their_stage_and_slack_is_free(tmp_path):
+    job = LiveJob(tmp_path)
+
+    def run(late):
+        work = [0.5] * 4 + [0.9] * 4
+        work[late] += 0.1
+        steps, job.step = range(job.step, job.step + 60), job.step + 60
+        rows = [f"{s},{r},{r // 4},1.05,{1.05 - work[r]:.2f}\n" for s in steps for r in range(8)]
+        job.write("all.csv", "".join(rows), header="step,rank,stage,step_time,wait_time\n")
+        return job.changes()
+
+    assert run(late=1) == []
+    assert run(late=6) == [("straggling", [6])]
