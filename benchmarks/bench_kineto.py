@@ -62,9 +62,9 @@ def _write_sized(setting: Setting, size: float, ranks: int = 8, **recording: Any
 def _diagnose(folder: Path) -> Process:
     lake = folder.with_name("lake")
     empty_lake = partial(shutil.rmtree, lake, ignore_errors=True)
-    return Process.laggard(
-        "diagnose", folder, "--lake", lake, "--format", "json", before=empty_lake
-    )
+    arguments = ("diagnose", folder, "--lake", lake, "--format", "json")
+    # An installed package has its bytecode; a checkout must be allowed to write it.
+    return Process.laggard(*arguments, env={"PYTHONDONTWRITEBYTECODE": ""}, before=empty_lake)
 
 
 def _culprits(output: str) -> list[list[int]]:

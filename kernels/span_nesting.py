@@ -116,7 +116,7 @@ def _outermost(
             edge[thread[row]] = max(edge[thread[row]], start[row] + duration[row])
 
 
-def pair_edges(thread: Integers, opens: NDArray[np.bool_]) -> tuple[Integers, Integers]:
+def pair_edges(thread: Threads, opens: NDArray[np.bool_]) -> tuple[Integers, Integers]:
     """Match begin and end events, given in time order, as brackets are: the indexes of each."""
     partner = np.full(len(thread), -1, np.int64)
     if len(thread):
@@ -128,7 +128,7 @@ def pair_edges(thread: Integers, opens: NDArray[np.bool_]) -> tuple[Integers, In
 
 @kernel(allocates=False)
 def _pair_edges(
-    thread: Integers, opens: NDArray[np.bool_], top: Integers, below: Integers, partner: Integers
+    thread: Threads, opens: NDArray[np.bool_], top: Integers, below: Integers, partner: Integers
 ) -> None:
     for edge in range(len(thread)):
         lane = thread[edge]

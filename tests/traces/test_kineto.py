@@ -7,6 +7,7 @@ import pytest
 
 from laggard.errors import InputError
 from laggard.kernels import span_nesting
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, Op, ProcessGroup
 from support.chrome_events import (
     communications,
@@ -216,3 +217,12 @@ def test_enclosing_agrees_with_a_search_of_every_span(seed):
 
     found = span_nesting.enclosing(np.arange(30), np.arange(30, 60), thread, start, duration)
     assert found.tolist() == [innermost(query) for query in range(30, 60)]
+
+
+@pytest.mark.parametrize(("rows", "highest"), [(0, 1), (1, 1), (500, 4), (4096, 2**31)])
+def test_distinct_pairs_agree_with_a_dictionary(rows, highest):
+    first, second = np.random.default_rng(0).integers(-highest, highest, (2, rows), np.int32)
+    given = list(zip(first.tolist(), second.tolist(), strict=True))
+    pairs, number = distinct_pairs(first, second)
+    assert pairs == list(dict.fromkeys(given))
+    assert [pairs[index] for index in number] == given

@@ -7,11 +7,12 @@ import numpy as np
 
 from laggard import limits
 from laggard.kernels import span_nesting
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, Mask
 from laggard.readers.traces.named_spans import bare_communications, number_steps
-from laggard.readers.traces.process import Process, distinct_pairs
+from laggard.readers.traces.process import Process
 
 _STEP_EDGE = re.compile(r"(step|iteration)[ _-](?:(begin|start)|end|stop)", re.IGNORECASE)
 
@@ -51,7 +52,7 @@ def _merge_arguments(events: Events, begins: Integers, ends: Integers) -> Events
     opening, closing = events.fields[np.array(pairs, np.int64).reshape(-1, 2).T]
     events.signature[begins] = len(events.fields) + pair
     merged = np.where(opening == ABSENT, closing, opening)
-    return replace(events, fields=np.concatenate([events.fields, merged]))
+    return replace(events, fields=np.asfortranarray(np.concatenate([events.fields, merged])))
 
 
 def chrome_trace(process: Process) -> RankTrace:

@@ -89,8 +89,9 @@ _FIELD_OF_KEY = np.array(
     [[_EVENT_KEYS.get(key, -1), _ARGUMENT_KEYS.get(key, -1)] for key in ["", *_KEYS]], np.int64
 ).ravel()
 
-_EVENT_LIST = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
-_BLOCK_BYTES = 512 * 1024
+_BARE_LIST = re.compile(rb"\s*\[")
+_EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BLOCK_BYTES = 2**20
 _BATCH_EVENTS = 16_384
 _SIGNATURE_BYTES = 4 * len(Field)
 
@@ -113,8 +114,8 @@ class EventStream:
         # The text before and after the list of events, and whether that list was closed.
         self.before = self.after = b""
         self.complete = False
-        self.tokens = interning.new_pool(2048, 2**15)
-        self.signatures = interning.new_pool(4096, 2**16)
+        self.tokens = interning.new_pool(1024, 2**13)
+        self.signatures = interning.new_pool(1024, 2**14)
         # Signature, start, duration and correlation id of each event.
         self.columns: list[NDArray[Any]] = [
             np.empty(0, dtype) for dtype in (np.int32, np.int64, np.int64, np.int64)
@@ -166,7 +167,7 @@ class EventStream:
 
     def _read_header(self) -> bytearray:
         pending = bytearray()
-        while not (match := _EVENT_LIST.search(pending)):
+        while not (match := _BARE_LIST.match(pending) or _EVENT_LIST.search(pending)):
             if not self._extend(pending, "the header"):
                 raise InputError(self.file.name, "no list of events (traceEvents); is it cut off?")
         self._offset = match.end()

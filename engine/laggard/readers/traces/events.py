@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from laggard.errors import InputError
 from laggard.kernels import event_scan, interning
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
 from laggard.readers.traces.event_stream import EventStream, Field
@@ -42,11 +43,15 @@ class Events:
     def text(self, code: int) -> str:
         return self.texts[~code] if code < 0 else str(code)
 
+    def distinct_texts(self, codes: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:
+        """The texts that occur, and the place of each code among them."""
+        distinct, index = distinct_pairs(codes, codes)
+        return [self.text(code) for code, _ in distinct], index
+
     def apply(self, function: Callable[[str], int], codes: NDArray[np.int32]) -> Integers:
         """`function` of the text of each code, called once for each distinct one."""
-        distinct, inverse = np.unique(codes, return_inverse=True)
-        values = [function(self.text(code)) for code in distinct.tolist()]
-        return np.array(values, np.int64)[inverse]
+        texts, index = self.distinct_texts(codes)
+        return np.array([function(text) for text in texts], np.int64).take(index)
 
     def numbers(self, codes: NDArray[np.int32]) -> Integers:
         """The codes as whole numbers, quoted or not; -1 for anything else."""
@@ -74,7 +79,7 @@ class Events:
             start_ns=self.start_ns[rows],
             duration_ns=self.duration_ns[rows],
             correlation=self.correlation[rows],
-            fields=self.fields[used],
+            fields=self.fields.T.compress(used, axis=1).T,
         )
 
 

@@ -1,8 +1,9 @@
 """Process groups, from a trace's header and from the arguments of its events."""
 
-import json
 from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from laggard import limits
 from laggard.readers.spans import ProcessGroup
@@ -39,7 +40,9 @@ def process_group(
     name: str, description: str, ranks: Any, size: int | None, world_size: int | None
 ) -> ProcessGroup:
     """`ranks` is a list, or one written as text and perhaps shortened."""
-    members = _members(ranks if isinstance(ranks, str) else json.dumps(ranks), size)
+    if isinstance(ranks, list) and set(map(type, ranks)) == {int}:
+        ranks = msgspec.json.encode(ranks).decode()
+    members = _members(ranks, size) if isinstance(ranks, str) else ()
     if not members and size and size == world_size:
         members = _everyone(size)
     description = "" if description == "undefined" else description

@@ -46,8 +46,8 @@ def is_kineto(file: InputFile) -> bool:
 def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
     """One trace for each rank in the file."""
     events, header, truncated = read_events(file, context)
-    categories = np.unique(events.fields[:, Field.CATEGORY]).tolist()
-    from_kineto = any(is_kineto_category(events.text(code)) for code in categories)
+    categories, _ = events.distinct_texts(events.fields[:, Field.CATEGORY])
+    from_kineto = any(map(is_kineto_category, categories))
     events, is_span = _find_spans(file, context, events, from_kineto)
     shares = _shares(file, context, events, is_span, from_kineto)
     distributed = header.get("distributedInfo")

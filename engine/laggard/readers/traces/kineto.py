@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.classify import Role
 from laggard.readers.traces.event_stream import Field
@@ -13,7 +14,7 @@ from laggard.readers.traces.events import ABSENT, Integers
 from laggard.readers.traces.groups import bounded, printable
 from laggard.readers.traces.kineto_communications import describe_communications
 from laggard.readers.traces.launches import match_ids, pair_calls
-from laggard.readers.traces.process import Process, distinct_pairs
+from laggard.readers.traces.process import Process
 
 _HIGHEST_DEVICE = 2**16
 

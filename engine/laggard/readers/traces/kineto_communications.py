@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import Communications, Kind, Op, ProcessGroup
 from laggard.readers.traces.classify import Role, element_bytes, op_named, peer_in_label
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Integers
 from laggard.readers.traces.groups import bounded, configured_groups, process_group
-from laggard.readers.traces.process import Process, distinct_pairs
+from laggard.readers.traces.process import Process
 
 # The tensors, the group, the peer and a tag.
 _PEER_IN_CALL = re.compile(r'\["","","(\d{1,8})","-?\d+"\]')

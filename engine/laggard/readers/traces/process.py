@@ -9,20 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.kernels import span_nesting
+from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import Kind
 from laggard.readers.traces.classify import Class, Role
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, whole_number
-
-
-def distinct_pairs(
-    first: NDArray[np.int32], second: NDArray[np.int32]
-) -> tuple[list[tuple[int, int]], Integers]:
-    """The distinct pairs of two columns, and the number of each row's pair."""
-    packed = first.astype(np.int64) << 32 | second.astype(np.uint32)
-    distinct, inverse = np.unique(packed, return_inverse=True)
-    pairs = zip((distinct >> 32).tolist(), distinct.astype(np.int32).tolist(), strict=True)
-    return list(pairs), inverse
 
 
 @dataclass(frozen=True)
@@ -44,16 +35,15 @@ class Process:
         pairs, pair = distinct_pairs(fields[:, Field.CATEGORY], fields[:, Field.NAME])
         classes = [classify(events.text(category), events.text(name)) for category, name in pairs]
         table = np.fromiter(chain.from_iterable(classes), np.int64).reshape(-1, len(Class._fields))
-        kind, on_device, role, op = (
-            table[pair, column].astype(np.int8)[events.signature] for column in range(4)
-        )
-        step = table[pair, 4][events.signature]
+        row = pair[events.signature]
+        kind, on_device, role, op = table[:, :4].T.astype(np.int8).take(row, axis=1)
+        step = table[:, 4][row]
         kind[impossible], role[impossible], step[impossible] = Kind.OTHER, Role.NONE, -1
         return cls(events, kind, on_device.view(np.bool_), role, op, step)
 
     def field(self, field: Field, rows: Integers) -> NDArray[np.int32]:
         """The field's code for each row; absent where the row is -1."""
-        codes: NDArray[np.int32] = self.events.fields[self.events.signature[rows], field]
+        codes: NDArray[np.int32] = self.events.fields[:, field].take(self.events.signature[rows])
         codes[rows < 0] = ABSENT
         return codes
 
@@ -62,7 +52,7 @@ class Process:
         """Threads and streams, numbered from zero."""
         fields = self.events.fields
         _, thread = distinct_pairs(fields[:, Field.PID], fields[:, Field.TID])
-        return thread.astype(np.int32)[self.events.signature]
+        return thread[self.events.signature]
 
     def enclosing(self, candidates: NDArray[np.bool_], rows: Integers) -> Integers:
         """The innermost candidate around each row; -1 if there is none or the row is -1."""
@@ -101,7 +91,5 @@ class Process:
 
     def names(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each span's index into the list of distinct names, and that list."""
-        events = self.events
-        distinct, inverse = np.unique(events.fields[:, Field.NAME], return_inverse=True)
-        strings = [events.text(code) for code in distinct.tolist()]
-        return inverse.astype(np.int32)[events.signature], strings
+        strings, index = self.events.distinct_texts(self.events.fields[:, Field.NAME])
+        return index[self.events.signature], strings

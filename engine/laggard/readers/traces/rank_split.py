@@ -48,12 +48,14 @@ def _stated_ranks(events: Events, counts: Integers) -> Integers | None:
     """Each signature's rank, if the file gives one for most spans."""
     fields = events.fields
     rank = events.numbers(fields[:, Field.RANK])
-    pids, pid = np.unique(fields[:, Field.PID], return_inverse=True)
-    rank_of_pid = events.apply(_rank_in_label, pids)
+    pids, pid = events.distinct_texts(fields[:, Field.PID])
+    rank_of_pid = np.array([_rank_in_label(name) for name in pids], np.int64)
     labels = np.flatnonzero(events.has_phase("M") & (fields[:, Field.LABEL] != ABSENT))
     labels = labels[events.apply("process_name".__eq__, fields[labels, Field.NAME]) > 0]
     labelled = events.apply(_rank_in_label, fields[labels, Field.LABEL])
     rank_of_pid[pid[labels[labelled >= 0]]] = labelled[labelled >= 0]
+    if max(rank.max(), rank_of_pid.max()) < 0:
+        return None
     # On a few spans only, `rank` is somebody's argument, such as the root of a broadcast.
     if 2 * counts[rank >= 0].sum() > counts.sum():
         rank_of_pid[pid[rank >= 0]] = rank[rank >= 0]
