@@ -6,6 +6,8 @@ Names load on first use, so that importing `laggard.recorder` in a training loop
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from laggard.version import VERSION
+
 if TYPE_CHECKING:
     from laggard.analysis.results import Diagnosis, Finding
     from laggard.api.bubbles import bubble_gaps, bubbles
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from laggard.lake import Lake
     from laggard.readers.base import ReadOptions
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {
     "analysis.results": ["Diagnosis", "Finding"],

@@ -27,6 +27,7 @@ class _Totals:
     # What even the rank that waited least spent in communication.
     least_blocked: float = 0.0
     doubts: list[str] = field(default_factory=list)
+    remarks: dict[str, str] = field(default_factory=dict)
     by_graph: bool = True
 
 
@@ -52,10 +53,10 @@ def _diagnose_steps(job: StoredJob, min_loss: float) -> Diagnosis:
     for window in windows(job, overlap=True) if info.steps else ():
         _add_totals(totals, window, bool(info.missing_ranks))
         if not limits.to_say_nothing:
-            case = Case(job, window.model, min_loss, baselines, totals.doubts)
+            case = Case(job, window.model, min_loss, baselines, totals.doubts, totals.remarks)
             ledger.add(case, investigate(case), window.repeated)
     findings = ledger.findings(info, min_loss)
-    warnings = [*info.warnings, *limits.to_say_nothing]
+    warnings = [*info.warnings, *limits.to_say_nothing, *totals.remarks.values()]
     if not limits.sees_work:
         findings = [
             f

@@ -1,5 +1,6 @@
 """Prices suspicions by replay, and gathers those of all windows into findings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from laggard.lake.info import JobInfo
 from laggard.timeline.columns import Floats, Mask
 
 _NS_PER_HOUR = 3.6e12
-_SAME_STEPS = 0.7
+_SAME_STEPS = 0.6
 _MOST_EVIDENCE = 9
 
 Key = tuple[str, tuple[int, ...], int | None, str]
@@ -28,63 +29,69 @@ class Priced:
 
 def investigate(case: Case) -> list[Priced]:
     """The suspicions of one window that cost at least `min_loss` of the steps they span."""
-    suspicions = _merged([found for detect in DETECTORS for found in detect(case)])
+    suspicions = _merged(
+        case, [found for detect in DETECTORS for found in detect(case)], _one_matter
+    )
     gains, alone = _gains(case, suspicions), _gains_alone(case, suspicions)
     kept = [
         found
         for found, gain, lone in zip(suspicions, gains, alone, strict=True)
-        # Jitter always surfaces once everything else is fixed, which makes it no finding.
         if _costs_enough(case, found, gain)
-        or (found.cause != "jitter" and _costs_enough(case, found, lone))
+        or (_definite(found) and _costs_enough(case, found, lone))
     ]
-    kept = _accomplices_together(case, kept)
+    kept = _merged(case, kept, _accomplices)
     return _price(case, kept, gains if len(kept) == len(suspicions) else _gains(case, kept))
 
 
+def _definite(suspicion: Suspicion) -> bool:
+    """Some noise always surfaces once everything else is fixed, which makes it no finding."""
+    return bool(suspicion.ranks) or suspicion.cause not in ("jitter", "host_stall", "unknown")
+
+
 def _key(suspicion: Suspicion) -> Key:
-    # One rank's lasting slowness and its spikes are one matter.
-    subject = "" if suspicion.ranks else suspicion.subject
-    stage = None if suspicion.ranks else suspicion.stage
-    return suspicion.cause, suspicion.ranks, stage, subject
+    if suspicion.ranks:
+        return suspicion.cause, suspicion.ranks, None, ""
+    return suspicion.cause, (), suspicion.stage, suspicion.subject
 
 
-def _merged(suspicions: list[Suspicion]) -> list[Suspicion]:
-    merged: dict[Key, Suspicion] = {}
-    for new in suspicions:
-        old = merged.get(_key(new))
-        merged[_key(new)] = _together(old, new) if old else new
-    return list(merged.values())
-
-
-def _accomplices_together(case: Case, suspicions: list[Suspicion]) -> list[Suspicion]:
-    """Ranks that are slow for one reason over the same steps hide each other, so they are one finding."""
-    merged: list[Suspicion] = []
-    for new in suspicions:
-        twins = (index for index, old in enumerate(merged) if _accomplices(old, new))
-        index = next(twins, None)
-        if index is None:
-            merged.append(new)
-            continue
-        old, ranks = merged[index], tuple(sorted({*merged[index].ranks, *new.ranks}))
-        merged[index] = replace(
-            _together(old, new),
-            ranks=ranks,
-            stage=old.stage if old.stage == new.stage else None,
-            sql=old.sql if old.stage == new.stage else f"({old.sql}) UNION BY NAME ({new.sql})",
-            action=action_for(case, old.cause, ranks),
-        )
-    return merged
+def _one_matter(one: Suspicion, other: Suspicion) -> bool:
+    """As a rank's lasting slowness and its spikes are."""
+    same_ranks = one.cause == other.cause and not set(one.ranks).isdisjoint(other.ranks)
+    return same_ranks or _key(one) == _key(other)
 
 
 def _accomplices(one: Suspicion, other: Suspicion) -> bool:
-    shared = (one.affected & other.affected).sum() / (one.affected | other.affected).sum()
+    """Ranks that are slow for one reason over the same steps hide each other."""
+    first, last = np.transpose([np.flatnonzero(s.affected)[[0, -1]] for s in (one, other)])
+    shared = (last.min() - first.max() + 1) / (last.max() - first.min() + 1)
     return bool(one.ranks and other.ranks and one.cause == other.cause and shared >= _SAME_STEPS)
 
 
-def _together(old: Suspicion, new: Suspicion) -> Suspicion:
-    evidence = list(dict.fromkeys(old.evidence + new.evidence))[:_MOST_EVIDENCE]
-    affected = old.affected | new.affected
-    return replace(old, saving=old.saving + new.saving, affected=affected, evidence=evidence)
+def _merged(
+    case: Case, suspicions: list[Suspicion], belong_together: Callable[[Suspicion, Suspicion], bool]
+) -> list[Suspicion]:
+    merged: list[Suspicion] = []
+    for new in suspicions:
+        for old in [old for old in merged if belong_together(old, new)]:
+            merged = [other for other in merged if other is not old]
+            new = _together(case, old, new)
+        merged.append(new)
+    return merged
+
+
+def _together(case: Case, old: Suspicion, new: Suspicion) -> Suspicion:
+    ranks, one_stage = tuple(sorted({*old.ranks, *new.ranks})), old.stage == new.stage
+    return replace(
+        old,
+        saving=old.saving + new.saving,
+        affected=old.affected | new.affected,
+        ranks=ranks,
+        stage=old.stage if one_stage else None,
+        episodic=old.episodic and new.episodic,
+        evidence=list(dict.fromkeys(old.evidence + new.evidence))[:_MOST_EVIDENCE],
+        sql=old.sql if one_stage else f"({old.sql}) UNION ALL BY NAME ({new.sql})",
+        action=action_for(case, old.cause, ranks) if ranks else old.action,
+    )
 
 
 def _gains(case: Case, suspicions: list[Suspicion]) -> list[Floats]:

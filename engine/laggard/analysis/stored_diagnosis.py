@@ -6,12 +6,12 @@ import logging
 import msgspec
 import polars as pl
 
-from laggard import __version__
 from laggard.analysis.correlate import add_details
 from laggard.analysis.results import DEFAULT_MIN_LOSS, Diagnosis
 from laggard.errors import LakeError
 from laggard.lake import StoredJob
 from laggard.lake.tables import TABLES
+from laggard.version import VERSION
 
 _NOTE = "diagnosis"
 
@@ -38,7 +38,7 @@ def stored_diagnosis(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diag
 
 
 def _basis(job: StoredJob, min_loss: float) -> list[object]:
-    return [__version__, job.revision, job.lake.cluster().revision, min_loss]
+    return [VERSION, job.revision, job.lake.cluster().revision, min_loss]
 
 
 def _store(job: StoredJob, found: Diagnosis, basis: list[object]) -> None:

@@ -31,8 +31,9 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
         seen = np.count_nonzero(~np.isnan(intervals), axis=0)
         middle = np.sort(intervals, axis=0)[np.maximum(seen - 1, 0) // 2, np.arange(len(seen))]
         usual = middle if len(member) > 2 else intervals[0]
-        unshifted = _disagreement(intervals, usual, 0)
-        shifted = np.array([_disagreement(intervals, usual, by) for by in _SHIFTS])
+        # One lost event spoils two intervals, so most must disagree, and few once shifted.
+        unshifted = _disagreement(intervals, usual, 0, 0.5)
+        shifted = np.array([_disagreement(intervals, usual, by, 0.8) for by in _SHIFTS])
         clear = np.isfinite(unshifted) & (unshifted > _AGREEING_NS) & ~checked[member]
         clear &= shifted.min(axis=0) < _IMPROVEMENT * unshifted
         shift[member[clear]] = np.array(_SHIFTS)[shifted.argmin(axis=0)][clear]
@@ -53,10 +54,13 @@ def _intervals(ops: JobOperations, rows: Integers) -> tuple[Integers, Floats]:
     return member, intervals
 
 
-def _disagreement(intervals: Floats, usual: Floats, shift: int) -> Floats:
+def _disagreement(intervals: Floats, usual: Floats, shift: int, quantile: float) -> Floats:
     count = intervals.shape[1]
     low, high = max(0, -shift), min(count, count - shift)
     difference = np.abs(intervals[:, low:high] - usual[low + shift : high + shift])
     compared = np.count_nonzero(~np.isnan(difference), axis=1)
-    mean = np.nansum(difference, axis=1) / np.maximum(compared, 1)
-    return np.where(compared >= _FEWEST_INTERVALS, mean, np.inf)
+    if difference.shape[1] < _FEWEST_INTERVALS:
+        return np.full(len(intervals), np.inf)
+    position = np.round(quantile * np.maximum(compared - 1, 0)).astype(np.int64)
+    picked = np.sort(difference, axis=1)[np.arange(len(difference)), position]
+    return np.where(compared >= _FEWEST_INTERVALS, picked, np.inf)

@@ -10,6 +10,7 @@ from laggard.analysis.causes import (
     sequences,
     slow_periods,
     stages,
+    starved_input,
 )
 from laggard.analysis.causes.case import Detector
 
@@ -23,6 +24,7 @@ DETECTORS: tuple[Detector, ...] = (
     pauses.detect,
     sequences.detect,
     stages.detect,
+    starved_input.detect,
     network.detect,
     jitter.detect,
 )

@@ -57,9 +57,14 @@ class Case:
     # Reasons not to call the job healthy, short of a finding.
     doubts: list[str] = field(default_factory=list)
 
+    # Worth telling though no finding, by topic.
+    remarks: dict[str, str] = field(default_factory=dict)
+
     def __post_init__(self) -> None:
         self.profile = self.model.profile
         self.parts = dict(self.profile.parts)
+        # The steps in which a detector has claimed much.
+        self.disturbed = np.zeros(len(self.profile.steps), np.bool_)
         self._peers: dict[Part, list[Peers]] = {}
 
     @cached_property
@@ -72,6 +77,13 @@ class Case:
         """Extra time a step below this is not worth a replay."""
         shortest = float(np.quantile(self.model.recorded_times(), 0.25))
         return max(0.7 * self.min_loss, 0.002) * max(shortest, 1.0)
+
+    @cached_property
+    def loader_is_marked(self) -> bool:
+        """Else `dataload_ns` is only the gap before a step's first kernel."""
+        if self.job.info.source == "trace":
+            return bool(self.job.read("trace_windows", ["loader_spans"])["loader_spans"].any())
+        return self.job.info.source == "step_table"
 
     @property
     def warm(self) -> Mask:
@@ -91,11 +103,12 @@ class Case:
             for index in range(len(self.profile.workers.stages)):
                 yield part, self.peers(part)[index]
 
-    def claim(self, part: Part, amounts: Floats) -> Saving:
+    def claim(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         """Takes `amounts[step, rank]` away from later detectors, so nothing is counted twice."""
         self.parts[part] = self.parts[part] - np.nan_to_num(amounts)
+        self.disturbed |= np.fmax.reduce(amounts, axis=1, initial=0.0) >= self.least_ns
         self._peers.pop(part, None)
-        return self.model.saving(part, amounts)
+        return self.model.saving(part, amounts, evenly=evenly)
 
     def nothing(self) -> Floats:
         return np.zeros(self.profile.own.shape)

@@ -108,10 +108,10 @@ def _relief_of_victims(
     """Kernels run slower beside a waiting collective, so the fix speeds up the victims too."""
     amounts = case.nothing()
     if case.job.info.source != "trace":
-        return case.model.saving(part, amounts)
+        return case.model.saving(part, amounts, evenly=True)
     relieved = np.union1d(healthy, slow) if part is Part.COMPUTE else healthy
     amounts[np.ix_(rows, relieved)] = overlap_penalty(case, slow, healthy, rows)
-    return case.claim(Part.COMPUTE, amounts)
+    return case.claim(Part.COMPUTE, amounts, evenly=True)
 
 
 def _may_wait_for_a_missing_rank(case: Case, group: Outliers, own_wait: float) -> bool:

@@ -61,10 +61,14 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.n
         fewest = max(statistics.fewest_steps(case.job.info.steps), 2)
         if run := statistics.rise_over_usual(actual - usual, 0.0, least, fewest):
             return case.rows(*run), usual
-    if rise := lasting_rise(case, transfers.links[link], actual, case.least_ns):
+    # A step that lost an event, or has an extra collective, must not set the level.
+    extra = usual - median(usual)
+    # In a step table, a late rank's work hides part of the transfer, and so lowers it.
+    calm = ~case.disturbed if transfers.links[link] == Link() else None
+    if rise := lasting_rise(case, transfers.links[link], actual - extra, case.least_ns, calm):
         rows, level = rise
-        if median(actual[rows]) >= _SLOW * level or transfers.links[link] == Link():
-            return rows, np.full(len(actual), level)
+        if median((actual - extra)[rows]) >= _SLOW * level or calm is not None:
+            return rows, level + extra
     return None
 
 

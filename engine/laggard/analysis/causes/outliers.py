@@ -8,7 +8,7 @@ import numpy as np
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case, Peers
 from laggard.analysis.causes.statistics import FALSE_ALARM
-from laggard.analysis.replay.profile import median
+from laggard.analysis.replay.profile import median, row_medians
 from laggard.kernels.runs import best_runs
 from laggard.timeline.columns import Floats, Integers
 
@@ -18,6 +18,7 @@ _EXPECTED_SPREAD = 0.01
 _EXPECTED_WEIGHT = 4
 # Each test reads a whole stretch of the matrix, and one finds every rank that is slow in it.
 _MOST_TESTS = 24
+_MOST_PEERS = 64
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def _test(
     if not size > max(explicable, case.least_ns):
         return None
     healthy = np.flatnonzero(level - centre <= explicable)
-    tail = _chance(excess[:, column] - centre, sample[:, healthy] - centre, noise)
+    # A rank that is often the baseline itself would never seem to fall below it.
+    own = excess[:, column] - row_medians(excess[:, healthy[:: -(-len(healthy) // _MOST_PEERS)]])
+    tail = _chance(own, sample[:, healthy] - centre, noise, size / 4)
     alike = np.flatnonzero(
         (level - centre > max(explicable, size / 1.5)) & (level - centre < 1.5 * size)
     )
@@ -117,14 +120,14 @@ def _healthy_range(level: Floats, work: float, tries: float) -> tuple[float, flo
     return centre, explicable
 
 
-def _chance(own: Floats, others: Floats, noise: float) -> float:
+def _chance(own: Floats, others: Floats, noise: float, least: float) -> float:
     """The chance that a healthy rank is this far out this often, by what the others did."""
     own, others = np.sort(own[own == own]), others[others == others]
     # Among few ranks, the baseline is about as noisy as the rank that is held against it.
     best, scale = 1.0, noise * math.sqrt(2)
-    for share in (0.0, 0.2, 0.5):
+    for share in (0.0, 0.2, 0.5) if len(own) else ():
         bar = float(own[int(share * len(own))])
-        if bar > 0:
+        if bar >= least:
             seen = np.count_nonzero(others >= bar) / max(len(others), 1)
             chance = min(max(seen, statistics.heavy_tail(bar / max(scale, 1e-9))), 0.999)
             hits = int(np.count_nonzero(own >= bar))

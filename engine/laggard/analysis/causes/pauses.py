@@ -18,6 +18,8 @@ from laggard.wording import ranks_named, span_of_time
 _FAR_OUT = 6
 # Input that is odd in more than this share of steps is not an outlier but the norm.
 _RARE = 0.3
+# A healthy machine that is a little slow has a few times more spikes than its peers.
+_FAR_MORE = 5
 _MOST_INSPECTED = 5
 # With nothing to say what it is, a spike must be this share of a step to be more than noise.
 _UNEXPLAINED_SPIKE = 0.4
@@ -47,7 +49,6 @@ def detect(case: Case) -> Iterator[Suspicion]:
             note = "The gaps are alike and visit each rank in turn, as garbage collections do."
             yield _suspect(case, part, spikes, "gc_pause", note)
             continue
-        spikes = spikes if part is Part.GC else spikes.take(spikes.large)
         yield from _classify(case, part, spikes)
 
 
@@ -73,23 +74,20 @@ def _find(case: Case, part: Part) -> _Spikes:
 
 
 def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
-    if not len(spikes):
-        return
-    repeats = _repeat_offenders(case, spikes)
-    odd_input = part in (Part.COMPUTE, Part.UNEXPLAINED, Part.DATALOAD) and _odd_input(
-        case, part, spikes
-    )
-    if odd_input:
-        rare = len(np.unique(spikes.row)) <= max(_RARE * len(case.profile.steps), 2)
+    large = spikes.take(spikes.large)
+    has_input = part in (Part.COMPUTE, Part.UNEXPLAINED, Part.DATALOAD) and len(large)
+    if odd_input := has_input and _odd_input(case, part, large):
+        rare = len(np.unique(large.row)) <= max(_RARE * len(case.profile.steps), 2)
         if rare or part is Part.DATALOAD:
             yield _suspect(
-                case, part, spikes, "outlier_input" if rare else "data_loading", odd_input
+                case, part, large, "outlier_input" if rare else "data_loading", odd_input
             )
         return
-    if len(repeats):
+    if len(repeats := _repeat_offenders(case, spikes)):
         own = np.isin(spikes.column, repeats)
         yield _suspect(case, part, spikes.take(own), CAUSE_OF[part], "", case.ranks(repeats))
         spikes = spikes.take(~own)
+    spikes = spikes if part is Part.GC else spikes.take(spikes.large)
     if CAUSE_OF[part] == "unknown":
         spikes = spikes.take(spikes.excess > _UNEXPLAINED_SPIKE * case.step_ns)
         if len(np.unique(spikes.row)) > _RARE * len(case.profile.steps):
@@ -102,7 +100,7 @@ def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
         part is Part.DATALOAD
         and lone
         and steps <= max(_RARE / 2 * len(case.profile.steps), 1)
-        and _loader_is_marked(case)
+        and case.loader_is_marked
     ):
         yield _suspect(
             case, part, spikes, "outlier_input", "It is rare, and no rank has it more than others."
@@ -119,7 +117,7 @@ def _repeat_offenders(case: Case, spikes: _Spikes) -> Integers:
     for column in np.argsort(-counts)[:64]:
         peers = stage == stage[column]
         peers = peers if peers.sum() > 1 else np.ones_like(peers)
-        rest = peers & (counts < counts[column] / 2)
+        rest = peers & (counts < counts[column] / _FAR_MORE)
         if counts[column] >= 3 and 2 * rest.sum() >= peers.sum():
             trials = int(counts[column] + counts[rest].sum())
             chance = statistics.chance_of_at_least(
@@ -140,11 +138,8 @@ def _odd_input(case: Case, part: Part, spikes: _Spikes) -> str:
         if own > 1.1 * usual + 3 * statistics.robust_sigma(sample):
             return f"The largest have {own:,.0f} tokens, against a usual {usual:,.0f}."
     if case.job.info.source == "trace" and part is Part.COMPUTE:
-        workers = case.profile.workers
         odd = [
-            unusual_shapes(
-                case, row, column, _other_replicas(workers.stage, workers.replica, column)
-            )
+            unusual_shapes(case, row, column, _calm_peers(case, spikes, row, column))
             for row, column in zip(largest.row.tolist(), largest.column.tolist(), strict=True)
         ]
         if 2 * sum(odd) > len(odd):
@@ -152,15 +147,17 @@ def _odd_input(case: Case, part: Part, spikes: _Spikes) -> str:
     return ""
 
 
-def _other_replicas(stage: Integers, replica: Integers, column: int) -> Integers:
-    """Ranks of one replica share their input, odd or not."""
-    others = np.flatnonzero((stage == stage[column]) & (replica != replica[column]))
-    return others if len(others) else np.array([column])
+def _calm_peers(case: Case, spikes: _Spikes, row: int, column: int) -> Integers:
+    """Ranks that share the odd input spike with it, and are no comparison."""
+    workers = case.profile.workers
+    peers = workers.stages[int(workers.stage[column])]
+    calm = np.setdiff1d(peers, spikes.column[spikes.row == row])
+    return calm if len(calm) else np.array([column])
 
 
 def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
     """Collections come at regular intervals on every rank; other stalls fall at random."""
-    if Part.GC in case.parts or (part is Part.DATALOAD and _loader_is_marked(case)):
+    if Part.GC in case.parts or (part is Part.DATALOAD and case.loader_is_marked):
         return False
     spikes = spikes.take(spikes.excess > 0.25 * np.quantile(spikes.excess, 0.9))
     ranks = len(case.profile.workers.rank)
@@ -172,20 +169,23 @@ def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
     order = np.argsort(spikes.column, kind="stable")
     gaps = np.diff(spikes.row[order])[np.diff(spikes.column[order]) == 0].astype(np.float64)
     if len(gaps) >= 3:
-        # Random stalls would put about a fifth of the gaps this near their median.
-        regular = np.mean(np.abs(gaps - median(gaps)) <= 0.25 * median(gaps))
-        return bool(regular >= (0.55 if len(gaps) >= 12 else 0.7) and median(gaps) > 1)
+        return _regular(gaps)
     return bool(
         counts.max() - counts.min() <= 1
         and statistics.robust_sigma(spikes.excess) < 0.35 * median(spikes.excess)
     )
 
 
-def _loader_is_marked(case: Case) -> bool:
-    """Else `dataload_ns` is only the gap before a step's first kernel."""
-    if case.job.info.source == "trace":
-        return bool(case.job.read("trace_windows", ["loader_spans"])["loader_spans"].any())
-    return case.job.info.source == "step_table"
+def _regular(gaps: Floats) -> bool:
+    """Random stalls would put about a fifth of their gaps this near the median."""
+    if median(gaps) <= 1:
+        return False
+    if np.mean(np.abs(gaps / median(gaps) - 1) <= 0.25) >= (0.55 if len(gaps) >= 12 else 0.7):
+        return True
+    # A pause that the device's queue hides leaves a gap of two periods, or three.
+    period = float(np.quantile(gaps, 0.2, method="lower"))
+    on_the_beat = np.abs(gaps / period - np.maximum(np.round(gaps / period), 1)) <= 0.15
+    return bool(len(gaps) >= 8 and period >= 3 and on_the_beat.mean() >= 0.8)
 
 
 def _suspect(

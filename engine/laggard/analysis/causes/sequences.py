@@ -28,7 +28,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
     if len(peers.columns) > 1:
         evidence += f" {len(np.unique(slowest)):,} of {len(peers.columns):,} peers took a turn as the slowest."
     saving = case.model.evening(compute)
-    case.claim(part, _above_stage_mean(case, compute))
+    case.claim(part, _above_stage_mean(case, compute), evenly=True)
     everywhere = np.ones(len(compute), np.bool_)
     yield Suspicion(
         cause="sequence_imbalance",

@@ -25,14 +25,15 @@ def detect(case: Case) -> Iterator[Suspicion]:
 
 
 def lasting_rise(
-    case: Case, key: object, series: Floats, least: float
+    case: Case, key: object, series: Floats, least: float, calm: Mask | None = None
 ) -> tuple[Mask, float] | None:
-    """The steps in which a series stays above its usual level, and that level."""
+    """The steps in which a series stays above its usual level, and that level, taken from `calm` steps."""
     fewest = statistics.fewest_steps(case.job.info.steps)
     series = np.where(case.warm, series, np.nan)
     if np.count_nonzero(series == series) < 2 * fewest:
         return None
-    usual = min(statistics.usual_level(series, fewest), case.baselines.get(key, np.inf))
+    normal = series[calm] if calm is not None and calm.sum() >= 2 * fewest else series
+    usual = min(statistics.usual_level(normal, fewest), case.baselines.get(key, np.inf))
     case.baselines[key] = usual
     run = statistics.rise_over_usual(series, usual, max(least, _DRIFT * usual), fewest)
     if run is None:
@@ -41,7 +42,7 @@ def lasting_rise(
     # A slow start that passes is warming up.
     if not case.warm[0] and run[0] <= 1 and run[1] < max(fewest, case.job.info.steps // 10):
         return None
-    outside = series[~affected]
+    outside = series[~affected] if normal is series else series[~affected & calm]
     level = median(outside) if np.count_nonzero(outside == outside) >= fewest else usual
     return affected, level if level < (usual + median(series[affected])) / 2 else usual
 

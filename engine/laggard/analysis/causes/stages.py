@@ -119,7 +119,7 @@ def _heavy_stage(case: Case, part: Part) -> Suspicion | None:
     ]
     return Suspicion(
         cause="stage_imbalance",
-        saving=case.claim(part, amounts),
+        saving=case.claim(part, amounts, evenly=True),
         affected=everywhere,
         stage=heavy.stage,
         evidence=evidence,

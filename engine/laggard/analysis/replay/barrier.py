@@ -29,7 +29,7 @@ class BarrierModel(Model):
             rest += self._fill * (self._other_stages(own) - self._other_stages(self.profile.own))
         return _row_max(own) + np.maximum(rest, 0)
 
-    def saving(self, part: Part, amounts: Floats) -> Saving:
+    def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         saving = self._nothing()
         np.copyto(saving[:, :-1], amounts, where=amounts == amounts)
         return saving
@@ -114,7 +114,9 @@ class BarrierModel(Model):
         if len(self.profile.workers.stages) < 2 or not self._rest.any():
             return 0.0
         others = median(self._other_stages(self.profile.own))
-        return 1 / max(math.ceil(others / max(median(self._rest), 1)), 1)
+        # Other communication inflates that idle time, and no pipeline runs on very few microbatches.
+        fewest = max(len(self.profile.workers.stages), 4)
+        return 1 / max(math.ceil(others / max(median(self._rest), 1)), fewest)
 
     def _nothing(self) -> Saving:
         steps, ranks = self.profile.own.shape

@@ -7,9 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.analysis.replay.model import Link, Model, Saving, Transfers, Variation
-from laggard.analysis.replay.profile import Part, Profile, Workers, median
+from laggard.analysis.replay.profile import Part, Profile, Workers, mean, median
 from laggard.kernels.replay import Dag, Taps, finish_times, replay_mixtures
-from laggard.timeline.columns import Floats, Integers, Mask, group_max, number_groups, split_rows
+from laggard.timeline.columns import (
+    Floats,
+    Integers,
+    Mask,
+    group_max,
+    group_median,
+    number_groups,
+    split_rows,
+)
 
 
 @dataclass(frozen=True)
@@ -80,44 +88,48 @@ class GraphModel(Model):
         finish = finish_times(self.graph.dag, durations)[tapped]
         return np.asarray(np.bincount(taps.slot[tapped], finish * taps.weight[tapped], taps.slots))
 
-    def saving(self, part: Part, amounts: Floats) -> Saving:
-        amounts, total = np.nan_to_num(amounts).ravel(), self.profile.parts[part].ravel()
-        share = np.divide(amounts, total, out=np.zeros_like(amounts), where=total > 0)
+    def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
+        amounts = np.nan_to_num(amounts)
+        above = np.zeros(len(self._cell)) if evenly else self._above_peers(part)
+        excess = np.nan_to_num(self._by_cell(above))
+        located, usual = np.clip(amounts, 0, excess), self.profile.parts[part] - excess
         saving = np.zeros(len(self.graph.duration))
-        saving[self._work] = self.graph.work.parts[part] * share[self._cell]
-        # Time added to a step that has none of this part goes in front of its work.
-        empty = np.flatnonzero((total == 0) & (amounts != 0) & (self._lead_node >= 0))
-        saving[self._lead_node[empty]] += amounts[empty]
+        saving[self._work] = above * _ratio(located, excess)[self._cell]
+        spread = _ratio(amounts - located, usual)[self._cell]
+        saving[self._work] += (self.graph.work.parts[part] - above) * spread
         return saving
 
     def evening(self, compute: Floats) -> Saving:
-        spent, unit, owner = self._units(compute)
+        spent, (unit, owner) = self._shares_of(compute), self._units(self._microbatch)
         units = np.bincount(unit, spent)
         step, rank = np.divmod(self._cell[owner], len(self.graph.workers.rank))
-        piece = self.graph.work.piece[owner]
+        piece = self._microbatch[owner]
         alike, _ = number_groups(step, self.graph.workers.stage[rank], self._kind_of(piece))
         even = (np.bincount(alike, units) / np.bincount(alike))[alike]
-        moved = np.divide(units - even, units, out=np.zeros_like(units), where=units > 0)
+        moved = _ratio(units - even, units)
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = spent * moved[unit]
         return saving
 
     def variation(self, compute: Floats) -> Variation | None:
-        spent, unit, owner = self._units(compute)
-        units, work = np.bincount(unit, spent), self.graph.work
-        rank = self._cell[owner] % len(self.graph.workers.rank)
-        alike, _ = number_groups(rank, self._kind_of(work.piece[owner]))
-        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
-        if not usual.any():
-            return None
-        deviation = units - usual
-        # The mean deviation, scaled to a standard one, lets no single spike set the spread.
-        spread = 1.2533 * float(np.abs(deviation).sum() / usual.sum())
+        work = self.graph.work
+        spread = self._deviations(compute, self._microbatch)[1]
+        deviation, _, owner = self._deviations(compute, 2 * self._microbatch + work.forward)
         pair, pairs = number_groups(self._cell[owner], work.pair[owner])
         forward = np.bincount(pair, deviation * work.forward[owner], pairs)
         backward = np.bincount(pair, deviation * ~work.forward[owner], pairs)
         scale = float(np.sqrt((forward**2).sum() * (backward**2).sum()))
         return Variation(spread, float(forward @ backward) / scale if scale else 0.0)
+
+    def _deviations(self, compute: Floats, piece: Integers) -> tuple[Floats, float, Integers]:
+        """How far each unit is from the worker's usual, the spread, and a node of each unit."""
+        spent, (unit, owner) = self._shares_of(compute), self._units(piece)
+        units, rank = np.bincount(unit, spent), self._cell[owner] % len(self.graph.workers.rank)
+        alike, _ = number_groups(rank, self._kind_of(piece[owner]))
+        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        # The mean deviation, scaled to a standard one, lets no single spike set the spread.
+        spread = 1.2533 * float(np.abs(units - usual).sum() / max(usual.sum(), 1))
+        return units - usual, spread, owner
 
     def transfers(self) -> Transfers:
         messages, steps = self.graph.messages, len(self.graph.steps)
@@ -184,20 +196,18 @@ class GraphModel(Model):
         return np.maximum(ideal, 0)
 
     def _average_work(self) -> Floats:
-        """Each unit takes the mean of its kind, with compute shared equally between stages."""
-        recorded, workers = self.graph.duration[self._work], self.graph.workers
-        compute, unit, owner = self._units(self.profile.parts[Part.COMPUTE])
+        """Each unit takes the mean of its kind, with the work shared equally between stages."""
+        pauses = (Part.DATALOAD, Part.GC, Part.CHECKPOINT)
+        parts, workers = self.graph.work.parts, self.graph.workers
+        # A pause has no place of its own in the ideal step; its time is spread over the rest.
+        recorded = np.sum([ns for part, ns in parts.items() if part not in pauses], 0, np.float64)
+        unit, owner = self._units(self.graph.work.piece)
         stage = workers.stage[self._cell[owner] % len(workers.rank)]
         alike, _ = number_groups(stage, self.graph.work.piece[owner])
-        by_rank = np.nan_to_num(self.profile.parts[Part.COMPUTE]).sum(axis=0)
-        steps = np.count_nonzero(~np.isnan(self.graph.step_ns), axis=0)
-        cells = np.maximum(np.bincount(workers.stage, steps), 1)
-        by_stage = np.bincount(workers.stage, by_rank) / cells
-        growth = np.where(
-            by_stage > 0, by_rank.sum() / steps.sum() / np.maximum(by_stage, 1) - 1, 0
-        )
-        units = np.bincount(unit, recorded) + growth[stage] * np.bincount(unit, compute)
-        average = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        average = (np.bincount(alike, np.bincount(unit, recorded)) / np.bincount(alike))[alike]
+        own, steady = mean(self.profile.own), self._by_cell(recorded)
+        for number, columns in workers.stages.items():
+            average[stage == number] *= own / max(mean(steady[:, columns]), 1)
         return np.asarray((recorded + 1) * (average / np.bincount(unit, recorded + 1))[unit])
 
     def _kind_of(self, piece: Integers) -> Integers:
@@ -218,25 +228,39 @@ class GraphModel(Model):
         total = np.bincount(self._cell, spent, step_ns.size).reshape(step_ns.shape)
         return np.where(np.isnan(step_ns), np.nan, total)
 
-    def _units(self, compute: Floats) -> tuple[Floats, Integers, Integers]:
-        """Each node's share of `compute`, its unit, and one node of each unit."""
-        taken = self.saving(Part.COMPUTE, self.profile.parts[Part.COMPUTE] - compute)[self._work]
-        unit, units = number_groups(self._cell, self.graph.work.piece)
+    def _units(self, piece: Integers) -> tuple[Integers, Integers]:
+        """Each node's unit, and one node of each unit."""
+        unit, units = number_groups(self._cell, piece)
         owner = np.empty(units, np.int64)
         owner[unit] = np.arange(len(unit))
-        return self.graph.work.parts[Part.COMPUTE] - taken, unit, owner
+        return unit, owner
+
+    def _shares_of(self, compute: Floats) -> Floats:
+        """Each node's share of its cell's `compute`."""
+        recorded = self.profile.parts[Part.COMPUTE]
+        return np.asarray(
+            self.graph.work.parts[Part.COMPUTE] * _ratio(compute, recorded)[self._cell]
+        )
+
+    def _above_peers(self, part: Part) -> Floats:
+        """How much of each node's time in a part is more than its stage spends on that piece."""
+        spent, piece = self.graph.work.parts[part], self.graph.work.piece
+        unit, owner = self._units(piece)
+        units, workers = np.bincount(unit, spent), self.graph.workers
+        stage = workers.stage[self._cell[owner] % len(workers.rank)]
+        alike, kinds = number_groups(stage, self._kind_of(piece[owner]))
+        above = np.maximum(units - group_median(alike, units, kinds)[alike], 0)
+        return np.asarray(spent * _ratio(above, units)[unit])
+
+    @cached_property
+    def _microbatch(self) -> Integers:
+        """Pieces whose input differs. Only in a pipeline does it matter where in a step work lies."""
+        piece = self.graph.work.piece
+        return piece if len(self.graph.workers.stages) > 1 else np.zeros_like(piece)
 
     @cached_property
     def _tapped(self) -> Integers:
         return np.flatnonzero(self.graph.taps.slot >= 0)
-
-    @cached_property
-    def _lead_node(self) -> Integers:
-        """Each cell's first node that computes, or -1."""
-        computing = np.flatnonzero(self.graph.work.parts[Part.COMPUTE] > 0)[::-1]
-        lead = np.full(self.graph.step_ns.size, -1)
-        lead[self._cell[computing]] = computing
-        return lead
 
     @cached_property
     def _link_cells(self) -> tuple[Integers, Integers]:
@@ -244,3 +268,8 @@ class GraphModel(Model):
         rows = np.flatnonzero(messages.link >= 0)
         step = self.graph.cell[self._messages][rows] // len(self.graph.workers.rank)
         return rows, step * len(messages.links) + messages.link[rows]
+
+
+def _ratio(part: Floats, whole: Floats) -> Floats:
+    """Flat, and zero where the whole is nothing."""
+    return np.asarray(np.divide(part, whole, out=np.zeros(whole.shape), where=whole > 0)).ravel()

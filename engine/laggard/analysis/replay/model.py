@@ -47,8 +47,11 @@ class Model(ABC):
         """The length of each step, as recorded or with `saving` taken out."""
 
     @abstractmethod
-    def saving(self, part: Part, amounts: Floats) -> Saving:
-        """Takes `amounts[step, rank]` out of a part. Negative amounts add time."""
+    def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
+        """Takes `amounts[step, rank]` out of a part. Negative amounts add time.
+
+        It comes first from where in the step the rank exceeds its peers, unless `evenly`.
+        """
 
     @abstractmethod
     def evening(self, compute: Floats) -> Saving:

@@ -73,6 +73,10 @@ class OpLogModel(GraphModel):
             ideal[nodes] = typical(ideal[nodes])
         return ideal
 
+    @cached_property
+    def _microbatch(self) -> Integers:
+        return self.graph.work.piece
+
     def _kind_of(self, piece: Integers) -> Integers:
         return piece // _PIECES_OF_A_TYPE
 

@@ -31,6 +31,8 @@ _OPERATION_COLUMNS = (
     *("rank", "step", "start_ns", "duration_ns", "op", "bytes", "on_device", "exposed_ns"),
     *("ready_ns", "resumed_ns", "queued_behind", "match", "arrival_ns", "comm"),
 )
+# A rank that waited for an operation goes on within this long of its end.
+_AT_ONCE_NS = 50_000
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -204,6 +206,14 @@ def _end_edges(
 ) -> Edges:
     resumed = operations["resumed_ns"].to_numpy()
     waited = resumed != NO_TIME
+    # One that ended while its rank went on waiting for another was not what held it up.
+    following = np.minimum(
+        np.searchsorted(work.start, resumed - origin[ops.member] * waited), len(work.start) - 1
+    )
+    waited &= work.start[following] - ops.end <= _AT_ONCE_NS
+    # Nor was a send that ended along with a receive: the rank needed only the data.
+    op = operations["op"].to_numpy()
+    waited &= (op != Op.SEND) | ~np.isin(following, following[waited & (op == Op.RECV)])
     moment = np.where(waited, resumed - origin[ops.member], ops.end)
     last = np.zeros(len(origin), np.int64)
     last[work.member[closing]] = closing
