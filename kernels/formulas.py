@@ -29,11 +29,11 @@ def interpolate(low: Any, high: Any, fraction: Any, offset: Any) -> Any:
 
     This is NumPy's formula, except that an infinite neighbour gives infinity rather than NaN.
     """
-    if fraction == 0 or low == high:
+    if abs(offset) < math.inf:
+        return np.float64(low if fraction < 0.5 else high) + offset
+    if fraction == 0:
         return np.float64(low)
-    if not abs(offset) < math.inf:
-        return np.float64(low) * (1 - fraction) + np.float64(high) * fraction
-    return np.float64(low if fraction < 0.5 else high) + offset
+    return np.float64(low) * (1 - fraction) + np.float64(high) * fraction
 
 
 def midpoint(low: Any, high: Any) -> Any:

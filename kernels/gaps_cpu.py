@@ -1,22 +1,22 @@
 """Bubbles on the CPU: how the work is cut up between threads.
 
-Intervals in order, or nearly, are merged in one pass. Others are first dealt into stretches of
-time small enough to sort in the cache.
+Intervals in order, or nearly, are merged in one pass. Others are sifted if they overlap enough,
+then dealt into stretches of time small enough to sort in the cache.
 """
 
 from typing import Any
 
 import numpy as np
 
+from laggard.kernels import sieve
 from laggard.kernels.arguments import frozen
+from laggard.kernels.grids import count_cells, make_grid, scatter
 from laggard.kernels.intervals import Bubbles, Intervals, refuse_inverted
 from laggard.kernels.merging import (
     INVERTED,
     TOO_UNORDERED,
-    count_cells,
     join_segments,
     merge_segments,
-    scatter,
     segment_scratch,
     sweep,
     write_gaps,
@@ -24,7 +24,10 @@ from laggard.kernels.merging import (
 from laggard.kernels.threads import run_parallel, split_evenly, thread_count
 
 _SMALLEST_TASK = 100_000
-_STRETCH = 24_000
+_STRETCH = 12_000
+_SAMPLE = 2048
+# With fewer intervals than this running at once, most of them border a gap.
+_WORTH_SIFTING = 1.3
 
 Pair = tuple[Any, Any]
 
@@ -64,21 +67,53 @@ def _merge_all(intervals: Intervals) -> tuple[Pair, int]:
         count = join_segments(runs, np.array([part.start for part in parts]), counts, False)
         if count != TOO_UNORDERED:
             return runs, count
-    edges = _deal(start, *_stretches(start), (start, end), runs)
+    return runs, _merge_shuffled(intervals, runs, parts)
+
+
+def _merge_shuffled(intervals: Intervals, runs: Pair, parts: list[slice]) -> int:
+    start, end = frozen(intervals.start), frozen(intervals.end)
+    low, high, depth = _survey(start, end)
+    if depth < _WORTH_SIFTING:
+        return _sort_and_merge(
+            intervals, [(start[part], end[part]) for part in parts], runs, low, high
+        )
+    # About two cells to each start, unless intervals are so long that coarser ones will do.
+    grid, cells = make_grid(low, high, max(2, int(len(start) * min(3, 12 / depth))))
+    bitmap = sieve.new_bitmap(cells)
+    run_parallel(
+        lambda part: sieve.mark(start[part], end[part], grid, bitmap, sieve.new_batch()), parts
+    )
+
+    def sift(part: slice) -> Pair:
+        kept = np.empty_like(start[part]), np.empty_like(end[part])
+        count = sieve.sift(start[part], end[part], grid, bitmap, sieve.new_batch(), kept)
+        return frozen(kept[0][:count]), frozen(kept[1][:count])
+
+    count = _sort_and_merge(intervals, run_parallel(sift, parts), runs, low, high)
+    return sieve.close_false_gaps(runs, count, grid, bitmap)
+
+
+def _survey(start: Any, end: Any) -> tuple[Any, Any, float]:
+    """From a sample: a range that outliers do not stretch, and how many intervals run at once."""
+    picks = np.arange(_SAMPLE) * 2_654_435_761 % len(start)
+    with np.errstate(all="ignore"):
+        lengths = end[picks].astype(np.float64) - start[picks]
+        sample = np.sort(start[picks][np.isfinite(lengths)])
+        if len(sample) < _SAMPLE // 4 or len(start) < _STRETCH:
+            return start.dtype.type(0), start.dtype.type(0), 0
+        low, high = sample[2], sample[-3]
+        typical = np.sort(lengths[np.isfinite(lengths)])[:-4].mean()
+        return low, high, np.nan_to_num(typical * len(start) / (np.float64(high) - low))
+
+
+def _sort_and_merge(
+    intervals: Intervals, parts: list[Pair], runs: Pair, low: Any, high: Any
+) -> int:
+    size = sum(len(start) for start, _ in parts)
+    grid, cells = make_grid(low, high, min(max(2, size // _STRETCH), 1024))
+    edges = _deal([start for start, _ in parts], grid, cells, parts, runs)
     counts = _checked(_merge_segments(runs, edges, runs), intervals)
-    return runs, join_segments(runs, edges, counts, True)
-
-
-def _stretches(start: Any) -> tuple[Any, float, int]:
-    """The origin, scale and number of cells that spread most starts, whatever a few outliers do."""
-    sample = np.sort(start[:: max(1, len(start) // 1009)])
-    sample = sample[np.isfinite(sample)]
-    cells = min(len(start) // _STRETCH, 2048)
-    if cells < 2 or len(sample) < 500:
-        return start[0], 0.0, 1
-    low, high = sample[2], sample[-3]
-    width = high.item() - low.item()
-    return low, cells / width if width else 0.0, cells
+    return join_segments(runs, edges, counts, True)
 
 
 def _merge_groups(intervals: Intervals) -> tuple[Pair, Any, Any]:
@@ -87,26 +122,23 @@ def _merge_groups(intervals: Intervals) -> tuple[Pair, Any, Any]:
         edges = np.searchsorted(groups, np.arange(intervals.group_count + 1))
     else:
         dealt = np.empty_like(source[0]), np.empty_like(source[1])
-        edges = _deal(groups, np.int64(0), 1.0, intervals.group_count, source, dealt)
+        cells = intervals.group_count
+        grid, _ = make_grid(0, cells - 1, cells)
+        parts = _one_part_per_thread(len(groups), max(cells, _SMALLEST_TASK))
+        pieces = [(source[0][part], source[1][part]) for part in parts]
+        edges = _deal([groups[part] for part in parts], grid, cells, pieces, dealt)
         source = dealt
     runs = np.empty_like(source[0]), np.empty_like(source[1])
     return runs, edges, _checked(_merge_segments(source, edges, runs), intervals)
 
 
-def _deal(keys: Any, origin: Any, scale: float, cells: int, source: Pair, target: Pair) -> Any:
-    """Counting sort by cell, which keeps the order within each. Returns the cells' edges."""
-    parts = _one_part_per_thread(len(keys), max(cells, _SMALLEST_TASK))
-    counts = np.empty((len(parts), cells), np.int64)
-    indexes = range(len(parts))
-    run_parallel(lambda i: count_cells(keys[parts[i]], origin, scale, counts[i]), indexes)
+def _deal(keys: list[Any], grid: Any, cells: int, parts: list[Pair], target: Pair) -> Any:
+    """Counting sort of the parts by cell, keeping the order within each. Returns the edges."""
+    counts, indexes = np.empty((len(parts), cells), np.int64), range(len(parts))
+    run_parallel(lambda i: count_cells(keys[i], grid, counts[i]), indexes)
     edges = np.concatenate([[0], counts.sum(axis=0).cumsum()])
     places = edges[:-1] + counts.cumsum(axis=0) - counts
-
-    def move(i: int) -> None:
-        part = parts[i]
-        scatter(keys[part], origin, scale, places[i], (source[0][part], source[1][part]), target)
-
-    run_parallel(move, indexes)
+    run_parallel(lambda i: scatter(keys[i], grid, places[i], parts[i], target), indexes)
     return edges
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from laggard.kernels.compiler import kernel
-from laggard.kernels.scalars import difference
+from laggard.kernels.grids import count_cells, make_grid, scatter
 
 # What `sweep` returns in place of a count.
 TOO_UNORDERED, INVERTED = -1, -2
@@ -14,7 +14,7 @@ TOO_UNORDERED, INVERTED = -1, -2
 # The most intervals that `sweep` is left to put in order by itself.
 _CROWDED = 24
 # Up to this many intervals, a cell for each stays in the cache.
-_CACHED = 1 << 17
+_CACHED = 1 << 16
 _COARSE_CELLS = 512
 
 
@@ -77,35 +77,8 @@ def sweep(start: Any, end: Any, run_start: Any, run_end: Any, patient: bool) -> 
 
 
 @kernel(inline=True, allocates=False)
-def _cell(key: Any, origin: Any, scale: float, cells: int) -> Any:
-    position = difference(key, origin) * scale
-    position = position if position > 0 else 0.0  # NaN goes here too.
-    return np.uint64(np.int64(position if position < cells - 1 else cells - 1))
-
-
-@kernel(allocates=False)
-def count_cells(keys: Any, origin: Any, scale: float, counts: Any) -> None:
-    """Count keys into cells of width 1 / scale. The outermost cells take whatever lies beyond."""
-    for cell in range(len(counts)):
-        counts[cell] = 0
-    for key in keys:
-        counts[_cell(key, origin, scale, len(counts))] += 1
-
-
-@kernel(allocates=False)
-def scatter(keys: Any, origin: Any, scale: float, places: Any, source: Any, target: Any) -> None:
-    """Copy each (start, end) to the next place of its key's cell, advancing `places`."""
-    (start, end), (new_start, new_end) = source, target
-    for i in range(len(keys)):
-        cell = _cell(keys[i], origin, scale, len(places))
-        place = np.uint64(places[cell])
-        places[cell] += 1
-        new_start[place], new_end[place] = start[i], end[i]
-
-
-@kernel(inline=True, allocates=False)
 def _finite_range(values: Any) -> tuple[Any, Any]:
-    low = high = values[0]
+    low = high = values.dtype.type(0)
     for value in values:
         if abs(np.float64(value)) < math.inf:
             low = high = value
@@ -125,13 +98,11 @@ def _sort_roughly(start: Any, end: Any, spare: Any, ordered: Any, table: Any, st
     first, stop, waiting = 0, len(start), 0
     while True:
         size = stop - first
-        places = table[: size if size <= _CACHED else _COARSE_CELLS]
         keys = start[first:stop]
         low, high = _finite_range(keys)
-        # Both are capped, since a range of floats can be too wide or too narrow to divide by.
-        width = min(difference(high, low), 1.7e308)
-        scale = min(len(places) / width, 1.7e308)
-        count_cells(keys, low, scale, places)
+        grid, cells = make_grid(low, high, 2 * size if size <= _CACHED else _COARSE_CELLS)
+        places = table[:cells]
+        count_cells(keys, grid, places)
         place = first
         for cell in range(len(places)):
             count, places[cell] = places[cell], place
@@ -139,7 +110,7 @@ def _sort_roughly(start: Any, end: Any, spare: Any, ordered: Any, table: Any, st
                 stack[waiting], stack[waiting + 1] = place, place + count
                 waiting += 2
             place += count
-        scatter(keys, low, scale, places, (keys, end[first:stop]), ordered)
+        scatter(keys, grid, places, (keys, end[first:stop]), ordered)
         if not waiting:
             return
         waiting -= 2
@@ -151,7 +122,7 @@ def _sort_roughly(start: Any, end: Any, spare: Any, ordered: Any, table: Any, st
 
 def segment_scratch(size: int, dtype: Any) -> tuple[Any, ...]:
     """What `merge_segments` needs for segments up to `size`. Untouched unless one needs sorting."""
-    table, stack = np.empty(min(size, _CACHED), np.int64), np.empty(size // 8 + 2, np.int64)
+    table, stack = np.empty(2 * min(size, _CACHED), np.int64), np.empty(size // 8 + 2, np.int64)
     return np.empty(size, dtype), np.empty(size, dtype), table, stack
 
 

@@ -79,15 +79,21 @@ def _remove(band: Any, size: int, value: Any) -> int:
 
 
 @kernel(inline=True, allocates=False)
-def _eventful(x: Any, first: int, window: int, low: Any, high: Any) -> int:
-    """A bit for each step of a tile, clear if what enters and what leaves cancel out."""
-    quiet = 0
+def _classify(x: Any, first: int, window: int, low: Any, high: Any) -> tuple[int, int, int]:
+    """Bits for a tile's steps: those that may change the result, and of them the hops up and down.
+
+    In a hop, one sample leaves on one side of the band and one enters on the other.
+    """
+    new_below = new_above = old_below = old_above = same = 0
     for i in range(0, _TILE, simd.lanes(x)):
         new, old = simd.load(x, first + i), simd.load(x, first + i - window)
-        below = simd.less(new, low) & simd.less(old, low)
-        above = simd.greater(new, high) & simd.greater(old, high)
-        quiet |= (below | above | simd.equal(new, old)) << i
-    return ~quiet
+        new_below |= simd.less(new, low) << i
+        new_above |= simd.greater(new, high) << i
+        old_below |= simd.less(old, low) << i
+        old_above |= simd.greater(old, high) << i
+        same |= simd.equal(new, old) << i
+    quiet = (new_below & old_below) | (new_above & old_above) | same
+    return ~quiet, old_below & new_above, old_above & new_below
 
 
 @kernel(inline=True, allocates=False)
@@ -150,74 +156,107 @@ def _margins(down: int, up: int, rose: bool, cheap: bool, least: int, most: int)
     return min(most, 2 * down), max(least, up * 7 // 8)
 
 
+@kernel(inline=True, allocates=False)
+def _position(count: int, level: float) -> tuple[int, float]:
+    position = (count - 1) * level
+    return int(position), position - int(position)
+
+
+@kernel(inline=True, allocates=False)
+def _between(band: Any, lower: int, upper: int, fraction: float) -> Any:
+    low, high = band[np.uint64(_FIRST + lower)], band[np.uint64(_FIRST + upper)]
+    return interpolate(low, high, fraction, difference(high, low) * weight(fraction))
+
+
+@kernel(inline=True, allocates=False)
+def _update(band: Any, tally: Any, value: Any, change: int) -> tuple[Any, int]:
+    """Let a sample enter (+1) or leave (-1). Returns the new tally and the work done."""
+    low, high, below, at_low, size, at_high = tally
+    work = 0
+    if (value >= low) & (value <= high):
+        if (value > low) & (value < high):
+            work = 256 + (_insert(band, size, value) if change > 0 else _remove(band, size, value))
+            size += change
+        else:
+            at_low += change * (value == low)
+            at_high += change * (value != low)
+    return (low, high, below + change * (value < low), at_low, size, at_high), work
+
+
 @kernel(allocates=False)
 def _roll(
     rows: Any, window: int, level: float, first: int, end: int, out: Any, buffers: Any, limits: Any
 ) -> None:
+    """The state is many scalars, which stay in registers only if one loop holds them all."""
     band = buffers[0]
     # The rank of a steady quantile wanders by about the square root of window * q * (1 - q).
-    down = up = least = 8 + int(2 * math.sqrt(window * level * (1 - level)))
-    most = 16 + min(int(24 * math.sqrt(window)), window // 5)
+    down = up = least = 6 + int(1.3 * math.sqrt(window * level * (1 - level)))
+    most = 16 + min(int(10 * math.sqrt(window)), window // 5)
+    # What a new band costs, like `work` in places rewritten.
+    price = 7 * window + 5000
     for index in range(len(rows)):
         x, results = rows[index], out[index]
         held = x[max(0, first - window) : first]
         count = 0
         for value in held:
             count += value == value
-        rank = int((count - 1) * level)
-        state = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
-        low, high, below, at_low, size, at_high = state
-        work, result, filled, tile, events, upcoming = 0, math.nan, first, first, 0, first
+        rank, fraction = _position(count, level)
+        tally = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
+        work = events = hops_up = hops_down = 0
+        result, filled, tile, upcoming = math.nan, first, first, first
         while events or upcoming < end:
+            low, high, below, at_low, size, at_high = tally
             if not events:
                 tile, upcoming = upcoming, min(upcoming + _TILE, end)
+                events, hops_up, hops_down = ~(-2 << (upcoming - tile - 1)), 0, 0
                 if upcoming - tile == _TILE and tile >= window and tile > first:
-                    events = _eventful(x, tile, window, low, high)
-                else:
-                    events = ~(-2 << (upcoming - tile - 1))
+                    events, hops_up, hops_down = _classify(x, tile, window, low, high)
+
+            # Hops only move the quantile within the band. Take those before any other event.
+            others = events & ~(hops_up | hops_down)
+            hops, place = events & ~others & (others ^ (others - 1)), rank - below - at_low
+            events ^= hops
+            while hops:
+                bit = simd.first_bit(hops)
+                moved = place + 2 * (hops_up >> bit & 1) - 1
+                if np.uint64(moved) >= np.uint64(max(size - 1, 0)):
+                    break
+                _fill(results, filled, tile + bit, end, result)
+                place, filled, hops = moved, tile + bit, hops & (hops - 1)
+                result = _between(band, place, place + 1, fraction)
+            events |= hops
+            tally = low, high, rank - at_low - place, at_low, size, at_high
+            if not events:
                 continue
+
             step = tile + simd.first_bit(events)
             events &= events - 1
             _fill(results, filled, step, end, result)
-            filled = step
-
+            filled, new = step, x[np.uint64(step)]
+            change = np.int64(new == new)
             if step >= window:
-                value = x[np.uint64(step - window)]
-                count -= value == value
-                below -= value < low
-                at_low -= value == low
-                at_high -= (value == high) & (value > low)
-                if min(value > low, value < high):
-                    work += 256 + _remove(band, size, value)
-                    size -= 1
-            value = x[np.uint64(step)]
-            count += value == value
-            below += value < low
-            at_low += value == low
-            at_high += (value == high) & (value > low)
-            if min(value > low, value < high):
-                work += 256 + _insert(band, size, value)
-                size += 1
+                old = x[np.uint64(step - window)]
+                tally, cost = _update(band, tally, old, -1)
+                work, change = work + cost, change - (old == old)
+            tally, cost = _update(band, tally, new, 1)
+            work += cost
+            if change:
+                count += change
+                rank, fraction = _position(count, level)
             if count == 0:
                 result = math.nan
                 continue
 
-            position = (count - 1) * level
-            rank = int(position)
-            fraction = position - rank
+            _, _, below, at_low, size, at_high = tally
             sank = rank < below
             rose = rank + (fraction > 0) >= below + at_low + size + at_high
-            # `work` and `price` are in places rewritten, about a tenth of a cycle each.
-            price = 20 * count + 100 * size + 10_000
-            if sank | rose | (size > 2 * (down + up)) | (work > 64 * price):
-                down, up = _margins(down, up, not sank, work < price, least, most)
+            if sank | rose | (size > 2 * (down + up)) | (work > 256 * price):
+                down, up = _margins(down, up, not sank, work < price + 30 * size, least, most)
                 held = x[max(0, step + 1 - window) : step + 1]
-                state = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
-                low, high, below, at_low, size, at_high = state
+                tally = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
+                _, _, below, at_low, size, _ = tally
                 work, events, upcoming = 0, 0, step + 1
             place = rank - below - at_low
-            lower = band[np.uint64(_FIRST + min(max(place, -1), size))]
-            upper = band[np.uint64(_FIRST + min(max(place + 1, -1), size))]
-            offset = difference(upper, lower) * weight(fraction)
-            result = interpolate(lower, upper, fraction, offset)
+            lower, upper = min(max(place, -1), size), min(max(place + 1, -1), size)
+            result = _between(band, lower, upper, fraction)
         _fill(results, filled, end, end, result)

@@ -49,10 +49,10 @@ class _Emitter:
         blank = ir.Constant(self.context.get_value_type(self.kind), None)
         return self.shuffle(self.ir.insert_element(blank, scalar, _WORD(0)), lambda lane: 0)
 
-    def address(self, array: Any, index: Any) -> Any:
+    def address(self, array: Any, index: Any, target: Any = None) -> Any:
         data = self.context.make_array(self.types[0])(self.context, self.ir, array).data
         index = self.context.cast(self.ir, index, self.types[1], types.intp)
-        pointer = self.context.get_value_type(self.kind).as_pointer()
+        pointer = (target or self.context.get_value_type(self.kind)).as_pointer()
         return self.ir.bitcast(self.ir.gep(data, [index]), pointer)
 
     def shuffle(self, vector: Any, source: Callable[[int], int], other: Any = None) -> Any:
@@ -148,10 +148,21 @@ def store(emit: _Emitter, array: Any, index: Any, value: Any) -> None:
     emit.ir.store(emit.vector(value, 2), emit.address(array, index), align=4)
 
 
+@_operation(types.int64)
+def load_word(emit: _Emitter, array: Any, index: Any) -> Any:
+    """The eight bytes from any index of a byte array."""
+    return emit.ir.load(emit.address(array, index, _LONG), align=1)
+
+
+@_operation(types.void)
+def store_word(emit: _Emitter, array: Any, index: Any, word: Any) -> None:
+    emit.ir.store(word, emit.address(array, index, _LONG), align=1)
+
+
 @_operation(types.void)
 def prefetch(emit: _Emitter, array: Any, index: Any) -> None:
     """Start fetching an element into the second-level cache. Any index is safe."""
-    address = emit.ir.bitcast(emit.address(array, index), _BYTE.as_pointer())
+    address = emit.address(array, index, _BYTE)
     emit.call("llvm.prefetch.p0", ir.VoidType(), address, _WORD(0), _WORD(2), _WORD(1))
 
 

@@ -81,7 +81,7 @@ def test_any_small_input_agrees_with_the_reference(rows, dtype, bounded):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("longest", [8, 60])
+@pytest.mark.parametrize("longest", [8, 25, 200])
 def test_many_intervals_in_any_order(monkeypatch, dtype, order, longest):
     monkeypatch.setenv("LAGGARD_THREADS", "3")
     rng, size = np.random.default_rng(longest), 310_000
@@ -106,6 +106,21 @@ def test_clusters_outliers_and_extremes(size):
     assert_gaps(scales, end)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("seed", range(4))
+def test_shuffled_intervals_of_very_different_lengths(dtype, seed):
+    rng, size = np.random.default_rng(seed), 40_003
+    start = rng.integers(0, 4 * 10**6, size)
+    end = start + np.minimum(rng.pareto(1.2, size) * 50 * (1 + seed), 10**5).astype(int)
+    start, end = start.astype(dtype), end.astype(dtype)
+    if dtype != "int64":
+        start[::50], end[1::50] = NAN, NAN
+        start[start < 300], end[end > 4 * 10**6] = -INF, INF
+    assert_gaps(start, end)
+    gaps = bubbles(start, end, bounds=(-1, 5 * 10**6))
+    assert len(gaps.start) == len(by_sorting(start, end)[0]) + 2 * (dtype == "int64")
+
+
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.parametrize("group_count", [2, 700])
 def test_many_grouped_intervals(monkeypatch, in_order, group_count):
@@ -124,10 +139,11 @@ def test_many_grouped_intervals(monkeypatch, in_order, group_count):
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
 @pytest.mark.parametrize("grouped", [False, True])
-def test_an_interval_that_ends_before_it_starts_is_named(order, grouped):
+@pytest.mark.parametrize("length", [1, 30])
+def test_an_interval_that_ends_before_it_starts_is_named(order, grouped, length):
     start = 3 * ORDERS[order](np.random.default_rng(0), 60_000)
-    end = start + 1
-    end[50_000] -= 2
+    end = start + length
+    end[50_000] = start[50_000] - 1
     with pytest.raises(UsageError, match="interval 50000 ends at"):
         bubbles(start, end, start % 2 if grouped else None)
 
