@@ -18,7 +18,7 @@ def test_each_command_has_an_example_that_uses_only_its_own_options(path):
     run = laggard(*path.split()[1:], "--help")
     assert run.status == 0
     section = run.stdout.partition("Example")[2].partition("\n\n")[0].replace("\\\n", " ")
-    examples = [line.strip() for line in section.splitlines() if line.strip().startswith(path)]
+    examples = [line[line.index(path) :] for line in section.splitlines() if path in line]
     assert examples
     known = {flag for p in LEAVES[path].params for flag in (*p.opts, *p.secondary_opts)}
     for example in examples:

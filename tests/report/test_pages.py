@@ -2,16 +2,19 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 from laggard.api.report import write_report
 from laggard.api.synth import Layout, Recording, synth
+from laggard.api.targets import resolve
 from support.browser import chromium, opened
 from support.cli import laggard
 from support.diagnoses import diagnosis, finding
 from support.step_jobs import store_matrix
 
 EXAMPLE = Path(__file__).parents[2] / "data" / "gloo-slow-rank"
+TABLE = Recording(kind="csv")
 MARKUP = "</script><img src=x onerror=alert(1)>"
 
 
@@ -99,11 +102,29 @@ def test_a_wide_job_stays_small_and_shows_its_slow_rank_and_its_spike(browser, t
 
 @pytest.mark.parametrize("steps", [1, 30])
 def test_a_job_with_nobody_to_blame_names_nobody(browser, tmp_path, steps):
-    synth(tmp_path / "job", ranks=4, steps=steps, recording=Recording(kind="csv"))
+    synth(tmp_path / "job", ranks=4, steps=steps, recording=TABLE)
     with opened(browser, write_report(tmp_path / "job", tmp_path / "job.html")) as page:
         assert page.text_content(".badge") == ("healthy" if steps > 1 else "inconclusive")
         assert page.locator(".marked").count() == 0
         assert "order of the parts is assumed" in page.inner_text("#step-facts")
+
+
+def test_the_culprits_telemetry_is_drawn_against_its_peers(browser, tmp_path):
+    synth(tmp_path / "job", ranks=16, steps=300, faults=["slow_worker:ranks=11"], recording=TABLE)
+    job = resolve(tmp_path / "job")
+    samples = [
+        (job.info.start_ns + second * 10**9, f"gpu-{rank // 8:04}", rank % 8, "sm_clock_mhz", clock)
+        for second in range(0, 80, 5)
+        for rank, clock in enumerate([1980.0] * 11 + [1400.0] + [1965.0] * 4)
+    ]
+    with job.lake.write_cluster() as writer:
+        columns = ["time_ns", "host", "gpu", "metric", "value"]
+        writer.append("telemetry", pl.DataFrame(samples, columns, orient="row"))
+    with opened(browser, write_report(job, tmp_path / "job.html")) as page:
+        assert "MHz" in page.text_content("#telemetry-0")
+        median, culprit = (trace(page, "telemetry-0", index)["y"] for index in (2, 3))
+        assert (set(median), set(culprit)) == ({1980}, {1400})
+        assert "gpu-0001" in page.inner_text("#advice")
 
 
 def test_a_step_that_the_job_lacks_is_refused(tmp_path):

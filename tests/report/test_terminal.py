@@ -4,6 +4,7 @@ from contextlib import redirect_stderr
 import polars as pl
 import pytest
 
+from laggard.api.synth import Recording, synth
 from laggard.report import progress
 from laggard.report.diagnosis_text import diagnosis_text
 from laggard.report.terminal import Screen, drawing_on, heatmap, sparkline
@@ -77,9 +78,18 @@ def test_small_charts_keep_the_one_spike():
     rows = [[0.0] * 500 for _ in range(64)]
     rows[37][250] = 1.0
     with drawing_on(Screen(width=40)):
-        lines = heatmap(rows, [str(rank) for rank in range(64)]).splitlines()
-    assert [line.split()[0] for line in lines if "█" in line] == ["36..39"]
+        lines = heatmap(rows, [(rank, rank) for rank in range(64)], 1.0).splitlines()
+    assert [line.split()[0] for line in lines if "█" in line] == ["36-39"]
     assert max(map(len, lines)) <= 40
+
+
+def test_a_report_without_a_file_draws_the_culprit_in_the_terminal(tmp_path):
+    faults = ["slow_worker:ranks=5,first_step=20"]
+    synth(tmp_path / "job", ranks=8, steps=40, faults=faults, recording=Recording(kind="csv"))
+    lines = laggard("report", tmp_path / "job").stdout.splitlines()
+    assert lines[1].startswith("Culprit   rank 5")
+    [dark] = [line for line in lines if line.endswith("|") and "█" in line]
+    assert re.fullmatch(r"5 \|[·░]{40}[▓█]{40}\|", dark)
 
 
 def test_the_verdict_comes_first_in_a_few_plain_lines():

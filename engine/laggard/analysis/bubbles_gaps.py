@@ -125,7 +125,7 @@ def _gaps(windows: pl.DataFrame, spans: pl.DataFrame, device: str) -> pl.DataFra
         covered[name] = before - unexplained
     placed = windows.select("rank", "step", "stage", "steady_ns", "drain_ns")[gaps.group]
     measured = {"start_ns": gaps.start - shift[gaps.group], "idle_ns": idle, **covered}
-    table = placed.hstack(pl.DataFrame({**measured, "nothing": unexplained}))
+    table: pl.DataFrame = placed.hstack(pl.DataFrame({**measured, "nothing": unexplained}))
     return table.with_columns(phase=_phase()).drop("steady_ns", "drain_ns")
 
 

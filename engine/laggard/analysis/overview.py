@@ -23,7 +23,7 @@ POINTS = 1500
 HEAT_COLUMNS = 200
 HEAT_ROWS = 128
 _HELD_CELLS = 2**22
-_LEVELS = 2**18
+_LEVELS = 2**20
 _RANKS_WITH_HISTORY = 64
 _SPIKES = 24
 
@@ -37,7 +37,6 @@ class Overview:
     points: pl.DataFrame
     window: int
     change_steps: list[int]
-    typical_step_ms: float
     # Per rank: rank, host, gpu, stage, replica, mean step_ms, work_ms and late_ms, and its
     # worst_late_ms at worst_step.
     ranks: pl.DataFrame
@@ -50,6 +49,8 @@ class Overview:
     # [row, column]: the highest mean lateness among the row's ranks, and whose it is.
     heat_ms: Floats
     heat_rank: NDArray[np.int32]
+    # The lateness that deserves the strongest colour.
+    full_heat_ms: float
     # Columns whose worst single lateness stands far out, though their mean may not.
     spikes: list[int]
     # Mean lateness in each column, for the ranks most worth a look.
@@ -88,18 +89,20 @@ def overview(
     ranks = ranks.hstack(lateness.by_rank())
     rows, heat, owner = lateness.heatmap()
     columns = lateness.columns()
+    hottest = np.nan_to_num(np.fmax.reduce(heat, axis=0))
+    typical_step_ms = series.typical_ns() / 1e6
     return Overview(
         points=points,
         window=series.window,
         change_steps=series.change_steps(),
-        typical_step_ms=series.typical_ns() / 1e6,
         ranks=ranks,
         within_stage=len(peers) > 1,
         columns=columns,
         rows=rows,
         heat_ms=heat,
         heat_rank=owner,
-        spikes=_spikes(columns, heat, series.typical_ns() / 1e6),
+        full_heat_ms=_full_heat(hottest, typical_step_ms),
+        spikes=_spikes(columns, hottest, typical_step_ms),
         history_ms=lateness.histories(featured),
     )
 
@@ -266,9 +269,14 @@ def _mean(sum_and_count: Floats) -> Floats:
     return mean
 
 
-def _spikes(columns: pl.DataFrame, heat: Floats, typical_step_ms: float) -> list[int]:
+def _full_heat(hottest: Floats, typical_step_ms: float) -> float:
+    """Noise must look pale, and a few huge spikes must not wash out the rest."""
+    high = np.quantile(hottest, 0.95, method="higher")
+    return float(np.clip(high, 0.15 * typical_step_ms, typical_step_ms))
+
+
+def _spikes(columns: pl.DataFrame, hottest: Floats, typical_step_ms: float) -> list[int]:
     worst = columns["late_ms"].fill_null(0).to_numpy()
-    shown = np.nan_to_num(np.fmax.reduce(heat, axis=0))
     usual = max(float(np.median(worst)), 0.025 * typical_step_ms)
-    far_out = np.flatnonzero(worst > 2 * np.maximum(shown, usual))
+    far_out = np.flatnonzero(worst > 2 * np.maximum(hottest, usual))
     return sorted(far_out[np.argsort(-worst[far_out])[:_SPIKES]].tolist())

@@ -54,9 +54,7 @@ class JobOverview:
 def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) -> JobOverview:
     """`step` is the step whose timeline comes first; else one that shows the costliest finding."""
     blamed = culprits(diagnosis)
-    top = next(iter(diagnosis.findings), None)
-    stage = top.stage if top and not top.ranks else None
-    seen = overview(job, featured=blamed, within_stage=stage is None)
+    seen = overview_for(job, diagnosis)
     steps = telling_steps(seen, diagnosis) if seen else []
     if step is not None:
         if job.read("steps", ["step"], steps=(step, step)).is_empty():
@@ -70,15 +68,26 @@ def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) 
     return JobOverview(
         diagnosis=diagnosis,
         culprits=blamed,
-        culprit_stage=stage,
+        culprit_stage=_culprit_stage(diagnosis),
         overview=seen,
-        timelines=step_timelines(job, steps[: _timelines_affordable(job)], blamed),
+        timelines=step_timelines(job, steps[: _timelines_affordable(job)], blamed, replay=priced),
         ideal_step_s=replay.ideal_step_s if replay else None,
         whatif=_worker_grid(job, replay.by_rank) if replay else None,
         bubbles=_pipeline_bubbles(job),
         telemetry=telemetry[:_METRICS_SHOWN],
         goodput=_if_possible(lambda: goodput(job, diagnosis)) if seen else None,
     )
+
+
+def overview_for(job: StoredJob, diagnosis: Diagnosis) -> Overview | None:
+    """Where a whole stage is at fault, only a comparison across stages shows it."""
+    within_stage = _culprit_stage(diagnosis) is None
+    return overview(job, featured=culprits(diagnosis), within_stage=within_stage)
+
+
+def _culprit_stage(diagnosis: Diagnosis) -> int | None:
+    top = next(iter(diagnosis.findings), None)
+    return top.stage if top and not top.ranks else None
 
 
 def culprits(diagnosis: Diagnosis) -> list[int]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from laggard.analysis.aligned import on_one_clock
+from laggard.analysis.critical_path import ideal_timeline
 from laggard.lake import StoredJob
+from laggard.timeline.columns import Integers
 
 # Where several overlap, the first one here is shown.
 ACTIVITIES = (
@@ -26,6 +27,13 @@ ACTIVITIES = (
 )
 RANKS_SHOWN = 16
 SEGMENTS_PER_RANK = 400
+
+_SPANS_FOR_REPLAYS = 100_000
+_REPLAYED = {name: name for name in ACTIVITIES} | {
+    "dataload": "data_loading",
+    "host": "other_work",
+    "work": "other_work",
+}
 
 _SPANS = """
 WITH windows AS (
@@ -62,7 +70,7 @@ class StepTimeline:
 
 
 def step_timelines(
-    job: StoredJob, steps: Sequence[int], featured: Sequence[int] = ()
+    job: StoredJob, steps: Sequence[int], featured: Sequence[int] = (), *, replay: bool = False
 ) -> list[StepTimeline]:
     """Timelines of the featured ranks, each step's busiest rank and some of their peers."""
     ranks = job.read("ranks")
@@ -77,7 +85,7 @@ def step_timelines(
         else spans_from_totals(pl.concat(windows))
     )
     fitted = ranks.filter(pl.col("clock_uncertainty_ns").is_not_null())["rank"].implode()
-    replays = ideal_spans(job, [rows["step"][0] for rows in windows])
+    replays = ideal_spans(job, [rows["step"][0] for rows in windows]) if replay else {}
     timelines = []
     for rows in windows:
         step = rows["step"][0]
@@ -95,10 +103,16 @@ def step_timelines(
 
 
 def ideal_spans(job: StoredJob, steps: Sequence[int]) -> dict[int, pl.DataFrame]:
-    return {}
+    """The ideal replay of as many of the steps as is quick, the first at least."""
+    spans = sum(file.rows for file in job.files("events")) / max(job.info.steps, 1)
+    affordable = max(int(_SPANS_FOR_REPLAYS / max(spans, job.info.ranks_seen, 1)), 1)
+    # Whatever else the replay names is an operation that moves data.
+    activity = pl.col("activity").replace_strict(_REPLAYED, default="transfer")
+    replays = {step: ideal_timeline(job, step) for step in steps[:affordable]}
+    return {step: rows.with_columns(activity) for step, rows in replays.items() if len(rows)}
 
 
-def _flatten_ideal(spans: pl.DataFrame, ranks: pl.Series) -> pl.DataFrame | None:
+def _flatten_ideal(spans: pl.DataFrame, ranks: pl.Series) -> pl.DataFrame:
     end = (pl.col("start_ns") + pl.col("duration_ns")).max()
     extents = pl.DataFrame({"rank": ranks, "start_ns": 0, "duration_ns": spans.select(end).item()})
     return _flatten(spans, extents)
@@ -107,15 +121,18 @@ def _flatten_ideal(spans: pl.DataFrame, ranks: pl.Series) -> pl.DataFrame | None
 def _flatten(spans: pl.DataFrame, extents: pl.DataFrame) -> pl.DataFrame:
     """Tiles each rank's extent (rank, start_ns, duration_ns) with its foremost activity."""
     order = {name: index for index, name in enumerate(ACTIVITIES)}
-    coded = spans.with_columns(pl.col("activity").replace_strict(order, return_dtype=pl.Int8))
+    code = spans["activity"].replace_strict(order, return_dtype=pl.Int8).to_numpy()
+    owner, start, length = (spans[name].to_numpy() for name in ("rank", "start_ns", "duration_ns"))
     tiled = []
-    for rank, start, length in extents.sort("rank").iter_rows():
-        edges, codes = _tile(coded.filter(rank=rank), start, start + length)
-        columns = {"start_ns": edges[:-1], "duration_ns": np.diff(edges)}
-        tiled.append(
-            pl.DataFrame({"rank": rank, "activity": np.take(ACTIVITIES, codes), **columns})
+    for rank, first, step_ns in extents.sort("rank").iter_rows():
+        own = owner == rank
+        edges, codes = _tile(
+            start[own], start[own] + length[own], code[own], first, first + step_ns
         )
-    return pl.concat(tiled)
+        tiled.append(np.stack([np.full(len(codes), rank), codes, edges[:-1], np.diff(edges)]))
+    names = ["rank", "activity", "start_ns", "duration_ns"]
+    segments = pl.DataFrame(np.hstack(tiled), names, orient="col")
+    return segments.with_columns(pl.col("activity").replace_strict(dict(enumerate(ACTIVITIES))))
 
 
 def ranks_to_show(rows: pl.DataFrame, ranks: pl.DataFrame, featured: Sequence[int]) -> pl.DataFrame:
@@ -169,13 +186,13 @@ def spans_from_totals(windows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _tile(spans: pl.DataFrame, first: int, last: int) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
-    """Edges, and the activity between each and the next."""
-    start = spans["start_ns"].to_numpy().clip(first, last)
-    end = (spans["start_ns"] + spans["duration_ns"]).to_numpy().clip(first, last)
+def _tile(
+    start: Integers, end: Integers, activity: Integers, first: int, last: int
+) -> tuple[Integers, Integers]:
+    """Edges from `first` to `last`, and the activity between each and the next."""
+    start, end = start.clip(first, last), end.clip(first, last)
     edges = np.unique(np.concatenate([[first, last], start, end]))
     running = np.zeros((len(ACTIVITIES), len(edges)), np.int32)
-    activity = spans["activity"].to_numpy()
     np.add.at(running, (activity, edges.searchsorted(start)), 1)
     np.add.at(running, (activity, edges.searchsorted(end)), -1)
     running[ACTIVITIES.index("idle"), 0] += 1
@@ -183,16 +200,12 @@ def _tile(spans: pl.DataFrame, first: int, last: int) -> tuple[NDArray[np.int64]
     return (edges, codes) if len(codes) <= SEGMENTS_PER_RANK else _coarsened(edges, codes)
 
 
-def _merged(
-    edges: NDArray[np.int64], codes: NDArray[np.intp]
-) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+def _merged(edges: Integers, codes: Integers) -> tuple[Integers, Integers]:
     changes = np.flatnonzero(np.diff(codes, prepend=-1))
     return np.append(edges[changes], edges[-1]), codes[changes]
 
 
-def _coarsened(
-    edges: NDArray[np.int64], codes: NDArray[np.intp]
-) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+def _coarsened(edges: Integers, codes: Integers) -> tuple[Integers, Integers]:
     """Equal cells, each given to the activity that fills most of it."""
     cells = np.linspace(edges[0], edges[-1], SEGMENTS_PER_RANK + 1).round().astype(np.int64)
     filled = [

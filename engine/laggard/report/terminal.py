@@ -28,6 +28,7 @@ _UNSAFE_IN_TEXT = re.compile(rf"[{_UNSAFE}]")
 _BARS = "▁▂▃▄▅▆▇█"
 _SHADES = "·░▒▓█"
 _PROSE_WIDTH = 100
+_HEATMAP_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -101,38 +102,30 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> str:
     )
 
 
-def sparkline(values: Sequence[float | None], columns: int = 40) -> str:
-    """Bars from the least value to the greatest. Each bar keeps the peak of what it covers."""
+def sparkline(
+    values: Sequence[float | None], columns: int = 40, *, low: float | None = None
+) -> str:
+    """Bars from `low`, else the least value, to the greatest. Each keeps the peak it covers."""
     peaks = _peaks(values, columns)
     known = [value for value in peaks if value is not None]
-    low, high = min(known, default=0), max(known, default=0)
-    return "".join(_glyph(value, low, high, _BARS) for value in peaks)
+    low = min(known, default=0) if low is None else low
+    return "".join(_glyph(value, low, max(known, default=0), _BARS) for value in peaks)
 
 
 def heatmap(
-    rows: Sequence[Sequence[float | None]],
-    labels: Sequence[str],
-    *,
-    low: float = 0.0,
-    high: float | None = None,
-    max_rows: int = 16,
+    rows: Sequence[Sequence[float | None]], spans: Sequence[Sequence[int]], darkest: float
 ) -> str:
-    """Shades from `low` to `high` (else the greatest value). Merged cells keep their peak."""
-    groups = _slices(len(rows), max_rows)
-    names = [
-        safe(
-            labels[g.start] if g.stop - g.start == 1 else f"{labels[g.start]}..{labels[g.stop - 1]}"
-        )
-        for g in groups
-    ]
-    margin = max(map(len, names), default=0)
+    """`spans` has the first and last number that each row covers. Merged cells keep their peak."""
+    groups = _slices(len(rows), _HEATMAP_ROWS)
+    ends = [(spans[group.start][0], spans[group.stop - 1][1]) for group in groups]
+    names = [str(first) if first == last else f"{first}-{last}" for first, last in ends]
+    margin = max(map(len, names))
     room = max(width() - margin - 3, 1)
     narrow = [_peaks(row, room) for row in rows]
     cells = [[_peak(column) for column in zip(*narrow[group], strict=True)] for group in groups]
-    top = high if high is not None else _peak([_peak(row) for row in cells]) or low
-    repeat = min(max(room // max(len(cells[0]), 1), 1), 3) if cells else 1
+    repeat = min(room // len(cells[0]), 3)
     return "\n".join(
-        f"{name:>{margin}} |{''.join(_glyph(v, low, top, _SHADES) * repeat for v in row)}|"
+        f"{name:>{margin}} |{''.join(_glyph(v, 0, darkest, _SHADES) * repeat for v in row)}|"
         for name, row in zip(names, cells, strict=True)
     )
 

@@ -96,6 +96,8 @@ def gpu_time(hours: float) -> str:
 def extent(diagnosis: Diagnosis) -> str:
     """How much of the job was seen."""
     seen = _ranks_seen(diagnosis.coverage)
+    if not diagnosis.steps:
+        return seen
     steps = counted(diagnosis.steps, "step")
     if diagnosis.step_s is not None:
         steps += f" of {duration(diagnosis.step_s * 1e9)}"
@@ -112,7 +114,11 @@ def _ranks_seen(coverage: Coverage) -> str:
 def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Labelled lines on how far the numbers can be trusted."""
     scatter = diagnosis.coverage.clock_uncertainty_ns
-    clocks = "not aligned" if scatter is None else f"aligned to within {duration(max(scatter, 1))}"
+    clocks = (
+        "no offsets estimated"
+        if scatter is None
+        else f"aligned to within {duration(max(scatter, 1))}"
+    )
     lines = [("Coverage", extent(diagnosis)), ("Clocks", clocks)]
     if diagnosis.replay_error is not None:
         lines.append(("Replay", f"{percent(abs(diagnosis.replay_error))} off the recorded time"))

@@ -7,14 +7,17 @@ import typer
 
 from laggard.cli.messages import tell
 from laggard.cli.options import Inputs, Targets
+from laggard.cli.output import emit
+from laggard.errors import UsageError
 
 
 def report(
     targets: Targets,
     inputs: Inputs,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path(
-        "report.html"
-    ),
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="The page to write; else a summary is printed."),
+    ] = None,
     step: Annotated[
         int | None,
         typer.Option(metavar="N", help="Open on this step's timeline; else on a telling one."),
@@ -25,6 +28,11 @@ def report(
     Example:
       laggard report run-17 --out run-17.html --step 120
     """
-    from laggard.api.report import write_report
+    from laggard.api.report import report_text, write_report
 
-    tell(f"wrote {write_report(inputs.resolve(targets), out, step=step)}")
+    if out is not None:
+        tell(f"wrote {write_report(inputs.resolve(targets), out, step=step)}")
+    elif step is not None:
+        raise UsageError("--step applies to the page; give --out FILE.html")
+    else:
+        emit(inputs.resolve(targets), text=report_text)

@@ -29,8 +29,7 @@ class _WorkBar:
     culprit: bool
 
 
-def job_page(page: JobOverview, advice: list[dict[str, Any]]) -> bytes:
-    """`advice` has a row per option: action, gain_fraction, price and risk."""
+def job_page(page: JobOverview) -> bytes:
     data = {
         "steps": page.diagnosis.steps,
         "ideal_step_s": page.ideal_step_s,
@@ -47,7 +46,6 @@ def job_page(page: JobOverview, advice: list[dict[str, Any]]) -> bytes:
         _SCRIPTS,
         data,
         page=page,
-        advice=advice,
         findings_shown=_FINDINGS_SHOWN,
         work_bars=_work_bars(page),
         goodput_bars=_goodput_bars(page),
@@ -66,7 +64,7 @@ def _overview_data(overview: Overview) -> dict[str, Any]:
     return {
         "points": _columns(overview.points),
         "change_steps": overview.change_steps,
-        "typical_step_ms": overview.typical_step_ms,
+        "full_heat_ms": overview.full_heat_ms,
         "ranks": _columns(ranks),
         "columns": _columns(overview.columns),
         "rows": overview.rows.tolist(),
@@ -114,6 +112,7 @@ def _work_bars(page: JobOverview) -> list[_WorkBar]:
         half = _BARS // 2
         spread = [half + (len(ranks) - 1 - half) * i // (half - 1) for i in range(half)]
         ranks = ranks[[*range(half), *spread]]
+    ranks = ranks.sort("blamed", "stage", "work_ms", descending=[True, False, True])
     longest = max([*ranks["step_ms"], *ranks["work_ms"], 1e-9])
     return [
         _WorkBar(

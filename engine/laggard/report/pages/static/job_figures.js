@@ -24,10 +24,8 @@ function pointer(text, y) {
 }
 
 function latenessFigure(data, width) {
-  const { heat_ms: heat, heat_rank: owner, rows, columns, spikes, typical_step_ms: step } = data.overview;
+  const { heat_ms: heat, heat_rank: owner, rows, columns, spikes, full_heat_ms: top } = data.overview;
   const grid = pooled(heat, 72, Math.floor((width - 130) / 4));
-  // Noise must look pale, and one huge spike must not wash out the rest.
-  const top = Math.min(Math.max(highest(heat.map(highest)), 0.15 * step), step);
   const unit = timeUnit(top);
   const rowOf = (rank) => grid.rows.findIndex((group) => rows[group.at(-1)][1] >= rank);
   const steps = (c) => span(columns.first_step[c], columns.last_step[c]);
@@ -56,16 +54,17 @@ function latenessFigure(data, width) {
   const inStage = ranks.rank.filter((_, i) => data.culprit_stage !== null && ranks.stage[i] === data.culprit_stage);
   if (inStage.length) pointers.push(pointer(`stage ${data.culprit_stage}`, rowOf(inStage[inStage.length >> 1])));
   const firstSteps = grid.columns.map(([c]) => columns.first_step[c]);
-  const firstRanks = grid.rows.map(([r]) => rows[r][0]);
+  const underPointer = (y) => pointers.some((shown) => Math.abs(shown.y - y) < grid.rows.length / 20);
+  const firstRanks = grid.rows.map(([r], y) => (underPointer(y) ? "" : rows[r][0]));
   return {
     traces: [cells, marks],
     layout: {
       height: Math.min(Math.max(grid.rows.length * 30 + 60, 190), 330),
-      margin: { l: pointers.length ? 70 : 4, r: 10, t: 8, b: 4 },
+      margin: { l: pointers.length ? 84 : 4, r: 10, t: 8, b: 4 },
       showlegend: false,
       annotations: pointers,
       xaxis: labelledAxis("step", firstSteps, width / 90, { range: [-0.5, firstSteps.length - 0.5] }),
-      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5] }),
+      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: pointers.length ? 44 : 8 } }),
     },
   };
 }
