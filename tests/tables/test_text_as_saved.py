@@ -172,6 +172,11 @@ def test_a_date_that_reads_two_ways_is_refused_until_told(tmp_path):
     )
 
 
+def test_each_unix_time_has_its_own_unit(tmp_path):
+    cells = [MOMENT // scale for scale in (10**9, 10**6, 10**3, 1)]
+    assert times(tmp_path, cells)[0] == times(tmp_path, list(map(str, cells)))[0] == [MOMENT] * 4
+
+
 def test_spreadsheet_leftovers_do_not_pass_in_silence(tmp_path):
     assert "spreadsheet day numbers" in times(tmp_path, ["45720.41"])[1][0]
     assert "line 2: '#DIV/0!'" in table(tmp_path, "n,name,size\n#DIV/0!,a,1\n")[1][0]

@@ -82,8 +82,8 @@ class Roster:
 
     def add(self, rows: pl.DataFrame) -> None:
         keys = [name for name in _KEYS if name in rows]
-        seen = rows.group_by(keys).agg(first=pl.min("step"), last=pl.max("step"))
-        self._parts.append(seen.cast({name: _SCHEMA[name] for name in keys}))
+        seen = rows.lazy().group_by(keys).agg(first=pl.min("step"), last=pl.max("step"))
+        self._parts.append(seen.cast({name: _SCHEMA[name] for name in keys}).collect())
         if len(self._parts) > _MAX_FRAMES:
             self._parts = [self._merged()]
 

@@ -6,8 +6,10 @@ values of `DURATIONS` and `COUNTS`, and optionally `start_ns`, `host`, `job`, `g
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -121,9 +123,9 @@ class StepRows:
         for name in ("step", "rank", "step_ns"):
             columns.setdefault(name, pl.repeat(None, cells.height, dtype=pl.Int64, eager=True))
         rows = pl.DataFrame({LINE: cells[LINE], **columns})
-        rows = self._keep(rows, pl.col("step").is_not_null(), "skipped: no usable step")
-        rows = self._keep(rows, pl.col("rank").is_not_null(), "skipped: no usable rank")
-        rows = self._keep(rows, pl.col("step_ns") > 0, "skipped: no step_time above zero")
+        rows = self._keep(rows, "step", 0, "skipped: no usable step")
+        rows = self._keep(rows, "rank", 0, "skipped: no usable rank")
+        rows = self._keep(rows, "step_ns", 1, "skipped: no step_time above zero")
         return self._with_possible_waits(rows) if "comm_ns" in rows else rows
 
     def _values(self, cells: pl.DataFrame, name: str, field: Field) -> tuple[str, pl.Series]:
@@ -145,29 +147,32 @@ class StepRows:
             units = {word: NANOSECONDS[each] / NANOSECONDS[unit] for word, each in _UNITS.items()}
             values = self._numbers.floats(cells, name, units) * float(NANOSECONDS[unit])
         what = f"with a {name} below zero or over 30 days; its unit was taken as {unit}"
-        wrong = (values < 0) | (values > limits.MAX_DURATION_NS)
-        return self._without(values, wrong, what, cells, name).round().cast(pl.Int64)
+        values = self._within(values, limits.MAX_DURATION_NS, what, cells, name)
+        return values.round().cast(pl.Int64)
 
     def _count(self, cells: pl.DataFrame, name: str, meaning: str) -> pl.Series:
         values, limit = self._numbers.integers(cells, name), COUNTS[meaning]
-        if meaning in REQUIRED and len(over := (values > limit).arg_true()):
+        if meaning in REQUIRED and _bounds(values)[1] > limit:
+            over = (values > limit).arg_true()
             cause = f"is over the limit of {limit:,} for a {meaning}"
             raise self._problems.refuse(cells[LINE][over[0]], values[over[0]], cause)
         what = f"with a {name} outside 0 to {limit:,}"
-        return self._without(values, (values < 0) | (values > limit), what, cells, name)
+        return self._within(values, limit, what, cells, name)
 
-    def _without(
-        self, values: pl.Series, wrong: pl.Series, what: str, cells: pl.DataFrame, name: str
+    def _within(
+        self, values: pl.Series, limit: int, what: str, cells: pl.DataFrame, name: str
     ) -> pl.Series:
-        if not wrong.any():
+        low, high = _bounds(values)
+        if low >= 0 and high <= limit:
             return values
+        wrong = (values < 0) | (values > limit)
         self._problems.add(what, cells[LINE].filter(wrong), cells[name].filter(wrong))
         return values.set(wrong.fill_null(False), None)
 
-    def _keep(self, rows: pl.DataFrame, test: pl.Expr, what: str) -> pl.DataFrame:
-        good = rows.select(test.fill_null(False)).to_series()
-        if good.all():
+    def _keep(self, rows: pl.DataFrame, name: str, least: int, what: str) -> pl.DataFrame:
+        if not rows[name].has_nulls() and _bounds(rows[name])[0] >= least:
             return rows
+        good = (rows[name] >= least).fill_null(False)
         self._problems.add(what, rows[LINE].filter(~good))
         return rows.filter(good)
 
@@ -181,6 +186,11 @@ class StepRows:
         return rows.with_columns(comm_ns=pl.lit(comm.set(wrong, None)).clip(upper_bound=whole))
 
 
+def _bounds(values: pl.Series) -> tuple[float, float]:
+    """Far cheaper than comparing every value, which counts when each rank has its own small file."""
+    return cast(float, values.min() or 0), cast(float, values.max() or 0)
+
+
 def _without_doubles(names: list[str]) -> list[str]:
     """Drops `iteration` beside `step`, and puts a column that names its unit before its twin."""
     own = [name for name in names if _OTHER_NAMES.get(name) not in names]
@@ -189,7 +199,9 @@ def _without_doubles(names: list[str]) -> list[str]:
 
 def _labels(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String, strict=False)
-    distinct = text.unique().drop_nulls()
-    tidy = distinct.str.normalize("NFC").str.strip_chars()
-    tidy = tidy.set(tidy.str.contains(BLANK), None)
-    return text if tidy.equals(distinct) else text.replace(distinct, tidy)
+    untidy = {}
+    for label in filter(lambda label: label is not None, text.unique().to_list()):
+        tidy = unicodedata.normalize("NFC", label).strip()
+        if tidy != label or re.match(BLANK, tidy):
+            untidy[label] = None if re.match(BLANK, tidy) else tidy
+    return text.replace(untidy) if untidy else text

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -24,13 +25,9 @@ _MARKS = (
 )
 
 # Bytes that are not UTF-8 most often come from a Western European Windows program.
-codecs.register_error(
-    "laggard-windows",
-    lambda error: (
-        error.object[error.start : error.end].decode("cp1252", "replace"),  # type: ignore[attr-defined]
-        error.end,  # type: ignore[attr-defined]
-    ),
-)
+_STRAY_BYTES = {
+    0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,13 @@ class TextBlock:
 
 def head_text(file: InputFile) -> str:
     """The start of the file for telling formats apart. Its last line may be cut short."""
-    data = b"".join(_as_utf8([file.head], _wide_encoding(file.head)))
+    return _head_text(file.head)
+
+
+# Every reader of text asks in turn.
+@lru_cache(maxsize=16)
+def _head_text(head: bytes) -> str:
+    data = b"".join(_as_utf8([head], _wide_encoding(head)))
     return re.sub(COLOUR_CODES, "", _tidy(data).decode())
 
 
@@ -127,10 +130,15 @@ def _tidy(data: bytes) -> bytes:
     if b"\0" in data:
         data = data.replace(b"\0", b"")
     if not data.isascii():
-        data = (
-            data.replace(_BOM, b"").decode(errors="laggard-windows").replace("\u00a0", " ").encode()
-        )
+        data = _valid_text(data.replace(_BOM, b"")).replace("\u00a0", " ").encode()
     if b"\r" in data:
         data = re.sub(rb"\r+\n", b"\n", data) if b"\r\r\n" in data else data.replace(b"\r\n", b"\n")
         data = data.replace(b"\r", b"\n")
     return data
+
+
+def _valid_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode(errors="surrogateescape").translate(_STRAY_BYTES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 
 from laggard.readers.text.delimited import LINE
@@ -33,10 +34,12 @@ class Numbers:
         """`units` gives the factor for each unit that may follow a number, in lower case."""
         cells = frame[name]
         if cells.dtype != pl.String:
-            values = cells.cast(pl.Float64, strict=False)
-            if self._decimal is None and (values != values.floor()).any():
+            values = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64, strict=False)
+            numbers = values.to_numpy()
+            if self._decimal is None and np.any(np.floor(numbers) < numbers):
                 self._decimal = "."
-            return values.fill_nan(None)
+            has_nan = np.count_nonzero(np.isnan(numbers)) > values.null_count()
+            return values.fill_nan(None) if has_nan else values
         self._settle(frame, only_if_commas=True)
         values = cells.cast(pl.Float64, strict=False)
         if self._decimal == "," or values.null_count() > cells.null_count():
@@ -46,6 +49,8 @@ class Numbers:
     def integers(self, frame: pl.DataFrame, name: str) -> pl.Series:
         """Whole numbers, exact up to 64 bits. `12.0` is one, and `12.5` is counted as wrong."""
         cells = frame[name]
+        if cells.dtype == pl.Int64:
+            return cells
         exact = None
         if cells.dtype == pl.String or cells.dtype.is_integer():
             exact = cells.cast(pl.Int64, strict=False)

@@ -11,6 +11,8 @@ from laggard.readers.text.numbers import BLANK
 from laggard.readers.text.problems import Problems
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# The year 5138 in seconds, and 1973 in milliseconds.
+_SECONDS_BELOW = 10**11
 _EARLIEST_NS = 10**17
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
@@ -30,6 +32,7 @@ _RESPELL = (
     (r"^(\d{4})(\d\d)(\d\d)([t _])", "${1}-${2}-${3}${4}"),
     (r"^(?:[a-z]{3} +)?([a-z]{3}) +(\d\d?) +(\d\d:\S+(?: \S+){0,2}) +(\d{4})$", "$1 $2 $4 $3"),
 )
+_USUAL = re.compile(r"\d{4}([-/])\d\d\1\d\d([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z|[-+][\d:]+)?")
 _OFFSET = re.compile(r"(?i)(?:utc|gmt)?([-+])([01]?\d):?([0-5]\d)?")
 
 
@@ -44,7 +47,7 @@ class Times:
     def parse(self, frame: pl.DataFrame, name: str, unit: str | None = None) -> pl.Series:
         """Numbers are Unix time in `unit`, or else in the unit that their size implies."""
         values = self._parse(frame, name, unit)
-        if (values < _EARLIEST_NS).any():
+        if isinstance(earliest := values.min(), int) and earliest < _EARLIEST_NS:
             self._problems.note(
                 f"its {name} values lie before 1973, so they match no other clock; "
                 "spreadsheet day numbers and seconds since a start are not Unix time"
@@ -60,17 +63,32 @@ class Times:
         if cells.dtype.is_numeric():
             return _unix(cells, unit)
         cells = cells.cast(pl.String)
-        values = _usual(cells, unit)
-        rest = values.is_null() & cells.is_not_null()
-        if rest.any():
+        values = self._usual(cells, unit)
+        if values.null_count() > cells.null_count():
+            rest = values.is_null() & cells.is_not_null()
             rows = pl.DataFrame({LINE: frame[LINE], "cell": cells}).filter(rest)
             distinct = rows.unique("cell", keep="first", maintain_order=True)
-            parsed = self._spelled_out(distinct).fill_null(_unix_text(distinct["cell"], unit))
+            digits = distinct["cell"].str.replace_all(r"[ \u202f']", "").str.replace(",", ".")
+            parsed = self._spelled_out(distinct).fill_null(_unix_text(digits, unit))
             values = values.fill_null(cells.replace_strict(distinct["cell"], parsed, default=None))
             wrong = values.is_null() & ~cells.str.contains(BLANK)
             what = f"with a {name} that is not a time we know; write it like 2026-01-31T12:00:00Z"
             self._problems.add(what, frame[LINE].filter(wrong), cells.filter(wrong))
         return values.alias(name)
+
+    def _usual(self, cells: pl.Series, unit: str | None) -> pl.Series:
+        """The quick way through cells that are spelled like the first, if that is a usual way."""
+        like = _USUAL.fullmatch(str(cells.drop_nulls().first()))
+        if like is None:
+            return _unix_text(cells, unit)
+        mark, gap, zone = like.groups()
+        layout = f"%Y{mark}%m{mark}%d{gap}%H:%M:%S%.f{'%#z' if zone else ''}"
+        cell = pl.col(cells.name)
+        # Polars wraps around outside the years that nanoseconds reach.
+        recent = pl.when(cell.str.starts_with("20")).then(cell)
+        times = recent.str.to_datetime(layout, time_unit="ns", strict=False).dt.epoch("ns")
+        values = cells.to_frame().select(times).to_series()
+        return values if zone else self._in_zone(values)
 
     def _spelled_out(self, rows: pl.DataFrame) -> pl.Series:
         text = rows["cell"].str.normalize("NFKC").str.to_lowercase()
@@ -158,46 +176,32 @@ def _number(name: str) -> pl.Expr:
     return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
 
 
-def _usual(cells: pl.Series, unit: str | None) -> pl.Series:
-    """The quick way through Unix time or ISO 8601 with a zone, whichever the first cell is."""
-    first = cells.drop_nulls().first()
-    if isinstance(first, str) and re.fullmatch(r"[\d.]+", first):
-        return _unix_text(cells, unit)
-    layout = "%Y-%m-%d %H:%M:%S%.f%#z" if " " in str(first) else "%Y-%m-%dT%H:%M:%S%.f%#z"
-    # Polars wraps around outside the years that nanoseconds reach.
-    recent = cells.set(~cells.str.starts_with("20"), None)
-    return recent.str.to_datetime(layout, time_unit="ns", strict=False).dt.epoch("ns")
-
-
 def _unix_text(cells: pl.Series, unit: str | None) -> pl.Series:
-    whole = cells.cast(pl.Int64, strict=False)
-    if whole.null_count() == cells.null_count():
-        return _unix(whole, unit)
     # A float would round away the last digits of the fraction.
-    digits = cells.str.replace_all(r"[ \u00a0\u202f']", "").str.replace(",", ".", literal=True)
-    seconds, fraction = digits.str.splitn(".", 2).struct.unnest()
-    whole = seconds.cast(pl.Int64, strict=False)
-    billionths = fraction.fill_null("").str.pad_end(9, "0").str.head(9).cast(pl.Int64, strict=False)
-    exact = _unix(whole, unit) + billionths * _scale(whole, unit) // 10**9
-    unusual = ~digits.str.contains(r"^\d+(?:\.\d*)?$")
-    return _unix(digits.cast(pl.Float64, strict=False), unit).zip_with(unusual, exact)
+    billionths = cells.cast(pl.Decimal(38, 9), strict=False).to_physical()
+    return _from_billionths(billionths, unit)
 
 
 def _unix(numbers: pl.Series, unit: str | None) -> pl.Series:
-    if not numbers.dtype.is_integer():
-        numbers = numbers.cast(pl.Float64)
-    whole, scale = numbers.cast(pl.Int64, strict=False), _scale(numbers, unit)
-    whole = whole.set((whole < 0) | (whole >= (2**63 - 1) // scale), None)
+    number = pl.col(numbers.name)
     if numbers.dtype.is_integer():
-        return whole * scale
-    # Unix seconds in a float are good to a microsecond.
-    micros = ((numbers - whole) * scale / 1000).round().cast(pl.Int64, strict=False)
-    return whole * scale + micros * 1000
+        billionths = number.cast(pl.Int128, strict=False).clip(-1, 2**63) * 10**9
+    else:
+        # Unix seconds in a float are good to a microsecond.
+        number = number.cast(pl.Float64).clip(-1, 2.0**63)
+        micros = ((number - number.floor()) * 1e6).round().cast(pl.Int128, strict=False)
+        billionths = number.floor().cast(pl.Int128, strict=False) * 10**9 + micros * 1000
+    return _from_billionths(numbers.to_frame().select(billionths).to_series(), unit)
 
 
-def _scale(numbers: pl.Series, unit: str | None) -> pl.Series:
-    if unit:
-        return pl.repeat(NANOSECONDS[unit], len(numbers), dtype=pl.Int64, eager=True)
-    size = pl.lit(numbers).cast(pl.Float64)
-    scale = pl.when(size < 1e11).then(10**9).when(size < 1e14).then(10**6).when(size < 1e17)
-    return pl.select(scale.then(10**3).otherwise(1).cast(pl.Int64)).to_series()
+def _from_billionths(billionths: pl.Series, unit: str | None) -> pl.Series:
+    """`billionths` of `unit` as nanoseconds. Without one, the finest unit that each is large for."""
+    value, largest = pl.col(billionths.name), billionths.max()
+    if unit or not isinstance(largest, int) or largest < _SECONDS_BELOW * 10**9:
+        divisor = 10**9 // NANOSECONDS[unit or "s"]
+        times = value if divisor == 1 else value // divisor
+    else:
+        size = value.cast(pl.Float64) / (_SECONDS_BELOW * 1e9)
+        times = value // 1000 ** sum((size >= step).cast(pl.Int64) for step in (1, 1e3, 1e6))
+    times = times.cast(pl.Int64, strict=False)
+    return billionths.to_frame().select(pl.when(times >= 0).then(times)).to_series()
