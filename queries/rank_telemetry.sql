@@ -1,8 +1,8 @@
 -- What did each rank's GPU report during its steps, and does that track the rank's work?
 --
 -- Each sample of a GPU is joined to the step that its rank was in, which needs the rank's host and
--- GPU. Counters and masks are left out. Time is cut into slots of one mean step, so that the join
--- is on equal keys and the samples stream through it unsorted.
+-- GPU, and takes both times to be from one clock. Counters and masks are left out. Time is cut into
+-- slots of one mean step, so that the join is on equal keys and samples stream through it unsorted.
 --
 -- param job VARCHAR: the job
 -- column rank: global rank
@@ -27,7 +27,7 @@ WITH placed AS (
     SELECT rank, metric, value, time_ns, time_ns // (SELECT slot_ns FROM extent) AS slot
     FROM telemetry JOIN placed
         ON regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') = machine AND telemetry.gpu = placed.gpu
-    WHERE NOT regexp_matches(metric, '_(total|mask|code)$')
+    WHERE NOT (ends_with(metric, '_total') OR metric IN ('clock_reasons_mask', 'xid_last_code'))
       AND time_ns BETWEEN (SELECT min(start_ns) FROM timed)
           AND (SELECT max(start_ns + step_ns) FROM timed)
 )

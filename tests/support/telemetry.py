@@ -79,6 +79,5 @@ def finding(cause="slow_worker", ranks=(5,), steps=(50, 99), pattern="persistent
         pattern=pattern,
         first_step=steps[0],
         last_step=steps[1],
-        evidence=["late"],
-        **plain | fields,
+        **plain | {"evidence": ["late"]} | fields,
     )

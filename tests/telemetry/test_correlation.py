@@ -97,13 +97,14 @@ def test_the_evidence_gives_the_figures():
     )
 
 
-def test_the_neighbouring_gpu_is_not_the_culprit_unless_gpus_are_unknown():
+@pytest.mark.parametrize("every_gpu", [None, 1])
+def test_the_neighbouring_gpu_is_not_the_culprit_unless_gpus_are_unknown(every_gpu):
     record("clock_reasons_mask", 0, 0x20, part=0)
     assert detailed(store_job()).detail is None
     with Lake().write("run") as writer:
         ranks = writer.previous.read("ranks")
         writer.drop("ranks")
-        writer.append("ranks", ranks.drop("gpu"))
+        writer.append("ranks", ranks.with_columns(gpu=every_gpu))
     found = detailed(Lake().job("run"))
     assert found.detail == "thermal_throttle" and "does not say which GPU" in found.evidence[-1]
 
@@ -194,6 +195,20 @@ def test_a_kernel_xid_finds_its_gpu_by_address(tmp_path, seconds, bus, detail):
     assert detailed(job).detail == detail
 
 
+@pytest.mark.parametrize(("hosts", "detail"), [(("n2", "n0"), "xid"), (HOSTS[:3], None)])
+def test_an_xid_that_most_hosts_have_sets_no_one_apart(tmp_path, hosts, detail):
+    job = store_job()
+    line = "2026-05-28T20:36:40Z {} kernel: NVRM: Xid (PCI:0000:53:00): 43, stopped\n"
+    load(save(tmp_path, "".join(map(line.format, hosts))))
+    assert detailed(job).detail == detail
+
+
+def test_a_detail_for_one_culprit_keeps_the_advice_for_the_others():
+    job = store_job()
+    record("clock_reasons_mask", 0, 0x20)
+    assert detailed(job, ranks=[0, 5]).action.endswith("As for the rest: Drain it.")
+
+
 def nccl_log(folder, sockets=()):
     lines = []
     for rank in range(8):
@@ -226,15 +241,22 @@ def test_link_errors_must_be_on_the_rank_s_own_nic(tmp_path, rank, detail):
     assert detailed(job, "unknown", ranks=[rank]).detail == detail
 
 
-@pytest.mark.parametrize(("comm", "detail"), [("far", "link_errors"), ("near", None)])
-def test_a_slow_communicator_is_explained_only_by_its_members(comm, detail):
+@pytest.mark.parametrize(
+    ("link", "detail"),
+    [
+        ("communicator 1", "link_errors"),
+        ("communicator 12", None),
+        ("the link between ranks 0 and 2", None),
+    ],
+)
+def test_a_slow_link_is_explained_only_by_its_members(link, detail):
     store_job()
     with Lake().write("run") as writer:
-        groups = {"comm": ["near", "far"], "ranks": [[0, 2], [4, 6]]}
+        groups = {"comm": ["12", "1"], "ranks": [[0, 2], [4, 6]]}
         writer.append("communicators", pl.DataFrame(groups))
     record("ib_symbol_errors_total", 0, 5, part="mlx5_1:1")
-    sql = f"FROM collectives WHERE comm = '{comm}'"
-    assert detailed(Lake().job("run"), "network", ranks=[], sql=sql).detail == detail
+    evidence = [f"Transfers on {link} took long."]
+    assert detailed(Lake().job("run"), "network", ranks=[], evidence=evidence).detail == detail
 
 
 def test_a_hang_is_explained_by_what_happened_at_the_end():

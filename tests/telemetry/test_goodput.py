@@ -1,6 +1,7 @@
 """Every allocated GPU-hour lands in exactly one place."""
 
 import dataclasses
+import json
 
 import polars as pl
 import pytest
@@ -136,6 +137,25 @@ def test_a_resubmission_that_loses_no_step_is_still_a_restart(tmp_path):
     job = job_of(steps((0, 0, PLAIN), (1, 4, PLAIN)))
     sacct(tmp_path, (7, 0, 2, "n1"), (9, 3, None, "n1"), job="run")
     assert spent(divided(job)) == {"productive": 4, "restarts": 4}
+
+
+def test_pods_of_one_workload_add_up_and_an_agent_on_the_same_host_does_not(tmp_path):
+    def pod(name, owner, gpus, start):
+        evicted = [{"lastTransitionTime": "2026-05-28T22:26:40Z"}]
+        container = {"resources": {"limits": {"nvidia.com/gpu": gpus}}}
+        return {
+            "kind": "Pod",
+            "metadata": {"name": name, "ownerReferences": [{"name": owner}]},
+            "spec": {"nodeName": "n1", "containers": [container]},
+            "status": {"phase": "Failed", "startTime": start, "conditions": evicted},
+        }
+
+    pods = [pod(name, "train", 1, "2026-05-28T19:26:40Z") for name in ("w-0", "w-1")]
+    pods.append(pod("agent-x", "agent", 0, "2026-05-01T00:00:00Z"))
+    load(save(tmp_path, json.dumps({"apiVersion": "v1", "items": pods})))
+    result = divided(job_of(steps((0, 0, PLAIN))))
+    assert spent(result) == {"productive": 2, "startup": 2, "unobserved": 2}
+    assert (result.allocation, result.restarts) == ("kubernetes", 0)
 
 
 def test_the_hours_before_a_mid_run_profile_are_not_start_up(tmp_path):

@@ -1,11 +1,13 @@
 """Prometheus text and replies, nvidia-smi, dcgmi dmon and plain tables."""
 
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 from laggard.errors import InputError, UsageError
+from laggard.readers.telemetry.vocabulary import METRICS
 from support.telemetry import T0, load, save, stored
 
 SAMPLE = "t, host, gpu, metric, value"
@@ -100,6 +102,12 @@ def test_a_timestamp_that_was_cut_short_is_not_a_sample_from_1975(tmp_path):
     text = f"{SCRAPE.strip()} {T0}000\n{SCRAPE.strip()} {T0 // 10}"
     assert "half written (line 2" in load(save(tmp_path, text))
     assert stored("telemetry", "t") == [(0,)]
+
+
+@pytest.mark.parametrize("stamp", ["", f" {T0}.5", f" {T0}000"])
+def test_a_whole_last_line_needs_no_line_end(tmp_path, stamp):
+    load(save(tmp_path, f"{SCRAPE.strip()}{stamp}\nnode_load1 2{stamp}"))
+    assert stored("telemetry", "value") == [(2,), (61,)]
 
 
 def reply(*series, **more):
@@ -232,3 +240,8 @@ def test_a_plain_table_in_parquet(tmp_path):
     pl.DataFrame(columns).write_parquet(tmp_path / "table")
     load(tmp_path / "table")
     assert stored("telemetry", "t, host, device, value") == [(0, "sw1", "7", 2)]
+
+
+def test_the_manual_lists_the_whole_vocabulary():
+    manual = (Path(__file__).parents[2] / "docs" / "telemetry.md").read_text()
+    assert [name for name in METRICS if f"`{name}`" not in manual] == []

@@ -1,6 +1,7 @@
 """Adds to findings what telemetry and logs say about them. It never makes or removes one."""
 
 import dataclasses
+import re
 from functools import cache
 
 import polars as pl
@@ -20,7 +21,6 @@ from laggard.analysis.correlate_periods import Periods, job_steps, periods
 from laggard.analysis.correlate_signals import CLOCK, HEAT, SIGNALS, pattern
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
-from laggard.lake.sqltext import literal
 
 __all__ = ["add_details", "culprit_telemetry"]
 
@@ -94,18 +94,26 @@ def _suspects(
     job: StoredJob, places: pl.DataFrame, finding: Finding, findings: list[Finding]
 ) -> Suspects:
     rank = pl.col("rank")
-    if finding.ranks:
+    if finding.ranks and len(finding.ranks) < job.info.ranks_seen:
         culprits = [one for each in findings if each.cause == finding.cause for one in each.ranks]
         return Suspects(
             places.filter(rank.is_in(finding.ranks)), places.filter(~rank.is_in(culprits)), True
         )
-    if finding.cause == "network":
-        # Its query names the communicators that are slow.
-        groups = job.read("communicators", ["comm", "ranks"]).drop_nulls()
-        named = [ranks for comm, ranks in groups.iter_rows() if literal(comm) in finding.sql]
-        if members := [one for ranks in named for one in ranks]:
-            return Suspects(places.filter(rank.is_in(members)), places, False)
+    if finding.cause == "network" and (members := _ranks_on_links(job, " ".join(finding.evidence))):
+        return Suspects(places.filter(rank.is_in(members)), places, False)
     return Suspects(places, places, False)
+
+
+def _ranks_on_links(job: StoredJob, evidence: str) -> list[int]:
+    """The members of the communicators and pairs that a network finding names."""
+    pairs = re.findall(r"between ranks (\d+) and (\d+)", evidence)
+    groups = job.read("communicators", ["comm", "ranks"]).drop_nulls()
+    named = (
+        ranks
+        for comm, ranks in groups.iter_rows()
+        if comm in evidence and re.search(rf"communicator {re.escape(comm)}(?![\w-])", evidence)
+    )
+    return [int(rank) for ranks in (*pairs, *named) for rank in ranks]
 
 
 def _clues(
@@ -155,6 +163,8 @@ def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Find
     if best.gpu is not None and suspects.blamed and suspects.places["gpu"].has_nulls():
         evidence.append(f"The input does not say which GPU of {best.host} the late rank uses")
     action = _ACTIONS[str(best.detail)].format(best.where)
+    if suspects.blamed and len(hosts) > 1:
+        action += f" As for the rest: {finding.action}"
     return dataclasses.replace(
         finding, detail=best.detail, hosts=hosts, evidence=evidence, action=action
     )

@@ -179,8 +179,8 @@ def event_clues(events: pl.DataFrame, periods: Periods | None, suspects: Suspect
         slow = rows.filter("slow")
         for row in suspects.among(slow).unique(["host", "gpu"], maintain_order=True).to_dicts():
             own = rows.filter(pl.col("gpu").eq_missing(row["gpu"]), host=row["host"])
-            others = suspects.peers_of(slow, row["host"], row["gpu"])["host"].n_unique()
-            common = others > 1 and 2 * others >= suspects.peers["host"].n_unique()
+            hosts = set(suspects.peers["host"]) - set(suspects.places["host"])
+            common = bool(hosts) and 2 * len(hosts & set(slow["host"])) >= len(hosts)
             if not common and own["slow"].sum() > _OVER_NORMAL * own["normal"].sum():
                 where = place_name(row["host"], row["gpu"], row["device"])
                 what = f"Xid {row['code']}" if detail == "xid" else "NCCL reported a link error"

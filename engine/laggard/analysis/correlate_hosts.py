@@ -52,6 +52,8 @@ def about(rows: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
 def rank_places(job: StoredJob) -> pl.DataFrame:
     """Each rank's host, gpu, stage, clock_offset_ns, pci, nics and transport, where known."""
     ranks = job.read("ranks", ["rank", "host", "gpu", "stage", "clock_offset_ns"])
+    # Where each process may see one GPU only, every rank's trace calls its own GPU 0.
+    ranks = ranks.with_columns(pl.when(pl.len().over("host", "gpu") == 1).then("gpu"))
     logged = _placements(job, ranks).select(
         "rank", "pci", "nics", "transport", logged_host="host", logged_gpu="gpu"
     )

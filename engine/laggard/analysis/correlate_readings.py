@@ -7,23 +7,24 @@ from laggard.lake import StoredJob
 
 SERIES = ("host", "gpu", "device", "metric")
 
+_IN_SPAN = """
+FROM telemetry
+WHERE day BETWEEN make_timestamp_ns($first)::DATE AND make_timestamp_ns($last)::DATE
+  AND time_ns BETWEEN $first AND $last
+"""
+_ON_HOSTS = f"{_IN_SPAN} AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))"
 # Thinning each series to its last sample in every bucket bounds memory and keeps counters exact.
 _SAMPLES = f"""
-WITH chosen AS NOT MATERIALIZED (
-    FROM telemetry
-    WHERE day BETWEEN make_timestamp_ns($first)::DATE AND make_timestamp_ns($last)::DATE
-      AND time_ns BETWEEN $first AND $last
-      AND regexp_matches(metric, $metrics) AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))
-), cores_averaged AS (
+WITH chosen AS (
     SELECT host, gpu, device, metric, time_ns, value, server_clock
-    FROM chosen WHERE NOT (metric >= 'cpu_' AND metric < 'cpu`')
+    {_ON_HOSTS} AND metric IN (SELECT unnest($whole::VARCHAR[]))
     UNION ALL
     SELECT host, gpu, NULL, metric, time_ns, avg(value), server_clock
-    FROM chosen WHERE metric >= 'cpu_' AND metric < 'cpu`' GROUP BY ALL
+    {_ON_HOSTS} AND metric IN (SELECT unnest($by_core::VARCHAR[])) GROUP BY ALL
 )
 SELECT host, gpu, device, metric, server_clock,
        max(time_ns) AS time_ns, arg_max(value, time_ns) AS value
-FROM cores_averaged
+FROM chosen
 GROUP BY host, gpu, device, metric, server_clock, (time_ns - $first) // $bucket
 """
 
@@ -31,12 +32,22 @@ GROUP BY host, gpu, device, metric, server_clock, (time_ns - $first) // $bucket
 def samples(
     job: StoredJob, places: pl.DataFrame, span: tuple[int, int], bucket_ns: int, metrics: str = ""
 ) -> pl.DataFrame:
-    """Columns `SERIES`, time_ns and value in that order, for the metrics that match a pattern."""
+    """Columns `SERIES`, time_ns and value in that order, for the metrics that match a pattern.
+
+    A host's cores are averaged.
+    """
     clocks = _clocks(places)
     first, last = _widened(span, clocks)
-    hosts = sorted({host_key(host) for host in clocks["host"]})
-    values = {"first": first, "last": last, "bucket": max(bucket_ns, 1), "metrics": metrics}
-    rows = job.lake.cluster().sql(_SAMPLES, values | {"hosts": hosts or [""]})
+    cluster, period = job.lake.cluster(), {"first": first, "last": last}
+    # Matching the few names costs far less than matching every row.
+    names = cluster.sql(f"SELECT DISTINCT metric {_IN_SPAN}", period)["metric"]
+    names = names.filter(names.str.contains(metrics))
+    chosen = {
+        "hosts": sorted({host_key(host) for host in clocks["host"]}) or [""],
+        "whole": [name for name in names if not name.startswith("cpu_")],
+        "by_core": [name for name in names if name.startswith("cpu_")],
+    }
+    rows = cluster.sql(_SAMPLES, period | chosen | {"bucket": max(bucket_ns, 1)})
     # A server's clock is taken to agree with most hosts.
     usual = int(clocks["offset"].quantile(0.5, "lower") or 0)
     offset = pl.when("server_clock").then(usual).otherwise("offset")

@@ -67,10 +67,11 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     runs, span = runs_of(job, totals["rank"][0]), _span(job, totals, redone)
     dated = span is not None and span[0] > _WALL_CLOCK_NS
     allocations, warnings = job_allocations(job, span if dated else None)
-    held = _held(job, allocations, span, dated, int(runs["step_ns"].sum()))
+    stepping_ns = int(runs["step_ns"].sum())
+    held = _held(job, allocations, span, dated, stepping_ns)
     # A scheduler's clock says nothing about a recording that has none.
     outside = gaps(job, runs if span and (dated or allocations.is_empty()) else runs.clear(), held)
-    if outside.uncovered_ns > max(0.01 * runs["step_ns"].sum(), 2 * SECOND_NS):
+    if outside.uncovered_ns > max(0.01 * stepping_ns, 2 * SECOND_NS):
         warnings.append(
             "Some steps ran outside every known allocation, and were added to it; sacct shows "
             "earlier attempts only with -D"
@@ -78,7 +79,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     spent = divide_steps(job, totals, diagnosis.findings)
     spent["redone_steps"] = float(redone["stepping"].sum())
     spent = {name: time * job.info.gpus_per_rank for name, time in spent.items()}
-    spent |= {"startup": outside.startup, "restarts": outside.restarts}
+    spent |= {"startup": outside.startup if allocations.height else 0, "restarts": outside.restarts}
     allocated = max(
         gpu_time(held) + outside.uncovered_ns * job.info.world_size, sum(spent.values())
     )

@@ -45,15 +45,16 @@ def _scored(
     rows: pl.DataFrame, hosts: list[str], named: pl.Expr, tied: pl.Expr, *, by_hosts: bool
 ) -> pl.DataFrame:
     """The scheduler jobs that could be this one, each with the strength of the evidence."""
-    held = rows.select(*_ID, "hosts", named=named, tied=tied).explode("hosts")
+    held = rows.select(*_ID, "hosts", "gpus", named=named, tied=tied).explode("hosts")
     keys = {host: host_key(host) for host in held["hosts"].drop_nulls().unique()}
     key = pl.col("hosts").replace_strict(keys, default=None, return_dtype=pl.String)
     jobs = held.group_by(_ID).agg(
         pl.col("named", "tied").any(),
-        listed=pl.col("hosts").is_not_null().any(),
+        # A monitoring agent runs on every host too, but holds no GPU.
+        may_train=pl.col("gpus").ne_missing(0).any(),
         shared=key.filter(key.is_in(pl.Series(hosts, dtype=pl.String).implode())).n_unique(),
     )
-    holds_all = (pl.col("shared") == len(hosts)) & bool(hosts) & by_hosts
+    holds_all = (pl.col("shared") == len(hosts)) & pl.col("may_train") & (bool(hosts) and by_hosts)
     score = 8 * pl.col("named") + 4 * holds_all + 2 * pl.col("tied") + (pl.col("shared") > 0)
     return jobs.with_columns(score=score).filter(pl.col("score") > 1)
 

@@ -41,7 +41,7 @@ def read_documents(file: InputFile, shape: type[T], what: str) -> list[T]:
 
 def records(raws: Sequence[msgspec.Raw], shape: type[T], problems: Problems) -> Iterator[T]:
     """The records that fit `shape`. The others are counted among the file's problems."""
-    decoder = msgspec.json.Decoder(shape)
+    decoder = msgspec.json.Decoder(shape, strict=False)
     for number, raw in enumerate(raws, 1):
         try:
             yield decoder.decode(raw)

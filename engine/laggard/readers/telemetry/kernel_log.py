@@ -40,8 +40,8 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     found, last_uptime = [], 0.0
     for lines in read_lines(file, context):
         found.append(lines.filter(text.str.contains("NVRM: Xid", literal=True)))
-        uptimes = lines["text"].str.extract(_UPTIME).cast(pl.Float64)
-        last_uptime = max(last_uptime, uptimes.drop_nulls().last() or 0.0)  # type: ignore[type-var,assignment]
+        uptime = lines.select(text.str.extract(_UPTIME).cast(pl.Float64).max()).item()
+        last_uptime = max(last_uptime, uptime or 0.0)
     with Problems(file, context) as problems:
         rows = pl.concat(found).with_columns(text.str.extract_groups(_XID).struct.unnest())
         wrong = rows.filter(pl.col("code").is_null())

@@ -85,8 +85,13 @@ class _ContainerStatus(_Part):
     last_state: _State = field(default_factory=_State)
 
 
+class _Condition(_Part):
+    last_transition_time: _Time = None
+
+
 class _Status(_Part):
     phase: str | None = None
+    conditions: list[_Condition] = []
     start_time: _Time = None
     container_statuses: list[_ContainerStatus] = []
 
@@ -186,7 +191,7 @@ def _allocation(pod: _Object, spec: _Spec) -> dict[str, Any]:
         "time_ns": pod.time_ns,
         "submit_ns": _ns(about.creation_timestamp),
         "start_ns": _ns(pod.status.start_time),
-        "end_ns": max((_ns(end.finished_at) or 0 for end in ends if over), default=0) or None,
+        "end_ns": _end_ns(pod, ends) if over else None,
         "scheduler": "kubernetes",
         "scheduler_job": f"{about.namespace}/{workloads[0]}",
         "name": about.name,
@@ -196,6 +201,13 @@ def _allocation(pod: _Object, spec: _Spec) -> dict[str, Any]:
         "hosts": [spec.node_name] if spec.node_name else [],
         "gpus": sum(int(n[1]) for text in limits if (n := re.fullmatch(r"(\d{1,4})(\.0)?", text))),
     }
+
+
+def _end_ns(pod: _Object, ends: list[_Terminated]) -> int | None:
+    """An evicted pod's containers may never report an end."""
+    finished = [_ns(end.finished_at) for end in ends]
+    changed = [_ns(condition.last_transition_time) for condition in pod.status.conditions]
+    return max(filter(None, finished if any(finished) else changed), default=pod.time_ns)
 
 
 def _failures(pod: _Object, spec: _Spec) -> Iterator[dict[str, Any]]:

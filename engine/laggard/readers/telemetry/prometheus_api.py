@@ -107,7 +107,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
             if isinstance(reply, list):
                 reply = Reply("success", _Data(result=reply))
             if reply.status != "success":
-                said = message(f"{reply.error_type}: {reply.error}")
+                said = message(f"{reply.error_type or reply.status}: {reply.error}")
                 raise InputError(file.name, f"holds an error from Prometheus and no data ({said})")
             for remark in reply.remarks:
                 problems.note(remark)

@@ -15,6 +15,7 @@ from laggard.readers.text.lines import head_text, text_blocks
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
+_BATCH_ROWS = 2**19
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"
 _LABEL = r'([a-zA-Z_][a-zA-Z0-9_]*)[ \t]*=[ \t]*"((?:[^"\\]|\\.)*)"'
 _SERIES = re.compile(rf"({_NAME})(?:[ \t]*\{{((?:[ \t]*{_LABEL}[ \t]*,?)*)[ \t]*\}})?")
@@ -33,9 +34,9 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         scrape = _Scrape(problems)
         for block in text_blocks(file, context):
             lines = block.lines().filter(pl.col("text").str.contains(r"^\s*[^#\s]"))
-            if block.unfinished and scrape.timed and lines.height:
+            if block.unfinished and scrape.stamp_digits:
                 # A line that lost the end of its timestamp would still parse.
-                whole = pl.col("text").str.contains(r"\s\S+\s\d{13}$")
+                whole = pl.col("text").str.contains(rf"\s\S+\s\d{{{scrape.stamp_digits},}}\S*$")
                 problems.add("skipped: half written", *lines.filter(~whole))
                 lines = lines.filter(whole)
             yield from scrape.add(lines)
@@ -49,7 +50,8 @@ class _Scrape:
     """
 
     def __init__(self, problems: Problems) -> None:
-        self.timed = False
+        # The fewest whole digits in a timestamp so far; 0 once a sample has none.
+        self.stamp_digits: int | None = None
         self._problems = problems
         self._times = Times(problems)
         self._numbers: dict[str, int | None] = {}
@@ -64,7 +66,6 @@ class _Scrape:
         self._described = pl.concat([self._described, new])
         hosted = self._described["host"].is_not_null().gather(samples["series"])
         ready = samples["time_ns"].is_not_null() & hosted
-        self.timed |= bool(ready.any())
         self._held.append(samples.filter(~ready))
         yield from to_batches(samples.filter(ready), self._described)
 
@@ -76,7 +77,8 @@ class _Scrape:
             cause = "holds scrapes of several hosts that cannot be told apart; keep one to a file"
             raise InputError(self._problems.file.name, cause)
         described = describe(self._labels, node_names(self._labels))
-        yield from to_batches(self._dated(samples), described)
+        for part in self._dated(samples).iter_slices(_BATCH_ROWS):
+            yield from to_batches(part, described)
 
     def _parse(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Columns series, value and time_ns."""
@@ -95,6 +97,8 @@ class _Scrape:
         wrong = rows.filter(~sound)
         self._problems.add("skipped: not a Prometheus sample", wrong[LINE])
         rows = rows.filter(sound)
+        digits = pl.col("stamp").str.extract(r"^(\d+)").str.len_bytes().fill_null(0).min()
+        self.stamp_digits = rows.select(pl.min_horizontal(digits, pl.lit(self.stamp_digits))).item()
         # The Inspector's first layout gives the time as a label.
         rows = rows.with_columns(stamp=pl.col("key").str.extract(r'^nccl_.*timestamp="([^"]*)"'))
         labelled = self._times.parse(rows, "stamp")
