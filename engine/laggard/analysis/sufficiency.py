@@ -64,18 +64,13 @@ def _what_to_collect(source: str) -> str:
 
 
 def _check_matches(job: StoredJob, found: Sufficiency) -> None:
-    matched = job.read("trace_operations", ["rank", "match"]).select(
-        "rank", matched=pl.col("match") >= 0
-    )
-    by_rank = matched.group_by("rank").agg(pl.mean("matched")).sort("rank")
-    share = matched.select(pl.mean("matched")).item()
+    share = job.read("trace_operations", ["match"]).select((pl.col("match") >= 0).mean()).item()
     if share is not None and share < _FEWEST_MATCHED:
         found.to_say_nothing.append(
             f"Only {share:.0%} of the communications overlap a partner on another rank: events "
             "are lost, or the files come from two jobs."
         )
-    elif strangers := by_rank.filter(pl.col("matched") < 0.05)["rank"].to_list():
-        if not job.info.missing_ranks:
-            found.to_say_nothing.append(
-                f"The communications of {ranks_named(strangers)} meet no other rank's: two jobs may be mixed."
-            )
+    elif job.notes.get("ranks_never_meet"):
+        found.to_say_nothing.append(
+            "Some ranks' collectives never meet the others', so the files seem to come from two jobs."
+        )

@@ -16,7 +16,7 @@ from laggard.readers.spans import Op
 from laggard.timeline.columns import Integers, number_groups
 from laggard.timeline.communicators import Communicators, assign_communicators
 from laggard.timeline.job import JobOperations, Members
-from laggard.timeline.join import Joined, join_ranks, sequence_numbers
+from laggard.timeline.join import Joined, join_ranks, ranks_never_meet, sequence_numbers
 from laggard.timeline.rank import Operations, Steps
 from laggard.wording import ranks_named
 
@@ -67,6 +67,7 @@ def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None
         _steps(job, joined).select("rank", "step", "start_ns", "step_ns", "work_ns", *measured),
     )
     writer.notes["clock_origin_ns"] = origin
+    writer.notes["ranks_never_meet"] = ranks_never_meet(job.ops, job.members, joined.match)
     writer.info = _info(job, joined, measured, warnings)
 
 

@@ -102,3 +102,18 @@ def split_rows(group: Integers, groups: int) -> list[Integers]:
     """The rows of each group, in their order."""
     ends = np.cumsum(np.bincount(group, minlength=groups))
     return np.split(np.argsort(group, kind="stable"), ends[:-1]) if groups else []
+
+
+def components(members: int, connected: list[Integers]) -> Integers:
+    """Numbers the connected sets of members, in the order of their lowest."""
+    leader = np.arange(members)
+    if not connected:
+        return leader
+    member = np.concatenate(connected)
+    link = np.repeat(np.arange(len(connected)), [len(index) for index in connected])
+    while True:
+        lowest = leader.copy()
+        np.minimum.at(lowest, member, group_min(link, leader[member], len(connected))[link])
+        if np.array_equal(lowest, leader):
+            return number_groups(leader)[0]
+        leader = lowest[lowest]

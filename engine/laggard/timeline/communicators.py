@@ -21,7 +21,10 @@ _TIGHT_NS = 8_000.0
 # Ranks outside a group follow its ends at least this many times less closely than those inside.
 _SEPARATION = 2.5
 _FEWEST_INSTANCES = 4
+_MOST_INSTANCES = 33
 _OVERLAPPING = 0.9
+
+INFERRED = "inferred-"
 
 
 class Communicators:
@@ -70,7 +73,7 @@ def assign_communicators(ops: JobOperations, members: Members, known: Communicat
             if key not in index_by_members:
                 whole = len(found) == len(members)
                 ranks = everyone if whole else tuple(members.rank[found].tolist())
-                name = "world" if whole else f"inferred-{len(index_by_members)}"
+                name = "world" if whole else f"{INFERRED}{len(index_by_members)}"
                 index_by_members[key] = known.add(ProcessGroup(name, ranks=ranks))
             low, high = np.searchsorted(ops.member[stream], (found[0], found[-1] + 1))
             near = stream[low:high]
@@ -123,7 +126,7 @@ def _partition(ops: JobOperations, rows: Integers, candidates: list[Integers]) -
         return _declared_exactly(present, candidates)
     if part.on_device.all():
         sizes = {len(found) for found in candidates}
-        return [present[found] for found in _cluster_by_ends(end, sizes)]
+        return [present[found] for found in _cluster_by_ends(start, end, sizes)]
     shift = (zero - zero.min())[:, None]
     return _largest_overlapping(start + shift, end + shift, present, candidates)
 
@@ -132,24 +135,35 @@ def _declared_exactly(present: Integers, candidates: list[Integers]) -> list[Int
     return [next((found for found in candidates if np.array_equal(found, present)), present)]
 
 
-def _cluster_by_ends(end: Floats, sizes: set[int]) -> list[Integers]:
+def _cluster_by_ends(start: Floats, end: Floats, sizes: set[int]) -> list[Integers]:
     """Ranks of one communicator see the same intervals between ends, whatever their clocks."""
-    intervals = np.diff(end[:, : 8 * _FEWEST_INSTANCES + 1], axis=1)
+    start, end = start[:, :_MOST_INSTANCES], end[:, :_MOST_INSTANCES]
     left, clusters = np.arange(len(end)), []
     while len(left):
-        difference = np.abs(intervals[left] - intervals[left[0]])
-        compared = np.count_nonzero(~np.isnan(difference), axis=1)
-        middle = np.sort(difference, axis=1)[np.arange(len(left)), np.maximum(compared - 1, 0) // 2]
-        scatter = np.maximum(np.nan_to_num(middle, nan=_TIGHT_NS), _TIGHT_NS)
+        scatter = np.maximum(_scatter(end[left], end[left[0]]), _TIGHT_NS)
         order = np.argsort(scatter, kind="stable")
-        jump = scatter[order][1:] / scatter[order][:-1]
-        size = np.arange(1, len(left))
+        left, scatter, size = left[order], scatter[order], np.arange(1, len(left))
         likely = np.isin(size, list(sizes)) if sizes else (size > 1) & (len(end) % size == 0)
-        jump = np.where(likely, jump, 0)
-        cut = int(np.argmax(jump)) + 1 if len(jump) and jump.max() >= _SEPARATION else len(left)
-        clusters.append(np.sort(left[order[:cut]]))
-        left = np.sort(left[order[cut:]])
+        cuts = size[likely & (scatter[1:] >= _SEPARATION * scatter[:-1])]
+        apart = (cut for cut in cuts if _end_apart(start, end, left[:cut], left[cut : 2 * cut]))
+        cut = next(apart, len(left))
+        clusters.append(np.sort(left[:cut]))
+        left = np.sort(left[cut:])
     return clusters
+
+
+def _scatter(times: Floats, reference: Floats) -> Floats:
+    """For each row, the median difference between its intervals and the reference's."""
+    difference = np.abs(np.diff(times - reference, axis=1))
+    middle = np.maximum(np.count_nonzero(~np.isnan(difference), axis=1) - 1, 0) // 2
+    return np.asarray(np.nan_to_num(np.sort(difference, axis=1)[np.arange(len(times)), middle]))
+
+
+def _end_apart(start: Floats, end: Floats, one: Integers, other: Integers) -> bool:
+    """Hosts of one communicator end a little apart too, but far closer than they arrive."""
+    shortest = [np.fmin.reduce((end - start)[side], axis=0) for side in (one, other)]
+    arrivals = _scatter((end[other[:1]] - shortest[1]), end[one[0]] - shortest[0])
+    return bool(_scatter(end[other[:1]], end[one[0]])[0] >= arrivals[0] / 2)
 
 
 def _largest_overlapping(

@@ -7,13 +7,23 @@ import numpy as np
 from laggard.readers.spans import Op
 from laggard.timeline import matching, messages
 from laggard.timeline.clocks import Clocks, estimate_clocks
-from laggard.timeline.columns import Integers, Mask, group_max, group_min, ordinals
+from laggard.timeline.columns import (
+    Integers,
+    Mask,
+    components,
+    group_max,
+    group_min,
+    number_groups,
+    ordinals,
+    split_rows,
+)
 from laggard.timeline.communicators import Communicators
-from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, JobOperations, Members
+from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, POINT_TO_POINT, JobOperations, Members
 from laggard.timeline.matching import UNMATCHED
 from laggard.timeline.topology import Topology, recover_topology
 
 UNKNOWN_WAIT = -1
+_OFTEN = 0.3
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,26 @@ def sequence_numbers(ops: JobOperations, joined: Joined, comm: Integers) -> Inte
     unusable = (given < 0) | (given != group_max(match, ops.seq[rows], count))
     renumbered = np.union1d(of_match[unusable], of_match[by_given[1:][repeats]])
     return np.append(np.where(np.isin(of_match, renumbered), number, given), -1)[joined.match]
+
+
+def ranks_never_meet(ops: JobOperations, members: Members, match: Integers) -> bool:
+    """Whether collectives leave the ranks in separate sets, as the files of two jobs would."""
+    rows = np.flatnonzero(ops.is_any(ENDING_TOGETHER) & (ops.group >= 0))
+    if len(members) < members.world_size or ops.is_any(POINT_TO_POINT).any() or not len(rows):
+        return False
+    group, groups = number_groups(ops.group[rows])
+    size = np.bincount(match + 1)[match[rows] + 1] * (match[rows] >= 0)
+    meeting = []
+    for own in split_rows(group, groups):
+        present, member = np.unique(ops.member[rows[own]], return_inverse=True)
+        # Unrelated jobs overlap by chance now and then; ranks of one job mostly meet most others.
+        step, _ = number_groups(ops.step[rows[own]])
+        cell, cells = number_groups(step, member)
+        there = np.bincount(group_max(cell, step, cells))[step]
+        with_most = np.bincount(member, size[own] > 0.8 * there) / np.bincount(member)
+        meeting += [present[with_most >= _OFTEN]] if (with_most >= _OFTEN).any() else []
+    active = np.unique(ops.member[rows])
+    return len(np.unique(components(len(members), meeting)[active])) > 1
 
 
 def _waits(

@@ -8,8 +8,10 @@ import numpy as np
 
 from laggard.readers.spans import Op, ProcessGroup
 from laggard.timeline.columns import (
+    Floats,
     Integers,
     Mask,
+    components,
     group_max,
     group_median,
     group_min,
@@ -112,7 +114,7 @@ def _observed_stages(
         and not messages[own].all()
         and (kind in ("data", "tensor", "context") or one_stage(index))
     ]
-    return _components(len(members), alike)
+    return components(len(members), alike)
 
 
 def _pipelines(ops: JobOperations, members: Members, messages: Mask) -> Integers | None:
@@ -121,22 +123,7 @@ def _pipelines(ops: JobOperations, members: Members, messages: Mask) -> Integers
         return None
     own, peer = ops.member[messages], members.index_of(ops.peer[messages])
     pairs = np.unique(own[peer >= 0] * len(members) + peer[peer >= 0])
-    return _components(len(members), list(np.column_stack(np.divmod(pairs, len(members)))))
-
-
-def _components(members: int, connected: list[Integers]) -> Integers:
-    """Numbers the connected sets of members, in the order of their lowest."""
-    leader = np.arange(members)
-    if not connected:
-        return leader
-    member = np.concatenate(connected)
-    link = np.repeat(np.arange(len(connected)), [len(index) for index in connected])
-    while True:
-        lowest = leader.copy()
-        np.minimum.at(lowest, member, group_min(link, leader[member], len(connected))[link])
-        if np.array_equal(lowest, leader):
-            return number_groups(leader)[0]
-        leader = lowest[lowest]
+    return components(len(members), list(np.column_stack(np.divmod(pairs, len(members)))))
 
 
 def _message_patterns(messages: JobOperations, members: int) -> Integers:
@@ -164,22 +151,36 @@ def _dimensions(
     lateness = _last_position_in_step(ops, len(rows))
     by_member: dict[int, list[int]] = {}
     for group, index in enumerate(seen):
-        if dimension[group] in (None, "data", "tensor"):
+        if dimension[group] in (None, "data", "tensor", "expert"):
             for member in index.tolist():
                 by_member.setdefault(member, []).append(group)
     for own in by_member.values():
-        open_ = [group for group in own if dimension[group] is None]
-        taken = {dimension[group] for group in own}
-        if open_ and "data" not in taken:
-            last = max(open_, key=lambda group: (lateness[group], len(ranks[group])))
-            dimension[last] = "data"
-            open_.remove(last)
-        open_.sort(key=lambda group: (ranks[group][1] - ranks[group][0], len(ranks[group])))
-        for group in open_:
-            adjacent = ranks[group][1] - ranks[group][0] == 1 and "tensor" not in taken
-            dimension[group] = "tensor" if adjacent else "context"
-            taken.add("tensor")
+        if any(dimension[group] is None for group in own):
+            _name_by_shape(own, dimension, ranks, lateness)
     return [kind or "other" for kind in dimension]
+
+
+def _name_by_shape(
+    own: list[int], dimension: list[str | None], ranks: list[tuple[int, ...]], lateness: Floats
+) -> None:
+    """Names the unnamed among one rank's communicators."""
+
+    def of(kind: str | None) -> list[int]:
+        return [group for group in own if dimension[group] == kind]
+
+    if not of("data"):
+        dimension[max(of(None), key=lambda group: (lateness[group], len(ranks[group])))] = "data"
+    data = set(ranks[of("data")[0]])
+    experts = len(ranks[of("expert")[0]]) if of("expert") else 0
+    for group in sorted(of(None), key=lambda g: (ranks[g][1] - ranks[g][0], len(ranks[g]))):
+        members = set(ranks[group])
+        # Experts' gradients are reduced over a part of the ranks that reduce all the others.
+        if members >= data or (members < data and len(members) * experts == len(data)):
+            dimension[group] = "data"
+        elif ranks[group][1] - ranks[group][0] == 1 and not of("tensor"):
+            dimension[group] = "tensor"
+        else:
+            dimension[group] = "context"
 
 
 def _by_operations(op: np.ndarray, size: Integers, stages: Integers) -> str | None:

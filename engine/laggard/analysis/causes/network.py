@@ -12,6 +12,7 @@ from laggard.analysis.replay.model import Link, Transfers
 from laggard.analysis.replay.profile import median
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Mask
+from laggard.timeline.communicators import INFERRED
 from laggard.wording import listed, span_of_time
 
 # Healthy links differ by less than this.
@@ -57,7 +58,8 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.n
     """Slow against like links, or else against its own past."""
     actual, usual = transfers.actual[:, link], transfers.usual[:, link]
     least = max(case.least_ns, (_SLOW - 1) * median(usual))
-    if len(transfers.links) > 1:
+    # An inferred communicator may lack a member, and then its waiting passes for transfer.
+    if len(transfers.links) > 1 and not (transfers.links[link].comm or "").startswith(INFERRED):
         fewest = max(statistics.fewest_steps(case.job.info.steps), 2)
         if run := statistics.rise_over_usual(actual - usual, 0.0, least, fewest):
             return case.rows(*run), usual
