@@ -42,7 +42,7 @@ def skew(setting):
 @benchmark
 def skew_cliffs(setting):
     size = setting.size(4_096_000, quick=8192)
-    for ranks in (8, 64, 512, 100_000):
+    for ranks in (8, 64, 128, 512, 100_000):
         yield _skew(f"{ranks:,} ranks", step_times((max(1, size // ranks), ranks)))
     for pattern in PATTERNS:
         yield _skew(f"4,096 ranks, {pattern}", step_times((size // 4096, 4096), pattern))
@@ -104,11 +104,12 @@ def _rolling(name, x, window, levels, **goals):
 
 def _skew(name, x, **goals):
     rivals = {
-        "NumPy": peers.numpy_skew(x),
+        "tuned NumPy": peers.numpy_skew(x),
         "Bottleneck": peers.bottleneck_skew(x),
         "Polars": peers.polars_skew(x),
     }
     if goals:
+        rivals["usual NumPy"] = peers.usual_numpy_skew(x)
         rivals["DuckDB"] = peers.duckdb_skew(x)
 
     def check(ours, theirs):
@@ -131,13 +132,13 @@ def _skew(name, x, **goals):
 
 
 def _bubbles(name, start, end, **goals):
-    ordered = bool((start[1:] >= start[:-1]).all())
     rivals = {
-        "NumPy": peers.numpy_bubbles(start, end, ordered=ordered),
-        "Polars": peers.polars_bubbles(start, end, ordered=ordered),
+        "tuned NumPy": peers.numpy_bubbles(start, end),
+        "Polars": peers.polars_bubbles(start, end),
     }
     if goals:
-        rivals["DuckDB"] = peers.duckdb_bubbles(start, end, ordered=ordered)
+        rivals["usual NumPy"] = peers.usual_numpy_bubbles(start, end)
+        rivals["DuckDB"] = peers.duckdb_bubbles(start, end)
 
     def check(ours, theirs):
         assert_array_equal(ours.start, np.sort(theirs["idle_from"]))

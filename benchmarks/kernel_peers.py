@@ -1,7 +1,8 @@
 """The peers of the three kernels, each in the fastest form we found for it.
 
 Input is converted to the peer's own layout before timing, and its results only after. Libraries
-with no threads of their own are given ours. Each function returns the call to be timed.
+with no threads of their own are given ours. Each function returns the call to be timed. The
+`usual_` ones are what most people would write, and are there for scale.
 """
 
 import bottleneck
@@ -91,6 +92,10 @@ def numpy_skew(x):
     return _by_blocks(x, with_holes if np.isnan(x).any() else complete)
 
 
+def usual_numpy_skew(x):
+    return lambda: _skew_and_rank(x, np.median(x, axis=1), x.argmax(axis=1))
+
+
 def bottleneck_skew(x):
     def summarise(block):
         slowest = bottleneck.nanargmax(block, axis=1)
@@ -113,29 +118,45 @@ def duckdb_skew(x):
     )
 
 
-def numpy_bubbles(start, end, *, ordered):
-    """Peers are told when the input is in order, and then skip their sort. We are not told."""
+def _gaps(starts, reach):
+    gaps = np.flatnonzero(starts[1:] > reach[:-1])
+    return {"idle_from": reach[gaps], "idle_until": starts[1:][gaps]}
+
+
+def numpy_bubbles(start, end):
+    """Sorting starts and ends apart is far quicker than `argsort`, and finds the same gaps."""
 
     def find():
-        if ordered:
+        if (start[1:] >= start[:-1]).all():
             starts, reach = start, np.maximum.accumulate(end)
         else:
             starts, reach = run_parallel(np.sort, (start, end))
-        gaps = np.flatnonzero(starts[1:] > reach[:-1])
-        return {"idle_from": reach[gaps], "idle_until": starts[1:][gaps]}
+        return _gaps(starts, reach)
 
     return find
 
 
-def polars_bubbles(start, end, *, ordered):
-    starts, ends = pl.col("start"), pl.col("end")
-    starts, reach = (starts, ends.cum_max()) if ordered else (starts.sort(), ends.sort())
-    frame = pl.LazyFrame({"start": start, "end": end})
-    pairs = frame.select(idle_from=reach.shift(), idle_until=starts)
-    return pairs.filter(pl.col("idle_until") > pl.col("idle_from")).collect
+def usual_numpy_bubbles(start, end):
+    def find():
+        order = np.argsort(start)
+        return _gaps(start[order], np.maximum.accumulate(end[order]))
+
+    return find
 
 
-def duckdb_bubbles(start, end, *, ordered):
+def polars_bubbles(start, end):
+    def find():
+        frame = pl.DataFrame({"start": start, "end": end})
+        starts, ends, ordered = pl.col("start"), pl.col("end"), frame["start"].is_sorted()
+        starts, reach = (starts, ends.cum_max()) if ordered else (starts.sort(), ends.sort())
+        pairs = frame.lazy().select(idle_from=reach.shift(), idle_until=starts)
+        return pairs.filter(pl.col("idle_until") > pl.col("idle_from")).collect()
+
+    return find
+
+
+def duckdb_bubbles(start, end):
+    ordered = (start[1:] >= start[:-1]).all()
     earlier = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
     return _duckdb(
         pl.DataFrame({"s": start, "e": end}),

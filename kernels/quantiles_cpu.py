@@ -9,6 +9,7 @@ a step.
 """
 
 import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,18 @@ import numpy as np
 from laggard.kernels import simd
 from laggard.kernels.arguments import extremes, frozen
 from laggard.kernels.compiler import kernel
+from laggard.kernels.networks import network, new_tile, roll_short
 from laggard.kernels.ordering import SLACK, select_pair, selection_scratch, sort
-from laggard.kernels.scalars import difference, interpolate, weight
+from laggard.kernels.scalars import between, locate
 from laggard.kernels.threads import run_parallel, split_evenly, thread_count
 
 _SMALLEST_TASK = 50_000
+_SHORT_WINDOW_BYTES = 128
 # Steps examined together, one for each bit of an integer.
 _TILE = 64
 # Where the band's samples start in its buffer. Its low edge fills the places before them, and its
 # high edge follows them. Samples equal to an edge are counted, not stored, so ties cost nothing.
-_FIRST = SLACK
+_FIRST = 16
 # A band up to this size is rewritten whole, which beats a mispredicted early exit.
 _SHORT_BAND = 48
 
@@ -38,15 +41,24 @@ def roll_rows(rows: Any, window: int, levels: Any, out: Any) -> None:
     if len(rows) < 2 * thread_count():
         step_parts = split_evenly(steps, _SMALLEST_TASK)
 
-    def run(task: tuple[slice, slice]) -> None:
+    def by_network(task: tuple[slice, slice]) -> None:
         part, span = task
-        band = np.empty(window + 3 * SLACK, rows.dtype)
+        tile, counts = new_tile(window, rows.dtype), new_tile(1, rows.dtype)[0]
+        samples, ends = frozen(rows[part]), (span.start, span.stop)
+        buffers = network(window), tile, counts, limits[1]
+        roll_short(samples, frozen(levels), ends, buffers, out, part.start)
+
+    def by_band(task: tuple[slice, slice]) -> None:
+        part, span = task
+        band = np.empty(_FIRST + window + SLACK, rows.dtype)
         buffers = band, selection_scratch(window, rows.dtype)
         samples = frozen(rows[part])
         for level, results in zip(levels.tolist(), out, strict=True):
             _roll(samples, window, level, span.start, span.stop, results[part], buffers, limits)
 
-    run_parallel(run, [(part, span) for part in row_parts for span in step_parts])
+    # A network sorts each window afresh, but then serves every quantile.
+    short = window * rows.itemsize <= _SHORT_WINDOW_BYTES * math.sqrt(min(len(levels), 4))
+    run_parallel(by_network if short else by_band, product(row_parts, step_parts))
 
 
 @kernel(inline=True, allocates=False)
@@ -65,13 +77,11 @@ def _insert(band: Any, size: int, value: Any) -> int:
 @kernel(inline=True, allocates=False)
 def _remove(band: Any, size: int, value: Any) -> int:
     lanes, i = simd.lanes(band), _FIRST + size
-    edge = band[np.uint64(i)]
     following = simd.load(band, i - lanes + 1)
     while True:
         i -= lanes
         current = simd.load(band, i)
-        # Blending `current` with `following` compiles to a masked store, ten times slower on AMD.
-        moved = simd.minimum(simd.blend(current, edge, simd.less(current, value)), following)
+        moved = simd.blend(current, following, simd.less(current, value))
         following = simd.load(band, i - lanes + 1)
         simd.store(band, i, moved)
         if (i <= _FIRST) | ((size > _SHORT_BAND) & (band[np.uint64(i - 1)] < value)):
@@ -157,15 +167,8 @@ def _margins(down: int, up: int, rose: bool, cheap: bool, least: int, most: int)
 
 
 @kernel(inline=True, allocates=False)
-def _position(count: int, level: float) -> tuple[int, float]:
-    position = (count - 1) * level
-    return int(position), position - int(position)
-
-
-@kernel(inline=True, allocates=False)
-def _between(band: Any, lower: int, upper: int, fraction: float) -> Any:
-    low, high = band[np.uint64(_FIRST + lower)], band[np.uint64(_FIRST + upper)]
-    return interpolate(low, high, fraction, difference(high, low) * weight(fraction))
+def _read(band: Any, lower: int, upper: int, fraction: float) -> Any:
+    return between(band[np.uint64(_FIRST + lower)], band[np.uint64(_FIRST + upper)], fraction)
 
 
 @kernel(inline=True, allocates=False)
@@ -200,7 +203,7 @@ def _roll(
         count = 0
         for value in held:
             count += value == value
-        rank, fraction = _position(count, level)
+        rank, fraction = locate(count, level)
         tally = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
         work = events = hops_up = hops_down = 0
         result, filled, tile, upcoming = math.nan, first, first, first
@@ -223,7 +226,7 @@ def _roll(
                     break
                 _fill(results, filled, tile + bit, end, result)
                 place, filled, hops = moved, tile + bit, hops & (hops - 1)
-                result = _between(band, place, place + 1, fraction)
+                result = _read(band, place, place + 1, fraction)
             events |= hops
             tally = low, high, rank - at_low - place, at_low, size, at_high
             if not events:
@@ -242,7 +245,7 @@ def _roll(
             work += cost
             if change:
                 count += change
-                rank, fraction = _position(count, level)
+                rank, fraction = locate(count, level)
             if count == 0:
                 result = math.nan
                 continue
@@ -258,5 +261,5 @@ def _roll(
                 work, events, upcoming = 0, 0, step + 1
             place = rank - below - at_low
             lower, upper = min(max(place, -1), size), min(max(place + 1, -1), size)
-            result = _between(band, lower, upper, fraction)
+            result = _read(band, lower, upper, fraction)
         _fill(results, filled, end, end, result)

@@ -145,7 +145,12 @@ def load(emit: _Emitter, array: Any, index: Any) -> Any:
 
 @_operation(types.void)
 def store(emit: _Emitter, array: Any, index: Any, value: Any) -> None:
-    emit.ir.store(emit.vector(value, 2), emit.address(array, index), align=4)
+    # The fence costs nothing. Without it, LLVM turns a choice between a loaded value and another
+    # into a masked store, which is ten times slower on AMD.
+    floats = ir.VectorType(ir.FloatType(), 8)
+    bits = emit.ir.bitcast(emit.vector(value, 2), floats)
+    fenced = emit.call("llvm.arithmetic.fence.v8f32", floats, bits)
+    emit.ir.store(fenced, emit.address(array, index, floats), align=4)
 
 
 @_operation(types.int64)
@@ -172,6 +177,11 @@ def less(emit: _Emitter, left: Any, right: Any) -> Any:
 
 
 @_operation(types.int64)
+def at_most(emit: _Emitter, left: Any, right: Any) -> Any:
+    return emit.bits("<=", left, right)
+
+
+@_operation(types.int64)
 def greater(emit: _Emitter, left: Any, right: Any) -> Any:
     return emit.bits(">", left, right)
 
@@ -190,6 +200,12 @@ def minimum(emit: _Emitter, left: Any, right: Any) -> Any:
 @_operation("vector")
 def maximum(emit: _Emitter, left: Any, right: Any) -> Any:
     return emit.pick(">", left, emit.vector(right, 1))
+
+
+@_operation("vector")
+def add(emit: _Emitter, left: Any, right: Any) -> Any:
+    whole = isinstance(emit.kind.dtype, types.Integer)
+    return (emit.ir.add if whole else emit.ir.fadd)(left, emit.vector(right, 1))
 
 
 @_operation("scalar")

@@ -1,6 +1,5 @@
 """Skew on the CPU."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,22 +7,27 @@ import numpy as np
 from laggard.kernels import simd
 from laggard.kernels.arguments import extremes, frozen
 from laggard.kernels.compiler import kernel
+from laggard.kernels.networks import network, new_tile, skew_short
 from laggard.kernels.ordering import select_pair, selection_scratch
-from laggard.kernels.scalars import difference, midpoint
+from laggard.kernels.scalars import record_skew
 from laggard.kernels.threads import run_parallel, split_evenly
 
 # Fewer samples than this are not worth a thread.
 _SMALLEST_TASK = 200_000
+_SHORT_ROW_BYTES = 320
 
 
 def skew_rows(rows: Any, results: tuple[Any, ...]) -> None:
     """Fill (skew, median, max, argmax) for a matrix that is not empty."""
     ranks, limits = rows.shape[1], extremes(rows.dtype)
-    whole = rows.dtype == np.int64
 
     def run(part: slice) -> None:
-        scratch = selection_scratch(ranks, rows.dtype)
-        _skew(frozen(rows[part]), whole, scratch, limits, *(result[part] for result in results))
+        samples, own = frozen(rows[part]), tuple(result[part] for result in results)
+        if ranks * rows.itemsize <= _SHORT_ROW_BYTES:
+            tile, tallies = new_tile(ranks, rows.dtype), new_tile(3, rows.dtype)
+            skew_short(samples, network(ranks), tile, tallies, limits, own)
+        else:
+            _skew_long(samples, selection_scratch(ranks, rows.dtype), limits, own)
 
     run_parallel(run, split_evenly(len(rows), _SMALLEST_TASK // ranks))
 
@@ -33,6 +37,13 @@ def _peak(row: Any, lowest: Any) -> tuple[Any, int, int]:
     """The largest sample, its first position (-1 if there is none), and the number of samples."""
     lanes, size = simd.lanes(row), len(row)
     best, count, i = simd.splat(row, lowest), 0, 0
+    while i + 4 * lanes <= size:
+        block = simd.splat(row, lowest)
+        for j in range(4):
+            vector = simd.load(row, i + j * lanes)
+            block = simd.maximum(vector, block)
+            count += simd.count_bits(simd.equal(vector, vector))
+        best, i = simd.maximum(block, best), i + 4 * lanes
     while i + lanes <= size:
         vector = simd.load(row, i)
         best = simd.maximum(vector, best)
@@ -42,34 +53,30 @@ def _peak(row: Any, lowest: Any) -> tuple[Any, int, int]:
     for j in range(i, size):
         top = row[j] if row[j] > top else top
         count += row[j] == row[j]
-    # Matches are gathered 64 at a time, so that a short row has no branch to mispredict.
-    for base in range(0, size, 64):
-        matches, stop = 0, min(base + 64, i)
-        for j in range(base, stop, lanes):
-            matches |= simd.equal(simd.load(row, j), top) << (j - base)
-        for j in range(stop, min(base + 64, size)):
-            matches |= np.int64(row[j] == top) << (j - base)
+    base = 0
+    while base + 4 * lanes <= size:
+        # Maxima, with `lowest` for NaN, take one comparison for four vectors.
+        best = simd.splat(row, lowest)
+        for j in range(4):
+            best = simd.maximum(simd.load(row, base + j * lanes), best)
+        if simd.equal(best, top):
+            break
+        base += 4 * lanes
+    for j in range(base, i, lanes):
+        matches = simd.equal(simd.load(row, j), top)
         if matches:
-            return top, base + simd.first_bit(matches), count
+            return top, j + simd.first_bit(matches), count
+    for j in range(i, size):
+        if row[j] == top:
+            return top, j, count
     return top, -1, 0
 
 
 @kernel(allocates=False)
-def _skew(
-    rows: Any, whole: bool, scratch: Any, limits: Any, skew: Any, median: Any, top: Any, where: Any
-) -> None:
+def _skew_long(rows: Any, scratch: Any, limits: Any, results: Any) -> None:
     for index in range(len(rows)):
-        row = rows[index]
-        peak, where[index], count = _peak(row, limits[0])
-        if count == 0:
-            skew[index] = median[index] = top[index] = math.nan
-            continue
-        low, high = select_pair(row, count, (count - 1) >> 1, scratch, limits)
-        if count & 1:
-            high = low
-        top[index], median[index] = peak, midpoint(low, high)
-        if whole:
-            # The median of large integers is rounded, but their distances need not be.
-            skew[index] = (difference(peak, low) + difference(peak, high)) / 2
-        else:
-            skew[index] = peak - median[index]
+        peak, argmax, count = _peak(rows[index], limits[0])
+        low = high = peak
+        if count:
+            low, high = select_pair(rows[index], count, (count - 1) >> 1, scratch, limits)
+        record_skew(results, index, peak, argmax, low, low if count & 1 else high)

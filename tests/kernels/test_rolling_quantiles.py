@@ -41,13 +41,13 @@ def test_every_bit_agrees_with_numpy(dtype, window):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_long_rows_of_every_pattern(dtype, pattern):
-    for window in (3, 16, 33, 150, 700):
+    for window in (3, 16, 33, 65, 150, 700):
         x = samples(pattern, (2500 + window % 7,), dtype, seed=window)
         assert_array_equal(rolling_quantiles(x, window, LEVELS), by_sorting(x, window, LEVELS))
 
 
 @pytest.mark.parametrize("pattern", ["drifting", "outage", "tied"])
-@pytest.mark.parametrize("window", [5, 20_000])
+@pytest.mark.parametrize("window", [5, 90, 20_000])
 def test_one_row_cut_between_threads(monkeypatch, pattern, window):
     x = samples(pattern, (200_003,), "float32")
     monkeypatch.setenv("LAGGARD_THREADS", "1")
@@ -56,6 +56,15 @@ def test_one_row_cut_between_threads(monkeypatch, pattern, window):
     assert_array_equal(rolling_quantiles(x, window), whole)
     held = x[150_001 - window : 150_001].astype(np.float64)
     assert_array_equal(whole[:, 150_000], np.float32(np.nanquantile(held, (0.5, 0.95, 0.99))))
+
+
+@pytest.mark.parametrize("window", [6, 100])
+def test_many_rows_between_threads(monkeypatch, window):
+    monkeypatch.setenv("LAGGARD_THREADS", "3")
+    x = samples("holes", (400, 300), "float64")
+    result = rolling_quantiles(x, window, LEVELS)
+    for row in (0, 199, 200, 399):
+        assert_array_equal(result[:, row], by_sorting(x[row], window, LEVELS))
 
 
 def test_infinities_are_samples():

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -23,8 +27,8 @@ def test_rows_one_can_check_by_eye():
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_every_width_and_pattern(dtype, pattern):
-    for ranks in (1, 2, 3, 4, 7, 8, 9, 16, 31, 33, 64, 65, 128, 129, 130, 402, 1027):
-        x = samples(pattern, (19, ranks), dtype, seed=ranks)
+    for ranks in (1, 2, 3, 4, 7, 8, 9, 16, 31, 33, 40, 41, 64, 80, 81, 128, 129, 130, 402, 1027):
+        x = samples(pattern, (35, ranks), dtype, seed=ranks)
         assert_same(skew(x), reference.skew(x))
 
 
@@ -62,6 +66,16 @@ def test_shapes_dtypes_and_layouts():
     assert [part.dtype for part in skew(x)] == ["float32"] * 3 + ["int64"]
     assert skew(x).skew.shape == (2, 3)
     assert skew(np.array([3, 1, 7], np.int16)) == (4, 3, 7, 2)
+
+
+def test_a_processor_without_avx2():
+    code = (
+        "import numpy as np; from laggard.kernels import skew\n"
+        "x = np.random.default_rng(0).random((50, 999), np.float32)\n"
+        "assert (skew(x).median == np.median(x, axis=1)).all()"
+    )
+    environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
+    assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0
 
 
 def test_empty_input():
