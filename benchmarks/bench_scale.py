@@ -113,7 +113,7 @@ def lake(setting: Setting) -> Iterator[Race | Figure]:
     size, folder = f"{steps:,} steps x {ranks:,} ranks", setting.scratch
     runs = {"tenth": Run(steps // 10, ranks), "whole": Run(steps, ranks)}
     # A first run compiles the kernels, which is no part of any figure.
-    for job, run in {**runs, "warm-up": Run(200, ranks)}.items():
+    for job, run in {**runs, "warm-up": Run(300, ranks)}.items():
         run.store(Lake(folder / "lake"), job)
 
     def laggard(command: str, job: str) -> Process:
@@ -140,7 +140,8 @@ def lake(setting: Setting) -> Iterator[Race | Figure]:
         runs=3,
     )
     for command in ("skew", "tails", "diagnose"):
-        measure(laggard(command, "warm-up"))
+        if not setting.quick:
+            measure(laggard(command, "warm-up"))
         timings = {job: measure(laggard(command, job)) for job in runs}
         for job, timing in timings.items():
             _check(command, timing.result, runs[job])

@@ -94,7 +94,7 @@ def decode_deltas(data: Array, out: Array) -> bool:
                 break
             if at > len(data) or size % 8 or data[widths + part] > 64:
                 return False
-            width, values = np.int64(data[widths + part]), out[done : done + size]
+            width, values = data[widths + part] & 0xFF, out[done : done + size]
             end = at + size * width // 8
             if len(values) == size and width <= _WIDEST and end + 8 <= len(data):
                 value = _unpack(data, at, width, least, value, values)

@@ -161,7 +161,7 @@ def _fit(terms: Series, values: Series) -> tuple[float, float]:
 
 def _evidence(before: Sides, after: Sides) -> float:
     """The G statistic for the two sides having different shares of moved values."""
-    moved_before, moved_after = np.count_nonzero(before), np.count_nonzero(after)
+    moved_before, moved_after = int(before.sum()), int(after.sum())
     pooled = _surprise(moved_before + moved_after, len(before) + len(after))
     return 2 * (pooled - _surprise(moved_before, len(before)) - _surprise(moved_after, len(after)))
 

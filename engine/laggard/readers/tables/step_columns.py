@@ -187,7 +187,7 @@ class StepRows:
 
 
 def _bounds(values: pl.Series) -> tuple[float, float]:
-    """Far cheaper than comparing every value, which counts when each rank has its own small file."""
+    """Far cheaper than comparing every value, which counts when each rank has a small file."""
     return cast(float, values.min() or 0), cast(float, values.max() or 0)
 
 

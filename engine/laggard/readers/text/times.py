@@ -195,7 +195,7 @@ def _unix(numbers: pl.Series, unit: str | None) -> pl.Series:
 
 
 def _from_billionths(billionths: pl.Series, unit: str | None) -> pl.Series:
-    """`billionths` of `unit` as nanoseconds. Without one, the finest unit that each is large for."""
+    """`billionths` of `unit` as nanoseconds. Without a unit, each number's size tells it."""
     value, largest = pl.col(billionths.name), billionths.max()
     if unit or not isinstance(largest, int) or largest < _SECONDS_BELOW * 10**9:
         divisor = 10**9 // NANOSECONDS[unit or "s"]
