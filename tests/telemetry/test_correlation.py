@@ -3,6 +3,7 @@
 The job is that of `store_job`: rank 5 is GPU 1 of host n2, and steps are slow from 500 s on.
 """
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -111,10 +112,42 @@ def test_the_neighbouring_gpu_is_not_the_culprit_unless_gpus_are_unknown(every_g
 
 def test_heat_alone_is_no_throttling_but_with_a_low_clock_it_is():
     job = store_job()
-    record("gpu_temperature_c", 65, 88, when=ALWAYS)
+    record("gpu_temperature_c", 78, 88, when=ALWAYS)
     assert detailed(job).detail is None
     record("sm_clock_mhz", 1980, 1200)
     assert detailed(job).detail == "thermal_throttle"
+
+
+@pytest.mark.parametrize(("clock", "detail"), [(1980, None), (1400, "power_cap")])
+def test_a_power_cap_matters_only_if_the_clock_falls(clock, detail):
+    job = store_job()
+    record("clock_reasons_mask", 0, 0x4)
+    record("sm_clock_mhz", 1980, clock)
+    assert detailed(job).detail == detail
+
+
+def test_noise_in_every_signal_explains_nothing():
+    job, random = store_job(), np.random.default_rng(0)
+    grid = pl.DataFrame(
+        [(host, gpu, (T0 + t) * S) for host in HOSTS for gpu in (0, 1) for t in TIMES[::3]],
+        schema=["host", "gpu", "time_ns"],
+        orient="row",
+    )
+    count = grid.height
+    readings = {
+        "sm_clock_mhz": random.normal(1900, 40, count),
+        "gpu_temperature_c": random.normal(78, 4, count),
+        "clock_reasons_mask": random.choice([0, 0, 1, 4], count),
+        "tcp_retransmits_total": random.poisson(200, count).cumsum(),
+        "ib_symbol_errors_total": random.poisson(2, count).cumsum(),
+        "storage_latency_ms": random.lognormal(2, 0.7, count),
+        "load_average": random.normal(40, 10, count),
+    }
+    with Lake().write_cluster() as writer:
+        for metric, values in readings.items():
+            writer.append("telemetry", grid.with_columns(metric=pl.lit(metric), value=values))
+    for ranks in ([1], [4], [6], []):
+        assert detailed(job, "unknown", ranks=ranks).detail is None
 
 
 def test_a_hot_gpu_does_not_explain_slow_loading():

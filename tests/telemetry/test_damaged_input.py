@@ -48,6 +48,11 @@ def test_random_damage_ends_in_rows_or_a_message(tmp_path, name):
     assert outcomes
 
 
+def test_a_long_line_of_bad_labels_is_passed_over_at_once(tmp_path):
+    line = "up{" + 'a="b"  ' * 500 + "!} 1\n"
+    assert "1 line skipped" in load(save(tmp_path, EXAMPLES["scrape"] + line))
+
+
 def test_deep_nesting_is_refused(tmp_path):
     text = EXAMPLES["reply"][:-1] + ', "more": ' + "[" * 10**5 + "]" * 10**5 + "}"
     with pytest.raises(InputError, match="nested too deeply"):

@@ -85,7 +85,7 @@ def test_host_lists(text, hosts):
 
 
 @pytest.mark.parametrize(
-    "text", ["n[01-", "n[3-1]", "n[1-2]+", "n[1--2]", "n[0-999999999999]", "[0-999]" * 4]
+    "text", ["n[01-", "n[3-1]", "n[1-2]+", "n[1--2]", "n[0-999999999999]", "[0-99999]" * 50]
 )
 def test_bad_host_lists(text):
     with pytest.raises(ValueError, match="host list"):

@@ -133,7 +133,7 @@ def _clues(
         buckets = min(max(_SAMPLES_HELD // (3 * 10 * places.height), 20), 1000)
         samples = readings.samples(job, places, span, (last - first) // buckets, pattern(signals))
         found = (signal_clue(signal, samples, when, suspects) for signal in signals)
-        clues += _with_inferred_heat([clue for clue in found if clue])
+        clues += _with_inferred_heat(_without_harmless_caps([c for c in found if c], samples))
     order = [*_ACTIONS, None]
     return sorted((c for c in clues if c.detail in possible), key=lambda c: order.index(c.detail))
 
@@ -142,6 +142,14 @@ def _from_the_start(job: StoredJob, finding: Finding) -> bool:
     """NCCL picks its transport once, so that choice cannot explain a slowness that begins later."""
     first, last = job.info.first_step or 0, job.info.last_step or 0
     return (finding.first_step or first) - first <= max(2, (last - first) // 10)
+
+
+def _without_harmless_caps(clues: list[Clue], samples: pl.DataFrame) -> list[Clue]:
+    """Busy GPUs touch their power cap all the time. It matters only if the clock falls with it."""
+    if any(clue.signal is CLOCK for clue in clues):
+        return clues
+    clocked = set(samples.filter(metric=CLOCK.metrics).select("host", "gpu").unique().rows())
+    return [c for c in clues if c.detail != "power_cap" or (c.host, c.gpu) not in clocked]
 
 
 def _with_inferred_heat(clues: list[Clue]) -> list[Clue]:

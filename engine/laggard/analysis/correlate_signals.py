@@ -51,8 +51,8 @@ def _shortfall(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _heat(rows: pl.DataFrame) -> pl.DataFrame:
-    """Degrees above 70, well short of where any data-centre GPU slows down."""
-    return _levels(rows, (_value - 70).clip(0), _value)
+    """Degrees above the usual GPU, from the 80 C below which none slows down."""
+    return _levels(rows, (_value - _value.quantile(0.5, "lower")).clip(0) * (_value >= 80), _value)
 
 
 def _rate(rows: pl.DataFrame) -> pl.DataFrame:
@@ -95,8 +95,8 @@ _POWER = vocabulary.POWER_CAP | vocabulary.POWER_BRAKE
 _MASK, _SHARE, _TIME = "clock_reasons_mask", "% of samples", "% of the time"
 _ANY = 1e-12
 
-CLOCK = Signal(None, "SM clock", "MHz", "sm_clock_mhz", _shortfall, 0.05)
-HEAT = Signal(None, "temperature", "C", "gpu_temperature_c", _heat, 10)
+CLOCK = Signal(None, "SM clock", "MHz", "sm_clock_mhz", _shortfall, 0.03)
+HEAT = Signal(None, "temperature", "C", "gpu_temperature_c", _heat, 5)
 # Only for charts.
 POWER = Signal(None, "power", "W", "power_w", _shortfall, 1)
 UTILIZATION = Signal(None, "reported utilisation", "%", "gpu_utilization_percent", _shortfall, 1)

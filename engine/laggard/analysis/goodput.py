@@ -165,6 +165,11 @@ def _caveats(job: StoredJob, diagnosis: Diagnosis, allocations: pl.DataFrame) ->
             "No scheduler record matches this job, so only its recorded time is counted; ingest "
             "sacct or kubectl output with --job to see start-up and the rest"
         )
+    elif (gpus := allocations.select(pl.max("gpus")).item() or 0) > job.info.world_size:
+        caveats.append(
+            f"The job held {gpus:,} GPUs and the input speaks for {job.info.world_size:,}; the "
+            "others are unobserved"
+        )
     if not {"comm_ns", "compute_ns"} & set(job.info.measured):
         caveats.append(
             "The input measures neither compute nor communication, so all that is left of a step "

@@ -27,7 +27,8 @@ _ROW = (
 
 def _recognises(file: InputFile) -> bool:
     return (
-        re.search(r"(?im)^.{0,40}#\s?Entity[ \t]+\w.*\s+.{0,40}\bID\b", head_text(file)) is not None
+        re.search(r"(?im)^.{0,40}#\s?Entity[ \t]+\w.*+\n++.{0,40}\bID\b", head_text(file))
+        is not None
     )
 
 

@@ -1,7 +1,6 @@
 """Slurm's compressed host lists, such as node[01-04,07],login1."""
 
 import itertools
-import math
 import re
 
 MAX_HOSTS = 2**17
@@ -19,9 +18,11 @@ def expand_hosts(text: str) -> list[str]:
     hosts: list[str] = []
     for name in re.findall(_NAME, text):
         # Splitting on brackets leaves literal text at even places and ranges at odd ones.
-        pieces = re.split(r"[\[\]]", name)
-        choices = [_numbers(piece) if i % 2 else [piece] for i, piece in enumerate(pieces)]
-        _check_count(len(hosts) + math.prod(map(len, choices)))
+        choices, count = [], 1
+        for place, piece in enumerate(re.split(r"[\[\]]", name)):
+            choices.append(_numbers(piece) if place % 2 else [piece])
+            count *= len(choices[-1])
+            _check_count(len(hosts) + count)
         hosts += map("".join, itertools.product(*choices))
     return hosts
 

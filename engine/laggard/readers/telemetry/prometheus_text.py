@@ -18,7 +18,7 @@ from laggard.readers.text.times import Times
 _BATCH_ROWS = 2**19
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"
 _LABEL = r'([a-zA-Z_][a-zA-Z0-9_]*)[ \t]*=[ \t]*"((?:[^"\\]|\\.)*)"'
-_SERIES = re.compile(rf"({_NAME})(?:[ \t]*\{{((?:[ \t]*{_LABEL}[ \t]*,?)*)[ \t]*\}})?")
+_SERIES = re.compile(rf"({_NAME})(?:[ \t]*\{{((?:[ \t]*+{_LABEL}[ \t]*+,?)*+)[ \t]*\}})?")
 _SAMPLE = re.compile(rf"(?m)^[ \t]*{_NAME}\{{[a-zA-Z_]\w*=\".*\}}[ \t]+[-+\dNI]")
 _TYPE = re.compile(rf"(?m)^# TYPE {_NAME} (?:gauge|counter|untyped|summary|histogram)\s*$")
 _BARE_SAMPLE = re.compile(r"(?m)^(?:DCGM_FI|node)_\w+ [-+\d]\S*(?: \d+)?\s*$")
