@@ -37,7 +37,7 @@ class Dag(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """What to measure: node v adds `weight[v] * finish[v]` to output `slot[v]`, unless that is -1."""
+    """Node v adds `weight[v] * finish[v]` to the output `slot[v]`, unless that is -1."""
 
     slot: Indices
     weight: Floats
@@ -70,11 +70,12 @@ def replay_mixtures(
     register, registers = _assign_registers(dag.first_edge, dag.source)
     order = dag.order
     nodes = (base[order], other[order], label[order], taps.slot[order], taps.weight[order])
-    edges = (dag.first_edge, register[dag.source], dag.lag)
+    source = register[dag.source]
 
     def replay(first: int) -> Floats:
         lanes = np.ascontiguousarray(chosen[first : first + _LANES].T)
-        return _replay_lanes(*edges, register, registers, *nodes, taps.slots, lanes).T
+        graph = (dag.first_edge, source, dag.lag, register, registers)
+        return _replay_lanes(*graph, *nodes, taps.slots, lanes).T
 
     return np.concatenate(run_parallel(replay, range(0, len(chosen), _LANES)))
 

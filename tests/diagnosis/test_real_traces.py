@@ -39,7 +39,8 @@ def test_one_step_of_dlrm_is_matched_but_inconclusive(samples):
 
     assert (diagnosis.verdict, diagnosis.findings) == ("inconclusive", [])
     last = laggard.sql(
-        "SELECT arg_min(rank, wait_ns), count(*) FROM collectives GROUP BY comm, seq ORDER BY max(start_ns)"
+        "SELECT arg_min(rank, wait_ns), count(*) FROM collectives GROUP BY comm, seq ORDER BY "
+        "max(start_ns)"
     )
     assert last.rows() == [(rank, 8) for rank in (7, 7, 7, 7, 7, 5, 5, 4)]
 
@@ -50,7 +51,8 @@ def test_thinned_traces_match_only_kernels_that_overlap(samples):
     assert (diagnosis.verdict, diagnosis.findings) == ("inconclusive", [])
     assert diagnosis.coverage.missing_ranks == list(range(2, 128))
     overlaps = laggard.sql(
-        "SELECT max(start_ns) < min(start_ns + duration_ns) FROM collectives WHERE seq NOT NULL GROUP BY comm, seq"
+        "SELECT max(start_ns) < min(start_ns + duration_ns) FROM collectives WHERE seq NOT NULL "
+        "GROUP BY comm, seq"
     )
     assert overlaps.to_series().to_list() == [True] * 5
 

@@ -30,7 +30,7 @@ _NEIGHBOURS = 8
 
 
 def recorded_timeline(job: StoredJob, step: int) -> pl.DataFrame:
-    """What each rank did. Activities: compute, dataload, gc, checkpoint, host, work, wait, or an op."""
+    """What each rank did: compute, dataload, gc, checkpoint, host, work, wait, or an op."""
     return _timeline(job, step, ideal=False)
 
 
@@ -50,7 +50,8 @@ def critical_path(job: StoredJob, step: int) -> pl.DataFrame:
     work = nodes[nodes < len(graph.work.piece)]
     chain = critical_nodes(graph.dag, finish, int(work[np.argmax(finish[work])]))
     rows = _graph_rows(
-        _Replayed(model, graph.duration, finish, nodes), chain[np.isin(chain, nodes)]
+        _Replayed(model, graph.duration, finish, nodes),
+        chain[np.isin(chain, nodes)].astype(np.int64),
     )
     return _join_neighbours(rows.sort("start_ns", maintain_order=True))
 
@@ -100,7 +101,7 @@ class _Replayed:
         workers: Workers = self.model.graph.workers
         rank = workers.rank[self.model.graph.cell[nodes] % len(workers.rank)]
         columns = (rank, activity, np.round(start - self.origin), np.round(length))
-        frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True))).cast(dict(SCHEMA))
+        frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True))).cast(SCHEMA)
         return frame.filter(pl.col("duration_ns") > 0)
 
 
@@ -164,7 +165,7 @@ def _barrier_rows(model: BarrierModel, row: int, *, ideal: bool) -> pl.DataFrame
         (lengths.cumsum(axis=1) - lengths).ravel(),
         lengths.ravel(),
     )
-    frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True))).cast(dict(SCHEMA))
+    frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True))).cast(SCHEMA)
     return frame.filter(pl.col("duration_ns") > 0)
 
 

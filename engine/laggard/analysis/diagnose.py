@@ -121,13 +121,15 @@ def _slow_step_warnings(job: StoredJob) -> list[str]:
     if (slow := times > 1.25 * usual).any():
         worst = int(np.nanargmax(times))
         warnings.append(
-            f"{slow.sum():,} of {len(steps):,} steps took over 1.25 times the usual {span_of_time(usual)}; "
+            f"{slow.sum():,} of {len(steps):,} steps took over 1.25 times the usual "
+            f"{span_of_time(usual)}; "
             f"the slowest is step {steps[worst]}, at {span_of_time(times[worst])}."
         )
     if changes := find_change_points(times):
         before, after = np.split(times, changes)[-2:]
         warnings.append(
-            f"At step {steps[changes[-1]]} the step time went from {span_of_time(float(np.nanmedian(before)))} "
+            f"At step {steps[changes[-1]]} the step time went from "
+            f"{span_of_time(float(np.nanmedian(before)))} "
             f"to {span_of_time(float(np.nanmedian(after)))}."
         )
     return warnings

@@ -29,7 +29,8 @@ class Fix:
         kind, _, value = (part.strip() for part in text.partition("="))
         if kind not in _KINDS or not value:
             raise UsageError(
-                f"cannot read the fix {text!r}; write KIND=VALUE, with a kind of {', '.join(_KINDS)}"
+                f"cannot read the fix {text!r}; write KIND=VALUE, with a kind of "
+                f"{', '.join(_KINDS)}"
             )
         if kind == "cause" and value not in CAUSES:
             raise UsageError(f"{value!r} is no cause; the causes are {', '.join(CAUSES)}")
@@ -59,7 +60,7 @@ def combined_saving(job: StoredJob, model: Model, fixes: Sequence[Fix]) -> Savin
     )
     stacked = np.array(np.broadcast_arrays(*savings))
     removed = stacked.max(axis=0)
-    return np.where(removed > 0, removed, stacked.min(axis=0))
+    return np.asarray(np.where(removed > 0, removed, stacked.min(axis=0)))
 
 
 def _chosen(job: StoredJob, model: Model, fix: Fix) -> Mask:

@@ -132,7 +132,10 @@ def _price(case: Case, suspicions: list[Suspicion], gains: list[Floats]) -> list
 
 def _behind_another(case: Case, found: Suspicion, gain: Floats, share: Floats) -> Priced:
     alone = max(float(gain.sum() / case.model.replayed.sum()), 0)
-    note = f"Another finding hides it: fixed alone it saves {alone:.1%}, and the cost given needs both fixed."
+    note = (
+        f"Another finding hides it: fixed alone it saves {alone:.1%}, and the cost given needs "
+        "both fixed."
+    )
     return Priced(replace(found, evidence=[*found.evidence, note]), gain + share)
 
 
@@ -232,6 +235,7 @@ class Ledger:
 def _reaches_the_end(case: Case, suspicion: Suspicion) -> bool:
     """Whether it lasts as long as its ranks were recorded, give or take a lucky step or two."""
     columns = case.profile.workers.rank.searchsorted(suspicion.ranks) if suspicion.ranks else [0]
-    recorded = ~np.isnan(case.profile.own[:, columns]).all(axis=1) | (not suspicion.ranks)
+    absent = np.isnan(case.profile.own[:, columns]).all(axis=1)
+    recorded = np.asarray(~absent | (not suspicion.ranks))
     rows = np.flatnonzero(suspicion.affected)
     return int(recorded[rows[-1] + 1 :].sum()) <= min(len(rows) // 10, 5)

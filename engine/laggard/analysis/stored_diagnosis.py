@@ -17,7 +17,7 @@ _NOTE = "diagnosis"
 
 
 def diagnosis_of(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
-    """The stored diagnosis if data, telemetry and settings are unchanged; else a new one, stored."""
+    """The stored diagnosis if data, telemetry and settings are unchanged; else a new one."""
     stored = stored_diagnosis(job, min_loss)
     if stored is not None:
         return stored

@@ -28,7 +28,8 @@ def assess(job: StoredJob) -> Sufficiency:
     info, found = job.info, Sufficiency()
     if info.ranks_seen < 2:
         found.to_say_nothing.append(
-            "Only one rank was recorded, and a straggler shows only beside its peers; collect every rank."
+            "Only one rank was recorded, and a straggler shows only beside its peers; collect "
+            "every rank."
         )
     if info.steps < 2:
         found.to_say_nothing.append(
@@ -48,15 +49,24 @@ def assess(job: StoredJob) -> Sufficiency:
 
 def missing_rank_warning(job: StoredJob, could_hide_a_straggler: bool) -> str:
     missing = job.info.missing_ranks
-    text = f"Missing {len(missing):,} of {len(missing) + job.info.ranks_seen:,} ranks: {ranks_named(missing)}."
+    text = (
+        f"Missing {len(missing):,} of {len(missing) + job.info.ranks_seen:,} ranks: "
+        f"{ranks_named(missing)}."
+    )
     if could_hide_a_straggler:
-        text += " The ranks that were seen wait on communication, so the late one may be among the missing; collect their files."
+        text += (
+            " The ranks that were seen wait on communication, so the late one may be among "
+            "the missing; collect their files."
+        )
     return text
 
 
 def _what_to_collect(source: str) -> str:
     if source == "trace":
-        return "The traces hold no communication, so waiting is invisible; profile with CUDA activity on."
+        return (
+            "The traces hold no communication, so waiting is invisible; profile with CUDA "
+            "activity on."
+        )
     return (
         "Step times alone cannot show a late rank, since every rank waits for it; add a wait_time "
         "or compute_time column, use laggard.recorder, or collect profiler traces."
@@ -72,5 +82,6 @@ def _check_matches(job: StoredJob, found: Sufficiency) -> None:
         )
     elif job.notes.get("ranks_never_meet"):
         found.to_say_nothing.append(
-            "Some ranks' collectives never meet the others', so the files seem to come from two jobs."
+            "Some ranks' collectives never meet the others', so the files seem to come from two "
+            "jobs."
         )

@@ -12,6 +12,7 @@ from laggard.ingestion.trace_windows import Window, WindowFacts
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps
+from laggard.lake.tables import TABLES
 from laggard.readers.spans import Op
 from laggard.timeline.columns import Integers, number_groups
 from laggard.timeline.communicators import Communicators, assign_communicators
@@ -125,12 +126,7 @@ def _write_operations(writer: JobWriter, job: TracedJob, joined: Joined) -> None
         )
         for index in used
     ]
-    schema = {
-        "comm": pl.String,
-        "dimension": pl.String,
-        "size": pl.Int32,
-        "ranks": pl.List(pl.Int32),
-    }
+    schema = pl.Schema(TABLES["communicators"].schema)
     writer.append("communicators", pl.DataFrame(rows, schema, orient="row"))
     seq, comm_names = sequence_numbers(ops, joined, comm.astype(np.int64)), pa.array(names)
     for first in range(0, len(ops), _ROWS_AT_ONCE):

@@ -12,4 +12,7 @@ def ingest_text(done: Ingested) -> str:
     text += f"; the lake already held {held:,}." if held else "."
     if done.ranks_seen is None or done.steps is None:
         return text
-    return f"{text} Job {done.job} has {counted(done.ranks_seen, 'rank')} and {counted(done.steps, 'step')}."
+    return (
+        f"{text} Job {done.job} has {counted(done.ranks_seen, 'rank')} and "
+        f"{counted(done.steps, 'step')}."
+    )

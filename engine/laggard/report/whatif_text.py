@@ -1,5 +1,8 @@
 """Replays and comparisons, for the terminal."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import polars as pl
 
 from laggard.analysis.compare import Comparison
@@ -19,7 +22,7 @@ _VERDICTS = {
 
 def whatif_rows(result: WhatIf) -> pl.DataFrame:
     """A row for the job, and one for each stage, replica, rank and type of operation."""
-    parts = {
+    parts: dict[str, Mapping[Any, float]] = {
         "job": {result.job: result.slowdown},
         "stage": result.by_stage,
         "replica": result.by_replica,
@@ -33,8 +36,10 @@ def whatif_rows(result: WhatIf) -> pl.DataFrame:
 def whatif_text(result: WhatIf) -> str:
     ideal, replayed = _seconds(result.ideal_step_s), _seconds(result.replayed_step_s)
     lines = {
-        "Slowdown": f"{result.slowdown:.3f}x: a step takes {replayed}, and would ideally take {ideal}",
-        "Replay": f"{percent(result.replay_error)} off the recorded {_seconds(result.recorded_step_s)}",
+        "Slowdown": f"{result.slowdown:.3f}x: a step takes {replayed}, and would ideally take "
+        f"{ideal}",
+        "Replay": f"{percent(result.replay_error)} off the recorded "
+        f"{_seconds(result.recorded_step_s)}",
     }
     if result.fixed_step_s is not None:
         saves = f"{_seconds(result.fixed_step_s)} a step, saving {percent(result.fixed_gain)}"
@@ -46,7 +51,7 @@ def whatif_text(result: WhatIf) -> str:
         lines["Stages"] = (
             f"making the last stage ideal removes {percent(result.last_stage_gain)} of it"
         )
-    rows = whatif_rows(result).filter((pl.len().over("by") > 1)).sort("slowdown", descending=True)
+    rows = whatif_rows(result).filter(pl.len().over("by") > 1).sort("slowdown", descending=True)
     worst = rows.group_by("by", maintain_order=True).head(_WORST_SHOWN)
     table = table_text(worst.with_columns(pl.col("slowdown").round(3)))
     heading = "Slowdown of the ideal job with only this part as recorded, worst first:"

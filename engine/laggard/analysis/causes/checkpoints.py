@@ -26,8 +26,10 @@ def detect(case: Case) -> Iterator[Suspicion]:
         affected=saves,
         episodic=True,
         evidence=[
-            f"{saves.sum():,} of the {steps_named(case, saves)} save a checkpoint, on {savers:,} of "
-            f"{spent.shape[1]:,} ranks; a save holds its step for {span_of_time(median(longest[saves]))}."
+            f"{saves.sum():,} of the {steps_named(case, saves)} save a checkpoint, on {savers:,} "
+            "of "
+            f"{spent.shape[1]:,} ranks; a save holds its step for "
+            f"{span_of_time(median(longest[saves]))}."
         ],
         sql=by_step_sql(case, Part.CHECKPOINT, saves),
         action=action_for(case, "checkpoint"),

@@ -30,7 +30,8 @@ def detect(case: Case) -> Iterator[Suspicion]:
         return
     if len(own) < _FEWEST_STEPS:
         case.doubts.append(
-            "Ranks differ widely, but too few steps show whether any one is slow; record 10 or more."
+            "Ranks differ widely, but too few steps show whether any one is slow; record 10 or "
+            "more."
         )
         return
     part = Part.COMPUTE if Part.COMPUTE in case.parts else Part.UNEXPLAINED

@@ -38,7 +38,7 @@ class KernelComparison:
 def explain_compute(
     case: Case, slow: Integers, healthy: Integers, rows: Mask, excess: float
 ) -> Explanation:
-    """Why the ranks in columns `slow` compute longer, by `excess` as a share of their peers' time."""
+    """Why the ranks in columns `slow` compute longer, by the share `excess`, than their peers."""
     if case.job.info.source == "trace":
         return _from_kernels(case, compare_kernels(case, slow, healthy, rows), excess)
     if case.profile.tokens is not None:
@@ -135,11 +135,11 @@ def shapes_vary(case: Case, columns: Integers) -> bool:
         "rank"
     )
     varying = kernels.filter(pl.col("shape").is_not_null() & ~recurring)["total_ns"].sum()
-    return bool(varying > 0.25 * kernels["total_ns"].sum())
+    return bool(varying > 0.25 * float(kernels["total_ns"].sum()))
 
 
 def unusual_shapes(case: Case, row: int, column: int, peers: Integers) -> bool:
-    """Whether much of one rank's compute in one step is in shapes that it and its peers lack otherwise."""
+    """Whether much of a rank's compute in a step is in shapes seen nowhere else around it."""
     step, (rank,) = int(case.profile.steps[row]), case.ranks(np.array([column]))
     ranks = [rank, *case.ranks(_spread(peers))]
     kernels = case.job.read("kernels", steps=(step - 1, step + 1), ranks=ranks)
@@ -147,7 +147,8 @@ def unusual_shapes(case: Case, row: int, column: int, peers: Integers) -> bool:
     own = kernels.filter(here)
     new = own.join(kernels.filter(~here), on=["name", "shape"], how="anti", nulls_equal=True)
     return bool(
-        new.filter(pl.col("shape").is_not_null())["total_ns"].sum() > 0.25 * own["total_ns"].sum()
+        new.filter(pl.col("shape").is_not_null())["total_ns"].sum()
+        > 0.25 * float(own["total_ns"].sum())
     )
 
 

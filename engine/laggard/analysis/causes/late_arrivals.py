@@ -64,12 +64,14 @@ def _late_host(case: Case, part: Part, peers: Peers, work: Floats) -> Suspicion 
     amounts, own = case.nothing(), case.profile.own
     amounts[:, column] = np.maximum(own[:, column] - row_medians(own[:, others]), 0)
     evidence = [
-        f"Rank {rank} is the last to reach {last:,} of its {len(waits):,} synchronising collectives, "
+        f"Rank {rank} is the last to reach {last:,} of its {len(waits):,} synchronising "
+        "collectives, "
         f"and its peers wait at least {span_of_time(median(lead))} a step longer than it does."
     ]
     if part is Part.HOST:
         evidence.append(
-            f"Its device is busy for {span_of_time(busy)} a step, against {span_of_time(peers_busy)} "
+            f"Its device is busy for {span_of_time(busy)} a step, against "
+            f"{span_of_time(peers_busy)} "
             "on its peers, so the delay is on the host, between kernels."
         )
     cause = "host_stall" if part is Part.HOST else "unknown"

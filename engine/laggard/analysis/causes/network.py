@@ -90,7 +90,8 @@ def _sql(case: Case, link: Link, rows: Mask) -> str:
         )
     first, last = case.span(rows)
     return (
-        "SELECT comm, least(rank, peer) * sign(peer + 1) AS one, greatest(rank, peer) * sign(peer + 1) AS other, "
+        "SELECT comm, least(rank, peer) * sign(peer + 1) AS one, greatest(rank, peer) * sign(peer "
+        "+ 1) AS other, "
         f"step BETWEEN {first} AND {last} AS in_slow_steps, "
         "sum(transfer_ns) / count(DISTINCT (rank, step)) / 1e6 AS transfer_ms_a_step "
         f"FROM collectives WHERE {job} GROUP BY ALL ORDER BY transfer_ms_a_step DESC NULLS LAST"

@@ -26,7 +26,10 @@ def detect(case: Case) -> Iterator[Suspicion]:
     peers = max(case.peers(part), key=lambda peers: len(peers.columns))
     slowest = np.argmax(np.nan_to_num(peers.values, nan=-1), axis=1)
     if len(peers.columns) > 1:
-        evidence += f" {len(np.unique(slowest)):,} of {len(peers.columns):,} peers took a turn as the slowest."
+        evidence += (
+            f" {len(np.unique(slowest)):,} of {len(peers.columns):,} peers took a turn as "
+            "the slowest."
+        )
     saving = case.model.evening(compute)
     case.claim(part, _above_stage_mean(case, compute), evenly=True)
     everywhere = np.ones(len(compute), np.bool_)

@@ -27,13 +27,14 @@ def detect(case: Case) -> Iterator[Suspicion]:
 def lasting_rise(
     case: Case, key: object, series: Floats, least: float, calm: Mask | None = None
 ) -> tuple[Mask, float] | None:
-    """The steps in which a series stays above its usual level, and that level, taken from `calm` steps."""
+    """The steps in which a series stays above its level in `calm` steps, and that level."""
     fewest = statistics.fewest_steps(case.job.info.steps)
     series = np.where(case.warm, series, np.nan)
     if np.count_nonzero(series == series) < 2 * fewest:
         return None
-    normal = series[calm] if calm is not None and calm.sum() >= 2 * fewest else series
-    usual = min(statistics.usual_level(normal, fewest), case.baselines.get(key, np.inf))
+    if calm is None or calm.sum() < 2 * fewest:
+        calm = np.ones(len(series), np.bool_)
+    usual = min(statistics.usual_level(series[calm], fewest), case.baselines.get(key, np.inf))
     case.baselines[key] = usual
     run = statistics.rise_over_usual(series, usual, max(least, _DRIFT * usual), fewest)
     if run is None:
@@ -42,7 +43,7 @@ def lasting_rise(
     # A slow start that passes is warming up.
     if not case.warm[0] and run[0] <= 1 and run[1] < max(fewest, case.job.info.steps // 10):
         return None
-    outside = series[~affected] if normal is series else series[~affected & calm]
+    outside = series[~affected & calm]
     level = median(outside) if np.count_nonzero(outside == outside) >= fewest else usual
     return affected, level if level < (usual + median(series[affected])) / 2 else usual
 
@@ -77,10 +78,12 @@ def _suspect(case: Case, part: Part, rises: list[tuple[Peers, tuple[Mask, float]
     amounts = np.fmin(amounts, np.maximum(case.parts[part], 0))
     peers, (affected, usual) = max(rises, key=lambda rise: amounts[:, rise[0].columns[0]].sum())
     stage = case.stage_of(peers) if len(rises) == 1 else None
-    cause, ranks = CAUSE_OF[part], ()
+    cause = CAUSE_OF[part]
+    ranks: tuple[int, ...] = ()
     who = "most ranks" if stage is None else f"stage {stage}"
     evidence = [
-        f"In {steps_named(case, affected)}, {who} spent {span_of_time(median(peers.typical[affected]))} "
+        f"In {steps_named(case, affected)}, {who} spent "
+        f"{span_of_time(median(peers.typical[affected]))} "
         f"a step {DOING[part]}, against {span_of_time(usual)} at other times."
     ]
     if stage is not None and len(peers.columns) == 1:

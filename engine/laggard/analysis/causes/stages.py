@@ -60,7 +60,8 @@ def _stalled_stage(case: Case, part: Part) -> Suspicion | None:
         ranks=ranks,
         stage=peers.stage,
         evidence=[
-            f"Stage {peers.stage} spends {span_of_time(levels.max())} a step {DOING[part]}, against "
+            f"Stage {peers.stage} spends {span_of_time(levels.max())} a step {DOING[part]}, "
+            "against "
             f"{span_of_time(others)} on the other stages. It has no replica to compare it with."
         ],
         sql=by_stage_sql(case, part, everywhere),
@@ -69,7 +70,7 @@ def _stalled_stage(case: Case, part: Part) -> Suspicion | None:
 
 
 def _slow_device(case: Case, part: Part) -> Suspicion | None:
-    """Without replicas, only kernels that other stages run too tell a slow device from a heavy stage."""
+    """Without replicas, only kernels that other stages also run can show a slow device."""
     levels = _levels(case, part)
     peers = case.peers(part)[int(np.argmax(levels))]
     if case.job.info.source != "trace" or not _has_no_replica(case, peers):
@@ -115,7 +116,8 @@ def _heavy_stage(case: Case, part: Part) -> Suspicion | None:
         f"{span_of_time(others)} on the other stages.",
         "It has no replica, so a slow machine there would look the same."
         if _has_no_replica(case, heavy)
-        else f"{np.count_nonzero(replicas > even):,} of its {len(replicas):,} ranks are above the mean.",
+        else f"{np.count_nonzero(replicas > even):,} of its {len(replicas):,} ranks are above the "
+        "mean.",
     ]
     return Suspicion(
         cause="stage_imbalance",

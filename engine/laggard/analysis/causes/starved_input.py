@@ -35,7 +35,8 @@ def detect(case: Case) -> Iterator[Suspicion]:
         affected=everywhere,
         subject=f"period of {Part.DATALOAD}",
         evidence=[
-            f"A typical rank waits {span_of_time(waiting)} a step for input, {share:.0%} of the step."
+            f"A typical rank waits {span_of_time(waiting)} a step for input, {share:.0%} of the "
+            "step."
         ],
         sql=by_rank_sql(case, Part.DATALOAD, everywhere),
         action=action_for(case, "data_loading"),

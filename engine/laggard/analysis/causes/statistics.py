@@ -72,7 +72,7 @@ def ordinary_excess(ranks: int) -> float:
 
 
 def heavy_tail(deviations: float) -> float:
-    """The chance that Student's t with four degrees of freedom passes a value. Timings have tails."""
+    """The chance that noise passes a value, if it is Student's t with four degrees of freedom."""
     return max(0.5 - deviations * (deviations**2 + 6) / (2 * (deviations**2 + 4) ** 1.5), 1e-12)
 
 

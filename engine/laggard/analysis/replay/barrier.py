@@ -110,11 +110,12 @@ class BarrierModel(Model):
         return np.asarray(slowest.sum(axis=0) - slowest.max(axis=0))
 
     def _fill_share(self) -> float:
-        """One over the microbatches, as the slowest stage's idle time suggests; 0 without a pipeline."""
+        """One over the microbatches, going by the slowest stage's idle time; 0 if no pipeline."""
         if len(self.profile.workers.stages) < 2 or not self._rest.any():
             return 0.0
         others = median(self._other_stages(self.profile.own))
-        # Other communication inflates that idle time, and no pipeline runs on very few microbatches.
+        # Other communication inflates that idle time, and no pipeline runs on very few
+        # microbatches.
         fewest = max(len(self.profile.workers.stages), 4)
         return 1 / max(math.ceil(others / max(median(self._rest), 1)), fewest)
 

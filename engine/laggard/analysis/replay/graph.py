@@ -148,8 +148,8 @@ class GraphModel(Model):
             usual[own] = np.quantile(np.bincount(cells, actual[own]) / np.bincount(cells), 0.25)
         size = steps * len(messages.links)
         absent = np.where(np.bincount(cell, minlength=size) > 0, 0, np.nan)
-        tables = [(np.bincount(cell, v, size) + absent).reshape(steps, -1) for v in (actual, usual)]
-        return Transfers(messages.links, *tables)
+        tables = np.array([np.bincount(cell, ns, size) + absent for ns in (actual, usual)])
+        return Transfers(messages.links, *tables.reshape(2, steps, -1))
 
     def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
         rows, cell = self._link_cells
@@ -200,7 +200,7 @@ class GraphModel(Model):
         pauses = (Part.DATALOAD, Part.GC, Part.CHECKPOINT)
         parts, workers = self.graph.work.parts, self.graph.workers
         # A pause has no place of its own in the ideal step; its time is spread over the rest.
-        recorded = np.sum([ns for part, ns in parts.items() if part not in pauses], 0, np.float64)
+        recorded = np.asarray(sum(ns for part, ns in parts.items() if part not in pauses), float)
         unit, owner = self._units(self.graph.work.piece)
         stage = workers.stage[self._cell[owner] % len(workers.rank)]
         alike, _ = number_groups(stage, self.graph.work.piece[owner])
@@ -254,7 +254,7 @@ class GraphModel(Model):
 
     @cached_property
     def _microbatch(self) -> Integers:
-        """Pieces whose input differs. Only in a pipeline does it matter where in a step work lies."""
+        """Pieces whose input differs; only a pipeline cares where in a step the work lies."""
         piece = self.graph.work.piece
         return piece if len(self.graph.workers.stages) > 1 else np.zeros_like(piece)
 
@@ -270,6 +270,6 @@ class GraphModel(Model):
         return rows, step * len(messages.links) + messages.link[rows]
 
 
-def _ratio(part: Floats, whole: Floats) -> Floats:
+def _ratio(part: Floats, whole: NDArray[np.number]) -> Floats:
     """Flat, and zero where the whole is nothing."""
     return np.asarray(np.divide(part, whole, out=np.zeros(whole.shape), where=whole > 0)).ravel()

@@ -75,7 +75,7 @@ class Model(ABC):
 
     @abstractmethod
     def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
-        """The job's time in scenarios where ranks are ideal unless `as_recorded[scenario, label]`."""
+        """The job's time if ranks are ideal unless `as_recorded[scenario, label]`."""
 
     @abstractmethod
     def lone_totals(self, label: Integers) -> Floats:

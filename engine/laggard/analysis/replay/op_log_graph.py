@@ -57,7 +57,7 @@ class OpLogModel(GraphModel):
     """Launch gaps are in the graph so that they can be priced. The paper's figures omit them."""
 
     @cached_property
-    def baseline(self) -> Floats:  # type: ignore[override]
+    def baseline(self) -> Floats:
         durations, parts = self.graph.duration.copy(), self.graph.work.parts
         durations[self._work] -= parts[Part.DATALOAD] + parts[Part.HOST]
         return durations
@@ -220,7 +220,8 @@ def _closing_edges(ops: _Ops, computes: Integers) -> list[Edges]:
     ]
     edges = [_chain(ops, closing)]
     if early.any():
-        # An overlapped reduction follows the compute that made its gradients, and precedes clipping.
+        # An overlapped reduction follows the compute that made its gradients, and precedes
+        # clipping.
         overlapped = rows[early]
         before = _last_ended(ops, computes, overlapped)
         after = closing[position[ops.type[closing]] >= position[_CODE["grads-reduce-scatter"]]]

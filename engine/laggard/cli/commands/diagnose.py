@@ -7,12 +7,20 @@ import typer
 from laggard.cli.messages import CONDITION_MET
 from laggard.cli.options import Device, DeviceOption, FormatOption, Inputs, OutOption, Targets
 from laggard.cli.output import emit
+from laggard.errors import UsageError
 
 
 class FailOn(StrEnum):
     STRAGGLING = "straggling"
     HUNG = "hung"
     INCONCLUSIVE = "inconclusive"
+
+
+def _refuse_gpu() -> None:
+    from laggard.kernels.devices import missing_gpu
+
+    reason = missing_gpu() or "diagnose has no GPU kernels; tails, skew and bubbles do"
+    raise UsageError(f"cannot run on cuda: {reason}")
 
 
 def diagnose(
@@ -45,9 +53,7 @@ def diagnose(
     from laggard.report.finding_rows import finding_rows
 
     if device is Device.CUDA:
-        from laggard.kernels.devices import require_cuda
-
-        require_cuda()
+        _refuse_gpu()
     job = inputs.resolve(targets)
     diagnosis = diagnose(job, min_loss=min_loss)
     emit(diagnosis, format, out, text=diagnosis_text, rows=finding_rows)
