@@ -138,20 +138,19 @@ def test_the_markdown_command_names_the_culprit():
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["diagnose", "whatif", "goodput", "ingest"]
-    + [f"simulate-{model}" for model in ("barrier", "pipeline", "hierarchical", "async", "ntp")],
+    "command",
+    [f"{name} JOB" for name in ("diagnose", "whatif", "goodput", "ingest", "tails")]
+    + ["compare JOB JOB", "step JOB 3", "doctor"]
+    + [f"simulate {model}" for model in ("barrier", "pipeline", "hierarchical", "async", "ntp")],
 )
-def test_results_satisfy_their_schema(name, tmp_path):
+def test_results_satisfy_their_schema(command, tmp_path):
     validator = pytest.importorskip("jsonschema").Draft202012Validator
-    schema = laggard("export", "schema", name).json()
+    schema = laggard("export", "schema", command.split(" JOB")[0].replace(" ", "-")).json()
     validator.check_schema(schema)
-    command = name.split("-")
-    if len(command) == 1:
-        faults = ["slow_worker:ranks=1"]
-        synth(tmp_path / "job", ranks=8, steps=8, layout=Layout(pipeline=2), faults=faults)
-        command += [tmp_path / "job", "--job", "run"]
-    validator(schema).validate(laggard(*command, "--format", "json").json())
+    faults = ["slow_worker:ranks=1"]
+    synth(tmp_path / "job", ranks=8, steps=8, layout=Layout(pipeline=2), faults=faults)
+    words = [tmp_path / "job" if word == "JOB" else word for word in command.split()]
+    validator(schema).validate(laggard(*words, "--format", "json").json())
 
 
 def test_the_schema_refuses_a_verdict_that_does_not_exist():

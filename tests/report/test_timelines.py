@@ -29,8 +29,8 @@ def test_clocks_are_aligned_to_the_nanosecond(tmp_path):
     assert list(on_one_clock(job, rows)["start_ns"] - EPOCH - 10**9) == [1 - 10_000, 501, 501]
 
 
-def test_a_dense_step_is_coarsened_without_losing_its_long_wait(tmp_path):
-    kernels = {"start_ns": range(0, 600_000, 100), "duration_ns": 80, "kind": "compute"}
+def test_a_dense_step_is_coarsened_but_keeps_its_long_wait_and_its_share_of_compute(tmp_path):
+    kernels = {"start_ns": range(0, 600_000, 100), "duration_ns": 30, "kind": "compute"}
     wait = {"start_ns": [600_000], "duration_ns": 400_000, "wait_ns": 300_000}
     job = store(
         tmp_path,
@@ -41,11 +41,10 @@ def test_a_dense_step_is_coarsened_without_losing_its_long_wait(tmp_path):
     )
     [timeline] = step_timelines(job, [0])
     assert len(timeline.segments) <= SEGMENTS_PER_RANK
-    assert timeline.segments.select("activity", "duration_ns").rows() == [
-        ("compute", 600_000),
-        ("wait", 300_000),
-        ("transfer", 100_000),
-    ]
+    rows = timeline.segments.select("activity", "duration_ns").rows()
+    assert rows[-2:] == [("wait", 300_000), ("transfer", 100_000)]
+    compute = sum(length for activity, length in rows if activity == "compute")
+    assert compute == pytest.approx(0.3 * 600_000, rel=0.1)
 
 
 @pytest.mark.parametrize("kind", ["kineto", "csv"])

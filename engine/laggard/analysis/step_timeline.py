@@ -16,6 +16,7 @@ ACTIVITIES = (
     "forward",
     "backward",
     "compute",
+    "own_work",
     "wait",
     "transfer",
     "checkpoint",
@@ -108,6 +109,9 @@ def ideal_spans(job: StoredJob, steps: Sequence[int]) -> dict[int, pl.DataFrame]
     affordable = max(int(_SPANS_FOR_REPLAYS / max(spans, job.info.ranks_seen, 1)), 1)
     # Whatever else the replay names is an operation that moves data.
     activity = pl.col("activity").replace_strict(_REPLAYED, default="transfer")
+    if job.info.source == "trace":
+        # There the replay does not part kernels from the host's gaps between them.
+        activity = activity.replace("compute", "own_work")
     replays = {step: ideal_timeline(job, step) for step in steps[:affordable]}
     return {step: rows.with_columns(activity) for step, rows in replays.items() if len(rows)}
 
@@ -206,10 +210,9 @@ def _merged(edges: Integers, codes: Integers) -> tuple[Integers, Integers]:
 
 
 def _coarsened(edges: Integers, codes: Integers) -> tuple[Integers, Integers]:
-    """Equal cells, each given to the activity that fills most of it."""
+    """Equal cells, each showing one moment of it. Thousands of small kernels keep their share."""
     cells = np.linspace(edges[0], edges[-1], SEGMENTS_PER_RANK + 1).round().astype(np.int64)
-    filled = [
-        np.diff(np.interp(cells, edges, np.append(0, np.cumsum(np.diff(edges) * (codes == code)))))
-        for code in range(len(ACTIVITIES))
-    ]
-    return _merged(cells, np.argmax(filled, axis=0))
+    # Multiples of the golden ratio fall in step with no rhythm that the kernels may have.
+    within = np.arange(SEGMENTS_PER_RANK) * (1 + 5**0.5) / 2 % 1
+    moments = cells[:-1] + (within * np.diff(cells)).astype(np.int64)
+    return _merged(cells, codes[edges.searchsorted(moments, "right") - 1])

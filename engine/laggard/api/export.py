@@ -27,10 +27,14 @@ from laggard.report.schema import json_schema
 from laggard.report.units import ranges
 
 _RESULTS = {
+    "compare": "laggard.analysis.compare:Comparison",
     "diagnose": "laggard.analysis.results:Diagnosis",
+    "doctor": "laggard.api.doctor:Installation",
     "goodput": "laggard.analysis.goodput:Goodput",
     "ingest": "laggard.ingestion.results:Ingested",
     "qualify": "laggard.operations.qualify_results:Qualification",
+    "step": "laggard.analysis.step_story:StepStory",
+    "tails": "laggard.analysis.tails:Tails",
     "whatif": "laggard.analysis.whatif:WhatIf",
     "simulate-async": "laggard.simulate.models.asynchronous:AsyncResult",
     "simulate-barrier": "laggard.simulate.models.barrier:BarrierResult",

@@ -25,7 +25,7 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
             paragraphs.append(_evidence(finding))
         else:
             paragraphs.append(_labelled(wording.essentials(finding)) + _evidence(finding))
-    warnings = _warnings(diagnosis.coverage.warnings)
+    warnings = _warnings(wording.notes(diagnosis))
     if diagnosis.verdict == "inconclusive" and not diagnosis.findings:
         # They say what to collect, which is the next action.
         opening += warnings

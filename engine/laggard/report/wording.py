@@ -125,6 +125,11 @@ def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     return lines
 
 
+def notes(diagnosis: Diagnosis) -> list[str]:
+    """The warnings, latest first: those about the verdict matter more than those about files."""
+    return diagnosis.coverage.warnings[::-1]
+
+
 def essentials(finding: Finding) -> list[tuple[str, str]]:
     """Labelled lines: who, since when, at what cost, and what now."""
     lines = [

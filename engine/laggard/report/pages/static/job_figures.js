@@ -60,11 +60,11 @@ function latenessFigure(data, width) {
     traces: [cells, marks],
     layout: {
       height: Math.min(Math.max(grid.rows.length * 30 + 60, 190), 330),
-      margin: { l: pointers.length ? 84 : 4, r: 10, t: 8, b: 4 },
+      margin: { l: pointers.length ? 70 : 4, r: 10, t: 8, b: 4 },
       showlegend: false,
       annotations: pointers,
       xaxis: labelledAxis("step", firstSteps, width / 90, { range: [-0.5, firstSteps.length - 0.5] }),
-      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: pointers.length ? 44 : 8 } }),
+      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: inStage.length ? 44 : 16 } }),
     },
   };
 }

@@ -2,6 +2,7 @@
 
 const ACTIVITIES = {
   compute: ["compute", "blue"],
+  own_work: ["own work, with its gaps", "blue"],
   forward: ["forward", "sky"],
   backward: ["backward", "blue"],
   other_work: ["other work", "sky"],
