@@ -82,7 +82,7 @@ def as_window(window: Any) -> int:
 
 def frozen(array: Array) -> Array:
     """A contiguous read-only view, so that every input of one dtype shares one compiled kernel."""
-    view = np.require(array, requirements="CA").view()
+    view = np.require(array, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

@@ -46,8 +46,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._name = f"{function.__module__}.{function.__qualname__}"
         self._options = options
         self._source = Path(function.__code__.co_filename)
-        # What a closure captured, or a notebook cell held, cannot be told from any file.
-        self._cacheable = function.__closure__ is None and self._source.is_file()
+        # No name and file identify a closure, a lambda or a function from a notebook.
+        self._cacheable = "<" not in function.__qualname__ and self._source.is_file()
         self._stamp = _source_stamp(function.__module__) if self._cacheable else b""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

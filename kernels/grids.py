@@ -23,7 +23,7 @@ def make_grid(low: Any, high: Any, cells: int) -> tuple[Any, int]:
         width, shift = width / 2, shift + 1
     half = np.float64(high) / 2 - np.float64(low) / 2
     grid = low, high, shift, min((cells - 1) / half, 1e308)
-    return grid, np.int64(cell_of(high, grid)) + 1
+    return grid, signed_cell(high, grid) + 1
 
 
 def cell_of(time: Any, grid: Any) -> Any:
@@ -46,6 +46,12 @@ def _float_cell(time: Any, grid: Any) -> Any:
 @overload(cell_of, strict=False, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
 def _cell_of(time: Any, grid: Any) -> Any:
     return _integer_cell if isinstance(time, types.Integer) else _float_cell
+
+
+@kernel(inline=True, allocates=False)
+def signed_cell(time: Any, grid: Any) -> Any:
+    """For arithmetic, in which Numba would turn a uint64 and an int64 into a float."""
+    return np.int64(cell_of(time, grid))
 
 
 @kernel(allocates=False)

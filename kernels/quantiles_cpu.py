@@ -62,7 +62,7 @@ def roll_rows(rows: Any, window: int, levels: Any, out: Any) -> None:
 
 
 @kernel(inline=True, allocates=False)
-def _insert(band: Any, size: int, value: Any) -> int:
+def _insert(band: Any, size: int, value: Any) -> Any:
     """Add a value that lies between the band's edges. Returns how many places were rewritten."""
     lanes, i = simd.lanes(band), _FIRST + size + 1
     band[np.uint64(i)] = band[np.uint64(i - 1)]
@@ -75,7 +75,7 @@ def _insert(band: Any, size: int, value: Any) -> int:
 
 
 @kernel(inline=True, allocates=False)
-def _remove(band: Any, size: int, value: Any) -> int:
+def _remove(band: Any, size: int, value: Any) -> Any:
     lanes, i = simd.lanes(band), _FIRST + size
     following = simd.load(band, i - lanes + 1)
     while True:
@@ -236,7 +236,7 @@ def _roll(
             events &= events - 1
             _fill(results, filled, step, end, result)
             filled, new = step, x[np.uint64(step)]
-            change = np.int64(new == new)
+            change = int(new == new)
             if step >= window:
                 old = x[np.uint64(step - window)]
                 tally, cost = _update(band, tally, old, -1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from laggard.kernels import simd
 from laggard.kernels.compiler import kernel
-from laggard.kernels.grids import cell_of
+from laggard.kernels.grids import signed_cell
 
 # The cells that one word holds from any bit of its first byte.
 _SPAN = 56
@@ -60,8 +60,8 @@ def mark(start: Any, end: Any, grid: Any, bitmap: Any, batch: Any) -> None:
     for base in range(0, len(start), _BATCH):
         starts, ends, long = start[base : base + _BATCH], end[base : base + _BATCH], False
         for i in range(len(starts)):
-            first = np.int64(cell_of(starts[i], grid)) + 1
-            count = np.int64(cell_of(ends[i], grid)) - first if starts[i] == starts[i] else 0
+            first = signed_cell(starts[i], grid) + 1
+            count = signed_cell(ends[i], grid) - first if starts[i] == starts[i] else 0
             places[i], masks[i] = np.uint64(first) >> 3, _bits(first, count)
             long |= count > _SPAN
         _pad(masks, len(starts))
@@ -71,8 +71,8 @@ def mark(start: Any, end: Any, grid: Any, bitmap: Any, batch: Any) -> None:
                 _set(bitmap, places[np.uint64(i)], masks[np.uint64(i)])
         for i in range(len(starts) if long else 0):
             if simd.count_bits(masks[i]) == _SPAN:
-                first = np.int64(cell_of(starts[i], grid)) + 1 + _SPAN
-                stop = np.int64(cell_of(ends[i], grid))
+                first = signed_cell(starts[i], grid) + 1 + _SPAN
+                stop = signed_cell(ends[i], grid)
                 while first < stop and spare_words:
                     _set(bitmap, first >> 3, _bits(first, stop - first))
                     first, spare_words = first + _SPAN, spare_words - 1
@@ -86,8 +86,8 @@ def sift(start: Any, end: Any, grid: Any, bitmap: Any, batch: Any, out: Any) -> 
     for base in range(0, len(start), _BATCH):
         starts, ends = start[base : base + _BATCH], end[base : base + _BATCH]
         for i in range(len(starts)):
-            first = np.int64(cell_of(starts[i], grid))
-            count = np.int64(cell_of(ends[i], grid)) - first + 1
+            first = signed_cell(starts[i], grid)
+            count = signed_cell(ends[i], grid) - first + 1
             always = (count > _SPAN) | (ends[i] < starts[i])
             # The first cell is never inside an interval, so never marked.
             places[i], masks[i] = (
@@ -117,7 +117,7 @@ def close_false_gaps(runs: Any, count: int, grid: Any, bitmap: Any) -> int:
     starts, ends = runs
     last = 0
     for i in range(count - 1):
-        cell = np.int64(cell_of(ends[i], grid))
+        cell = signed_cell(ends[i], grid)
         ends[last], starts[last + 1] = ends[i], starts[i + 1]
         last += ~simd.load_word(bitmap, cell >> 3) >> (cell & 7) & 1
     if count:

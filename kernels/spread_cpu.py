@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from laggard.kernels import simd
 from laggard.kernels.arguments import extremes, frozen
 from laggard.kernels.compiler import kernel

@@ -1,25 +1,39 @@
 """Threads over kernels that release the GIL."""
 
+import contextlib
+import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable
 from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _local = threading.local()
 
 
 def thread_count() -> int:
-    """$LAGGARD_THREADS if it is a positive number, else the CPUs this process may run on."""
+    """$LAGGARD_THREADS if it is a positive number, else the CPUs this process may use."""
     setting = os.environ.get("LAGGARD_THREADS", "").strip()
     if setting.isdecimal() and int(setting) > 0:
         return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cpus, _container_cpus(_CPU_QUOTA) or cpus)
+
+
+@functools.cache
+def _container_cpus(quota_file: Path) -> int | None:
+    """A container may see every CPU of its host, yet be throttled beyond a few."""
+    try:
+        quota, period = map(int, quota_file.read_text().split())
+    except (OSError, ValueError):
+        return None
+    return math.ceil(quota / period)
 
 
 def run_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
@@ -50,10 +64,11 @@ def run_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> li
             _local.busy = False
 
     helpers = [threading.Thread(target=drain, name="laggard") for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
+    with contextlib.suppress(RuntimeError):  # At the system's limit, fewer threads do the work.
+        for helper in helpers:
+            helper.start()
     drain()
-    for helper in helpers:
+    for helper in filter(threading.Thread.is_alive, helpers):
         helper.join()
     if failures:
         raise failures[min(failures)]

@@ -20,6 +20,8 @@ from laggard.kernels.cuda.spread import skew_kernel
 from laggard.kernels.cuda.streaming import chunk_bytes, stream_chunks
 from laggard.kernels.intervals import Bubbles, Intervals, refuse_inverted
 
+__all__ = ["SHARED_SPAN", "THREADS", "find_gaps", "roll_rows", "skew_rows"]
+
 # Blocks loop over their tasks, and this many fill any current device.
 BLOCKS = 2048
 _WARP = 32

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from laggard.kernels import threads
 from laggard.kernels.threads import run_parallel, split_evenly, thread_count
 
 
@@ -38,11 +39,22 @@ def test_the_earliest_failure_is_raised_and_no_thread_is_left():
     assert "laggard" not in [thread.name for thread in threading.enumerate()]
 
 
-@pytest.mark.parametrize("setting", ["", "0", "-2", "many"])
-def test_the_default_is_the_cpus_this_process_may_use(monkeypatch, setting):
+def test_work_is_done_even_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert run_parallel(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("setting", ["", "0", "many"])
+@pytest.mark.parametrize(("quota", "cpus"), [("max 100000", 5), ("250000 100000", 3)])
+def test_the_default_is_the_cpus_this_process_may_use(monkeypatch, tmp_path, setting, quota, cpus):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setenv("LAGGARD_THREADS", setting)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 5, 6, 7, 9}, raising=False)
-    assert thread_count() == 5
+    assert thread_count() == cpus
 
 
 def test_slices_cover_the_range_and_respect_the_smallest():
