@@ -4,7 +4,6 @@ Four processes run each job, so use an idle machine. The real gain comes from a 
 fault, and has run-to-run noise of its own.
 """
 
-import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,8 +25,6 @@ def _right_culprit(diagnosis: Diagnosis, truth: dict[str, Any]) -> bool:
 
 @benchmark
 def planted_faults(setting: Setting) -> Iterator[Figure]:
-    if importlib.util.find_spec("torch") is None:
-        return
     from benchmarks.gloo_jobs.record import record
 
     step_s: dict[Job, float] = {}

@@ -66,6 +66,13 @@ def test_warming_up_as_all_peers_do_and_one_hiccup_are_no_faults(tmp_path):
     assert set(verdicts(qualify(tmp_path, {"s.json": sweep_file(runs)})).values()) == {"pass"}
 
 
+def test_where_every_run_is_noisy_only_a_large_shortfall_fails(tmp_path):
+    levels = {"a": 700, "b": 700, "c": 700, "d": 600, "e": 350}
+    runs = [sweep_run([host], [0.9 * level, 1.1 * level] * 12) for host, level in levels.items()]
+    expected = dict.fromkeys("abc", "pass") | {"d": "inconclusive", "e": "fail"}
+    assert verdicts(qualify(tmp_path, {"s.json": sweep_file(runs)})) == expected
+
+
 def test_wrong_results_and_crashes_fail_and_an_unfinished_test_never_passes(tmp_path):
     crash = "c: Test NCCL failure common.cu:1012 'unhandled cuda error'\n"
     files = pairs(a=480, e=480) | {

@@ -6,6 +6,7 @@ import pytest
 
 pytest.importorskip("torch")
 
+from laggard.api.diagnose import diagnose
 from support.gloo import run_ranks
 from support.recorded_jobs import DELAY_S, STEPS, all_jobs
 from support.recordings import rows, seconds
@@ -54,7 +55,5 @@ def test_every_step_of_every_rank_is_recorded(recorded):
 
 
 def test_diagnose_names_the_root_of_the_broadcast_and_its_loader(recorded):
-    from laggard.api.diagnose import diagnose
-
     finding = diagnose(recorded / "batch_norm").findings[0]
     assert (finding.ranks, finding.cause) == ([0], "data_loading")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from laggard.api.diagnose import diagnose
 from laggard.recorder import Recorder, clocks, identity
 from support.recordings import eventually, rows, seconds, status
 
@@ -68,10 +69,15 @@ def test_each_part_of_a_step_gets_its_own_time(tmp_path, pass_time):
     assert float(row["timestamp"]) == pytest.approx(time.time(), abs=600)
 
 
-def test_waiting_that_nothing_measures_is_blank_not_zero(tmp_path):
-    with Recorder(tmp_path) as recorder:
-        recorder.step(0)
-    assert rows(tmp_path)[0]["wait_time_us"] == ""
+def test_a_job_whose_waiting_nothing_measures_is_not_called_healthy(tmp_path, pass_time):
+    for rank in range(4):
+        with Recorder(tmp_path / "run", rank=rank) as recorder:
+            for step in range(20):
+                pass_time(100)
+                recorder.step(step)
+    row = rows(tmp_path / "run")[0]
+    assert (row["wait_time_us"], row["compute_time_us"]) == ("", "")
+    assert diagnose(tmp_path / "run").verdict == "inconclusive"
 
 
 def test_a_background_thread_takes_no_time_from_the_step(tmp_path, pass_time):

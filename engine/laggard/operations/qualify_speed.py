@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -98,9 +98,11 @@ def judge_speed(
             # Rates of tiny messages are printed as 0.00, which every run would match.
             reference = (statistics.median(given) if given else _peer_reference(scores)) or None
             if len(scores[0].run.hosts) > 1:
-                checks += _judge_joint(scores, reference, tolerance, warnings)
+                found = _judge_joint(scores, reference, tolerance, warnings)
             else:
-                checks += _judge_alone(scores, reference, tolerance)
+                found = _judge_alone(scores, reference, tolerance)
+            noise = _noise(scores)
+            checks += (_unless_noise(check, tolerance, noise) for check in found)
     yield from checks
     yield from _judge_broken(runs, checks)
 
@@ -145,6 +147,23 @@ def _peer_reference(scores: list[_Score]) -> float | None:
     if len(scores[0].run.hosts) > 1:
         return joint_reference((score.run.hosts, score.value) for score in scores)
     return statistics.median_high(score.value for score in scores)
+
+
+def _noise(scores: list[_Score]) -> float:
+    """How much the steadier half of the runs changes from one window to the next, as a share."""
+    series = (np.array(score.run.rates[score.size]) for score in scores)
+    changes = [np.abs(np.diff(r)).mean() / r.mean() for r in series if len(r) > 2 and r.any()]
+    return float(statistics.median_low(changes)) if len(changes) > 1 else 0.0
+
+
+def _unless_noise(check: Check, tolerance: float, noise: float) -> Check:
+    """On a busy machine or fabric, a small shortfall says nothing about the node."""
+    if check.verdict != "fail" or check.value is None or check.reference is None:
+        return check
+    if check.value < (1 - tolerance) * (1 - noise) * check.reference:
+        return check
+    detail = f"{check.detail}; but like runs vary by {noise:.0%} as they go: test again"
+    return replace(check, verdict="inconclusive", detail=detail)
 
 
 def _judge_alone(

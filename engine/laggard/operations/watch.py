@@ -1,6 +1,5 @@
 """Follows one job's folder, and alerts once for each change of state."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,8 +130,12 @@ class Watcher:
                 job=self._settings.job,
                 source=source,
                 previous=before.state,
-                **dataclasses.asdict(condition)
-                | {"hosts": hosts, "message": condition.message + where},
+                state=condition.state,
+                step=condition.step,
+                ranks=condition.ranks,
+                hosts=hosts,
+                slowdown=condition.slowdown,
+                message=condition.message + where,
             )
             # A job that starts or ends well is no reason to page anyone.
             if self._webhook and (alert.state in TROUBLE or before.state in TROUBLE):

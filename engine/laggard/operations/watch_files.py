@@ -108,7 +108,7 @@ def _table_at_top(top: bytes, earlier: Table | None = None) -> Table | None:
     header = find_header(text, is_step_header) if "rank" in text.lower() else None
     above = header.line if header else 0
     first = next((line for line in lines[above:] if re.search(rb"[0-9]", line)), None)
-    if first is None or b"\0" in first:
+    if first is None:
         return None
     start = sum(len(line) + 1 for line in lines[:above])
     if header:

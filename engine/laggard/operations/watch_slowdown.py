@@ -187,7 +187,7 @@ def _stragglers(trend: Trend, window: Floats, level: float) -> NDArray[np.bool_]
     seen, stages = ~np.isnan(late), np.array(trend.stages)
     was = np.isin(trend.ranks, trend.stragglers) if trend.stragglers else np.zeros_like(seen)
     if seen.sum() < 2:
-        return was & seen
+        return np.zeros(len(seen), dtype=bool)
     for stage in set(stages[seen].tolist()):
         peers = seen & (stages == stage)
         late[peers] -= _low_median(late[peers])

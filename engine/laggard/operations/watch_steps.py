@@ -85,8 +85,8 @@ class StepJoiner:
 
     def _hold(self, rows: pl.DataFrame) -> None:
         progress = self._progress
-        latest = dict(rows.group_by("rank").agg(pl.col("step").max()).rows())
-        progress.last_step |= {r: max(s, progress.last_step.get(r, s)) for r, s in latest.items()}
+        latest: dict[int, int] = dict(rows.group_by("rank").agg(pl.col("step").max()).rows())
+        progress.last_step |= {r: max(s, progress.last_step.get(r, -1)) for r, s in latest.items()}
         progress.expected |= latest.keys()
         if (sizes := rows["world_size"].drop_nulls()).len():
             size = sizes[-1]

@@ -85,12 +85,13 @@ class RankFiles:
         # A collection during a wait or a save costs nothing more, and stays part of it.
         in_compute = min(compute, collecting[COMPUTE])
         in_loading = min(loading, collecting[LOADING])
-        return "%d,%d.%06d,%d,%d,%d,%s,%d,%d,%s,%s" % (  # noqa: UP031 (faster than an f-string)
+        return "%d,%d.%06d,%d,%s,%d,%s,%d,%d,%s,%s" % (  # noqa: UP031 (faster than an f-string)
             number,
             start // 10**9,
             start // 1000 % 10**6,
             (compute + loading + waiting + checkpoint + 999) // 1000,
-            (compute - in_compute) // 1000,
+            # Unmeasured waiting would pass for compute, and make every rank look alike.
+            (compute - in_compute) // 1000 if waits_known else "",
             (loading - in_loading) // 1000,
             waiting // 1000 if waits_known else "",
             (in_compute + in_loading) // 1000,
