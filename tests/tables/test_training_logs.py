@@ -108,6 +108,13 @@ def test_nemos_progress_bar_repeats_its_old_value(tmp_path):
     assert seconds(job) == {1: 9, 2: 7} and "flattens spikes" in warned(job)
 
 
+def test_logs_of_two_jobs_that_count_from_zero_and_from_one(tmp_path):
+    first = "".join(megatron(step, 10_000, 10 * step) for step in range(4))
+    second = "".join(megatron(step, 20_000, 9000 + 20 * step) for step in range(1, 5))
+    with pytest.raises(InputError, match="two jobs are mixed"):
+        ingested(tmp_path, a=first, b=second)
+
+
 def test_a_log_cannot_join_a_step_table(tmp_path):
     ingested(tmp_path, table=step_rows(range(3), range(2)))
     with pytest.raises(InputError, match="cannot share a job"):

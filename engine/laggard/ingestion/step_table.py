@@ -200,7 +200,7 @@ def _restart_warnings(attempts: Attempts) -> list[str]:
     if not attempts.redone:
         return []
     spans = [f"{first}" if first == last else f"{first}-{last}" for first, last in attempts.redone]
-    from_scratch = attempts.redone[0][0] == attempts.first_step
+    from_scratch = attempts.redone[0][0] <= attempts.opening_step
     cause = "a restart from the beginning, or two jobs mixed" if from_scratch else "a restart"
     return [
         f"Step numbers repeat ({listed(spans)}), which means {cause}. The later attempt is "

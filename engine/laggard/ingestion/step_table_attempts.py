@@ -40,6 +40,11 @@ class Attempts:
     redone: list[list[int]] = field(default_factory=list)
     _last_seen: int | None = None
 
+    @property
+    def opening_step(self) -> int:
+        """The latest step that can be a job's first. Frameworks count from 0 or from 1."""
+        return max(self.first_step, int(self.from_logs))
+
     def resolve(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The rows for `steps`, sorted by step and rank, and those to add to `redone_steps`."""
         rows = _sorted(rows)
@@ -90,14 +95,15 @@ class Attempts:
         if clashes["rank"].is_duplicated().any():
             cause = f"rank {clashes['rank'][0]} runs two different steps at once"
             raise self._two_jobs(contested.filter(clashes["rank"][0] == _RANK), cause, _SEPARATE)
-        opening = contested.filter(self.first_step == _STEP, _FILE != IN_THE_LAKE)
+        opening = contested.filter(_STEP.le(self.opening_step), _FILE != IN_THE_LAKE)
+        opening = opening.filter(_STEP.eq(_STEP.min()))
         earlier, later = opening.filter("replaced"), opening.filter(~pl.col("replaced"))
         if earlier.is_empty() or later.is_empty() or set(earlier["file"]) & set(later["file"]):
             return
         # A restart from the very beginning is believable if the times say so and it got as far.
         outlives = ~pl.col("replaced") & _FILE.is_in(earlier["file"].implode())
         if opening["start_ns"].has_nulls() or rows.select(outlives.any()).item():
-            cause = f"both start at step {self.first_step}, with different times"
+            cause = f"both start at step {opening['step'][0]}, with different times"
             advice = f"{_SEPARATE}; if one is a restart, ingest it afterwards under the same --job"
             raise self._two_jobs(opening.filter(opening["rank"][0] == _RANK), cause, advice)
 

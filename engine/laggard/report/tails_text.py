@@ -31,6 +31,8 @@ def tails_text(tails: Tails) -> str:
         table_text(ranks.head(_MOST_ROWS)),
         *_more(ranks.height, "more rank"),
     ]
+    if tails.metric == "step" and ranks.height > 1:
+        lines.append(paint("Ranks wait for each other: --metric work tells them apart.", "dim"))
     return "\n".join(lines)
 
 
