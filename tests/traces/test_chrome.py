@@ -66,3 +66,10 @@ def test_edges_without_a_partner_are_counted(tmp_path):
     [trace], [warning] = read_content(tmp_path, json.dumps(events))
     assert names(trace) == ["b"]
     assert "2 begin or end event(s) have no partner" in warning
+
+
+def test_ranks_that_are_only_an_order_are_warned_about(tmp_path):
+    events = [edge("X", "forward", 0, pid) | {"dur": pid} for pid in (4711, 900)]
+    traces, [warning] = read_content(tmp_path, json.dumps(events))
+    assert [(t.rank_hint, t.spans.duration_ns[0]) for t in traces] == [(0, 900_000), (1, 4_711_000)]
+    assert "numbered in order of their ids" in warning

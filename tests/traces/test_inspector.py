@@ -178,6 +178,8 @@ def test_logs_of_two_runs_are_refused(tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n\r\n"),
         lambda text: text.rstrip(),
+        lambda text: text.replace('"nan"', "-nan").replace(": 51", ": 51.0"),
+        lambda text: text.replace(": 52", ': "52"'),
         lambda text: "\n".join(
             json.dumps(json.loads(line), indent=2) for line in text.splitlines()
         ),

@@ -105,7 +105,7 @@ def test_what_is_not_a_number(token):
 def test_base_time_after_the_events_is_added_exactly(tmp_path):
     text = """{"traceEvents": [{"ph": "X", "cat": "cpu_op", "name": "a", "pid": 1, "tid": 1,
         "ts": 4458676524595.135, "dur": "2.5e-3"}],
-        "distributedInfo": {"rank": 5}, "baseTimeNanoseconds": 1711964646000000001}"""
+        "distributedInfo": {"rank": 5.0}, "baseTimeNanoseconds": 1711964646000000001}"""
     [trace], _ = read_content(tmp_path, text)
     assert timed_names(trace) == [("a", 1716423322524595136, 3)]
     assert (trace.rank, trace.wall_clock) == (5, True)

@@ -48,7 +48,7 @@ def export(tmp_path):
 
 
 def test_each_process_is_a_trace(export):
-    (first, second), [warning] = read_path(export)
+    (first, second), [warning, numbering] = read_path(export)
     spans, compute = first.spans, first.spans.kind == Kind.COMPUTE
     assert names(first) == ["gemm", "cudaLaunchKernel", "iteration 41", "aten::mm"]
     assert spans.step[spans.kind == Kind.STEP].tolist() == [41]
@@ -61,6 +61,7 @@ def test_each_process_is_a_trace(export):
         (None, 1, 1, "n1"),
     ]
     assert "1 span(s) have no start or no end" in warning
+    assert "numbered in order of GPU" in numbering
 
 
 def test_the_input_is_untouched_and_its_environment_unread(export):

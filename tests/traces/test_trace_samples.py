@@ -119,7 +119,7 @@ def test_nsight_exports(samples, name, milliseconds):
     path = samples / "traces" / "nsys-nsysai-2gpu" / f"{name}.sqlite"
     traces, warnings = read_path(path)
     spent = [trace.spans.duration_ns[trace.communications.span].sum() / 1e6 for trace in traces]
-    assert (spent, warnings) == (pytest.approx(milliseconds, abs=0.005), [])
+    assert (spent, len(warnings)) == (pytest.approx(milliseconds, abs=0.005), 1)
     tables = [f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME")]
     tables.append("NVTX_EVENTS WHERE eventType IN (59, 60)")
     with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:

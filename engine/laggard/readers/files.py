@@ -144,7 +144,9 @@ def _gunzip(raw: BinaryIO, size: int) -> Iterator[bytes]:
             yield block
             pending = member.unconsumed_tail
         # Tape-style archivers pad with zeros between and after members.
-        pending = (member.unused_data + raw.read(_BLOCK_BYTES)).lstrip(b"\0")
+        pending = member.unused_data.lstrip(b"\0")
+        while not pending and (more := raw.read(_BLOCK_BYTES)):
+            pending = more.lstrip(b"\0")
 
 
 def _unzstd(raw: BinaryIO, size: int) -> Iterator[bytes]:

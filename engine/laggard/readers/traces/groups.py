@@ -10,8 +10,9 @@ from laggard.readers.spans import ProcessGroup
 
 
 def bounded(value: Any, highest: int = limits.MAX_RANK) -> int | None:
-    """A whole number from 0 to `highest`, which may be quoted; else None."""
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+    """A whole number from 0 to `highest`, which may be quoted or end in ".0"; else None."""
+    is_digits = isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20
+    if is_digits or (isinstance(value, float) and value.is_integer()):
         value = int(value)
     return value if type(value) is int and 0 <= value <= highest else None
 

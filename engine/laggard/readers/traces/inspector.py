@@ -96,12 +96,16 @@ def _parse_tolerantly(block: pl.DataFrame, problems: Problems) -> Iterator[pl.Da
     is_object = text.str.starts_with("{") & text.str.ends_with("}")
     skipped = [block.filter(~is_object)]
     parts = [block.filter(is_object)]
+    respelled = False
     while parts:
         part = parts.pop()
         try:
             if part.height:
                 yield _parse(part["text"]).with_columns(part["line"])
         except pa.ArrowException:
+            if not respelled:
+                parts, respelled = [part.with_columns(_plain_numbers(text))], True
+                continue
             half = part.height // 2
             parts += [part[half:], part[:half]] if half else []
             skipped += [] if half else [part]
@@ -110,6 +114,13 @@ def _parse_tolerantly(block: pl.DataFrame, problems: Problems) -> Iterator[pl.Da
             raise InputError(problems.file.name, cause)
     bad = pl.concat(skipped).sort("line")
     problems.add("skipped: not a whole Inspector record", bad["line"], bad["text"])
+
+
+def _plain_numbers(text: pl.Expr) -> pl.Expr:
+    """Bandwidths, which are not read, can be a bare nan; other tools quote numbers or add ".0"."""
+    keys = r"(?:rank|ranks|pid|_sn|_peer|_bytes|_us|_ts|_total)"
+    text = text.str.replace_all(r'(bw_gbs"\s*:)[^,}]*', "${1}0")
+    return text.str.replace_all(rf'({keys}"\s*:\s*)"?(\d+)(?:\.0+)?"?(\s*[,}}])', "${1}${2}${3}")
 
 
 def _dropped(parsed: pl.DataFrame) -> pl.DataFrame:

@@ -97,6 +97,10 @@ def _shares(
     file: InputFile, context: ReadContext, events: Events, is_span: Mask, from_kineto: bool
 ) -> list[Share]:
     shares = split_ranks(file, events, is_span, by_pid=not from_kineto)
+    if any(share.pid != share.position for share in shares):
+        context.warn(
+            file, "it states no ranks, so its processes are numbered in order of their ids"
+        )
     owned = [share for share in shares if share.rank != UNOWNED]
     if len(owned) == 1:
         return [Share(None, owned[0].rank)]

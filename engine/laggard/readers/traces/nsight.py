@@ -44,6 +44,8 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
         raise InputError(file.name, "the export holds no kernel; profile with --trace=cuda,nvtx")
     if others := timed.join(workers, on="process", how="anti").height:
         context.warn(file, f"{others:,} span(s) are of processes that ran no kernel; left out")
+    if workers.height > 1:
+        context.warn(file, "it states no ranks, so its processes are numbered in order of GPU")
     for position, process in enumerate(workers.sort("device", "process")["process"]):
         events = _as_events(timed.filter(pl.col("process") == process), origin_ns)
         impossible = timing.neutralise_impossible(events.start_ns, events.duration_ns)

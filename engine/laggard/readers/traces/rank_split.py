@@ -23,6 +23,7 @@ class Share(NamedTuple):
     rank: int | None = None
     # Its place among the file's processes, if there are several and none states a rank.
     position: int | None = None
+    pid: int | None = None
 
 
 def split_ranks(file: InputFile, events: Events, is_span: Mask, *, by_pid: bool) -> list[Share]:
@@ -41,7 +42,7 @@ def split_ranks(file: InputFile, events: Events, is_span: Mask, *, by_pid: bool)
     groups = _group(events, is_span, np.where(number >= 0, number, 2**62 - pid.astype(np.int64)))
     if len(groups) == 1:
         return [Share(None)]
-    return [Share(rows, position=position) for position, (_, rows) in enumerate(groups)]
+    return [Share(rows, None, position, key) for position, (key, rows) in enumerate(groups)]
 
 
 def _stated_ranks(events: Events, counts: Integers) -> Integers | None:
