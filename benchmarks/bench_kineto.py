@@ -153,4 +153,4 @@ def growth(setting: Setting) -> Iterator[Figure]:
         _timed_verdict(_write_sized(setting, setting.size(size, quick=0)), runs).seconds
         for size in (2e8, 2e9)
     )
-    yield Figure("ten times the input (2 GB against 0.2): time", large / small, "x", at_most=12)
+    yield Figure("ten times the input: time", large / small, "x", at_most=12)

@@ -156,6 +156,15 @@ def test_a_newer_dump_replaces_a_ranks_older_one(tmp_path):
     assert "rank 2 has several dumps" in job.info.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("entries", "groups"), [({2: []}, WORLD), ({5: STUCK}, {"0": list(range(8))})]
+)
+def test_dumps_of_two_jobs_are_not_mixed(tmp_path, entries, groups):
+    first = write_dumps(tmp_path / "first", dict.fromkeys(range(4), STUCK), WORLD)
+    with pytest.raises(InputError, match="dumps of two jobs"):
+        resolve([first, write_dumps(tmp_path / "second", entries, groups)])
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_values_and_the_rank_that_the_groups_leave(tmp_path, protocol):
     content = dump([entry(4, "send 0->1", group="1", size=6)], {"1": [5, 9], "2": [4, 5]})

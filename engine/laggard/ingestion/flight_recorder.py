@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
@@ -15,6 +16,7 @@ from laggard.timeline.topology import described_dimension
 
 _TABLES = ("flight_records", "flight_status")
 _DEFAULT_GROUP = "0"
+_TWO_HANGS = "these seem to be dumps of two jobs, so diagnose each one's dumps apart"
 
 
 class _Communicators:
@@ -31,10 +33,12 @@ class _Communicators:
             self.dimensions[name] = dimension
             self.users[name] = set() if size else set(ranks)
 
-    def add(self, group: ProcessGroup, rank: int) -> str:
+    def add(self, group: ProcessGroup, rank: int, file: str) -> str:
         name = group.name
         known = self.groups.get(name)
         if known and known.ranks and group.ranks and known.ranks != group.ranks:
+            if not set(known.ranks).isdisjoint(group.ranks):
+                raise InputError(file, f"other dumps give group {name} other members; {_TWO_HANGS}")
             name = f"{name}@{group.ranks[0]}-{group.ranks[-1]}"
         if name not in self.groups or group.ranks:
             self.groups[name] = group
@@ -64,13 +68,18 @@ def ingest(request: Request, writer: JobWriter) -> None:
     for item, dump in zip(request.inputs, request.map(_read, request.inputs), strict=True):
         request.advance(item.source.size)
         newest = dump.records.select(pl.col("created_ns").max()).item()
+        # A dump with no entry has no date, so only a later ingest shows it to be the newer.
+        if dump.rank in added and (newest is None) != (latest[dump.rank] is None):
+            raise InputError(item.file.name, f"rank {dump.rank} has another dump; {_TWO_HANGS}")
         if dump.rank in latest:
             warnings.append(f"rank {dump.rank} has several dumps; only its latest is used")
             if newest is not None and newest < (latest[dump.rank] or 0):
                 continue
         latest[dump.rank] = newest
         added.add(dump.rank)
-        names = {group.name: communicators.add(group, dump.rank) for group in dump.groups}
+        names = {
+            group.name: communicators.add(group, dump.rank, item.file.name) for group in dump.groups
+        }
         for table, rows in zip(_TABLES, (dump.records, dump.status), strict=True):
             rows = rows.with_columns(pl.col("comm").replace(names), rank=dump.rank)
             rows.write_ipc(_spool(writer, table, dump.rank))
@@ -126,8 +135,6 @@ def _describe_job(
         writer.drop(table)
         writer.append(table, rows)
     world_size = 1 + max([*seen, *groups["ranks"].list.max().drop_nulls()])
-    if any(name.startswith(f"{_DEFAULT_GROUP}@") for name in groups["comm"]):
-        warnings.append("the dumps disagree about the job's size; they seem to be of two jobs")
     writer.info = JobInfo(
         source=Family.FLIGHT_RECORDER.value,
         world_size=world_size,
