@@ -46,6 +46,9 @@ def skew_cliffs(setting):
         yield _skew(f"{ranks:,} ranks", step_times((max(1, size // ranks), ranks)))
     for pattern in PATTERNS:
         yield _skew(f"4,096 ranks, {pattern}", step_times((size // 4096, 4096), pattern))
+    # In the headline case every step has the same distribution, which our kernel exploits.
+    unsteady = step_times((size // 4096, 4096)) * (step_times((size // 4096, 1)) / np.float32(1e6))
+    yield _skew("4,096 ranks, whole steps faster and slower", unsteady)
     for dtype in ("float64", "int64"):
         yield _skew(f"4,096 ranks, {dtype}", step_times((size // 4096, 4096), dtype=dtype))
 

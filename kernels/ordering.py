@@ -15,7 +15,7 @@ SLACK = 32
 # Sorting is quicker than another round of narrowing from here down.
 _SORTED_WHOLE = 64
 
-BELOW, BETWEEN, ABOVE, PRESENT = range(4)
+BELOW, BETWEEN, ABOVE, PRESENT, NOTHING = range(5)
 
 
 def selection_scratch(size: int, dtype: Any) -> Any:
@@ -96,56 +96,46 @@ def sort(values: Any, size: int, highest: Any) -> None:
 
 
 @kernel(inline=True, allocates=False)
-def _sides(vector: Any, low: Any, high: Any, side: int) -> tuple[int, int]:
-    """The lanes on `side` of [low, high], and the lanes below it."""
-    below = simd.less(vector, low)
-    if side == BETWEEN:
-        return simd.at_most(vector, high) ^ below, below
-    if side == PRESENT:
-        return simd.equal(vector, vector), below
-    return below if side == BELOW else simd.greater(vector, high), below
+def _scan_lanes(vector: Any, fresh: int, out: Any, bracket: Any, side: int, tally: Any) -> Any:
+    kept, below, present, best = tally
+    low, high = bracket
+    under, numbers = simd.less(vector, low), simd.equal(vector, vector)
+    if side != NOTHING:
+        wanted = numbers
+        if side == BETWEEN:
+            wanted = simd.at_most(vector, high) ^ under
+        elif side != PRESENT:
+            wanted = under if side == BELOW else simd.greater(vector, high)
+        simd.store(out, kept, simd.compress(vector, wanted & fresh))
+        kept += simd.count_bits(wanted & fresh)
+    below += simd.count_bits(under & fresh)
+    return kept, below, present + simd.count_bits(numbers & fresh), simd.maximum(vector, best)
 
 
 @kernel(inline=True, allocates=False)
-def _keep_lanes(
-    vector: Any, fresh: int, out: Any, kept: int, below: int, low: Any, high: Any, side: int
-) -> tuple[int, int]:
-    wanted, under = _sides(vector, low, high, side)
-    simd.store(out, kept, simd.compress(vector, wanted & fresh))
-    return kept + simd.count_bits(wanted & fresh), below + simd.count_bits(under & fresh)
+def scan(values: Any, out: Any, bracket: Any, side: int, ahead: int, lowest: Any) -> Any:
+    """Copy the values on `side` of a closed (low, high) range, fetching those `ahead` meanwhile.
 
-
-@kernel(inline=True, allocates=False)
-def _keep(values: Any, out: Any, low: Any, high: Any, side: int, ahead: int) -> tuple[int, int]:
-    """Copy the values on `side` of [low, high]. Returns how many, and how many are below `low`.
-
-    Only PRESENT may meet NaN. Memory `ahead` elements further on is fetched meanwhile.
+    Returns how many it kept, how many are below, how many are not NaN, and the largest. Being
+    inlined, it spends nothing on results that go unused. There must be a vector's worth of values.
     """
-    lanes, size = simd.lanes(values), len(values)
-    kept = below = i = 0
+    lanes, size, i = simd.lanes(values), len(values), 0
+    tally = 0, 0, 0, simd.splat(values, lowest)
     while i + 4 * lanes <= size:
         simd.prefetch(values, i + ahead)
         simd.prefetch(values, i + ahead + 2 * lanes)
         a, b, c, d = _load_block(values, i)
-        kept, below = _keep_lanes(a, -1, out, kept, below, low, high, side)
-        kept, below = _keep_lanes(b, -1, out, kept, below, low, high, side)
-        kept, below = _keep_lanes(c, -1, out, kept, below, low, high, side)
-        kept, below = _keep_lanes(d, -1, out, kept, below, low, high, side)
+        tally = _scan_lanes(a, -1, out, bracket, side, tally)
+        tally = _scan_lanes(b, -1, out, bracket, side, tally)
+        tally = _scan_lanes(c, -1, out, bracket, side, tally)
+        tally = _scan_lanes(d, -1, out, bracket, side, tally)
         i += 4 * lanes
-    if size < lanes:
-        for i in range(size):
-            wanted, under = _sides(simd.splat(values, values[i]), low, high, side)
-            out[kept] = values[i]
-            kept += wanted & 1
-            below += under & 1
-        return kept, below
     while i < size:
         # The last vector overlaps the one before, and the lanes seen already are masked off.
         first = min(i, size - lanes)
-        vector, fresh = simd.load(values, first), -1 << (i - first)
-        kept, below = _keep_lanes(vector, fresh, out, kept, below, low, high, side)
+        tally = _scan_lanes(simd.load(values, first), -1 << (i - first), out, bracket, side, tally)
         i += lanes
-    return kept, below
+    return tally[0], tally[1], tally[2], simd.largest(tally[3])
 
 
 @kernel(inline=True, allocates=False)
@@ -186,18 +176,23 @@ def select_pair(values: Any, count: int, rank: int, scratch: Any, limits: Any) -
     lowest, highest = limits
     size, side, ahead, narrow = len(values), 0, len(values), False
     current = values
-    if count < size or size <= _SORTED_WHOLE:
-        size, _ = _keep(values, scratch[1], lowest, highest, PRESENT, ahead)
+    if size < simd.lanes(values):
+        size = 0
+        for value in values:
+            scratch[1, size] = value
+            size += value == value
+    elif count < size or size <= _SORTED_WHOLE:
+        size = scan(values, scratch[1], limits, PRESENT, ahead, lowest)[0]
         current, ahead = scratch[1, :size], 0
     while size > _SORTED_WHOLE:
         out = scratch[side]
         low, high = _bracket(current, rank, narrow, out, limits)
-        kept, below = _keep(current, out, low, high, BETWEEN, ahead)
+        kept, below, _, _ = scan(current, out, (low, high), BETWEEN, ahead, lowest)
         if rank < below:
-            kept, _ = _keep(current, out, low, high, BELOW, 0)
+            kept = scan(current, out, (low, high), BELOW, 0, lowest)[0]
         elif rank >= below + kept:
             rank -= below + kept
-            kept, _ = _keep(current, out, low, high, ABOVE, 0)
+            kept = scan(current, out, (low, high), ABOVE, 0, lowest)[0]
         elif low == high:
             return low, low if rank + 1 < below + kept else _successor(values, low, highest)
         else:

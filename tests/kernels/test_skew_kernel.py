@@ -43,6 +43,18 @@ def test_large_input_on_several_threads(monkeypatch, dtype, pattern, shape):
     assert_array_equal(result.argmax, np.nanargmax(x, axis=1))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_steady_stretches_broken_by_any_other_kind_of_row(dtype):
+    rng = np.random.default_rng(0)
+    largest = np.iinfo(dtype).max // 2 if dtype == "int64" else 1e38
+    stretches = [
+        samples(pattern, (rng.integers(1, 12), 202), dtype, seed) + rng.choice([0, 0, 900, largest])
+        for seed, pattern in enumerate(rng.choice(PATTERNS, 120))
+    ]
+    x = np.concatenate(stretches).astype(dtype)
+    assert_same(skew(x), reference.skew(x))
+
+
 @pytest.mark.parametrize("ranks", [4, 300])
 def test_nanosecond_timestamps_keep_their_skew(ranks):
     delays = np.random.default_rng(0).integers(0, 50, (20, ranks))
