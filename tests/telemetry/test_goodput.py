@@ -105,7 +105,7 @@ def restarted():
 def test_a_rollback_shows_without_a_scheduler():
     result = divided(restarted())
     assert spent(result) == {"productive": 6, "redone_steps": 2, "restarts": 6}
-    assert (result.restarts, result.allocation) == (1, "recording")
+    assert (result.restarts, result.allocation, result.node_replacements) == (1, "recording", None)
 
 
 def sacct(folder, *attempts, **options):

@@ -47,7 +47,8 @@ class Goodput(Result):
     useful_steps_per_hour: float | None
     tokens_per_hour: float | None
     restarts: int
-    node_replacements: int
+    # None without the scheduler's record.
+    node_replacements: int | None
     energy_kwh: float | None
     # The share of the allocation for which power was recorded.
     energy_coverage: float | None
@@ -101,7 +102,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
         useful_steps_per_hour=job.info.steps / wall_hours if wall_hours else None,
         tokens_per_hour=_tokens(job, totals) / wall_hours if has_tokens and wall_hours else None,
         restarts=max(relaunches, outside.rollbacks, int(redone.height > 0)),
-        node_replacements=replacements,
+        node_replacements=replacements if allocations.height else None,
         energy_kwh=None if gpus.joules is None else gpus.joules / 3.6e6,
         energy_coverage=None if gpus.joules is None else min(gpus.metered_ns / allocated, 1.0),
         price=price,

@@ -45,8 +45,9 @@ def _headlines(result: Goodput) -> list[tuple[str, str]]:
         also = "" if tokens is None else f" and {number(tokens)} tokens"
         lines.append(("Progress", f"{number(result.useful_steps_per_hour)} steps{also} an hour"))
     if result.restarts:
-        replaced = counted(result.node_replacements, "node")
-        lines.append(("Restarts", f"{result.restarts:,}, with {replaced} replaced"))
+        nodes = result.node_replacements
+        replaced = "" if nodes is None else f", with {counted(nodes, 'node')} replaced"
+        lines.append(("Restarts", f"{result.restarts:,}{replaced}"))
     if result.energy_kwh is not None:
         metered = f"{percent(result.energy_coverage)} of the GPU time"
         lines.append(("Energy", f"{number(result.energy_kwh)} kWh, metered over {metered}"))

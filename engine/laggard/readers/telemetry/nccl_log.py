@@ -65,7 +65,8 @@ class _Process:
                 gpu.pci = f"{bus >> 20:04x}:{bus >> 12 & 0xFF:02x}:{bus >> 4 & 0xFF:02x}"
 
     def placements(self) -> Iterator[dict[str, Any]]:
-        for cuda, gpu in list(self.gpus.items()) or [(None, _Gpu())]:
+        for cuda in self.gpus or [None]:
+            gpu = _Gpu() if cuda is None else self.gpus[cuda]
             networks = {network for network, _, _ in gpu.channels}
             nics = {self.nics.get((net, i), f"{net}/{i}") for net, i, _ in gpu.channels}
             yield {
