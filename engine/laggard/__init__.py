@@ -10,6 +10,7 @@ from laggard.version import VERSION
 
 if TYPE_CHECKING:
     from laggard.analysis.results import Diagnosis, Finding
+    from laggard.api.advise import advise
     from laggard.api.bubbles import bubble_gaps, bubbles
     from laggard.api.compare import compare
     from laggard.api.diagnose import diagnose
@@ -39,6 +40,7 @@ __version__ = VERSION
 
 _HOMES = {
     "analysis.results": ["Diagnosis", "Finding"],
+    "api.advise": ["advise"],
     "api.bubbles": ["bubble_gaps", "bubbles"],
     "api.compare": ["compare"],
     "api.diagnose": ["diagnose"],
@@ -79,6 +81,7 @@ __all__ = [
     "ReadOptions",
     "Recording",
     "UsageError",
+    "advise",
     "bubble_gaps",
     "bubbles",
     "compact_lake",

@@ -147,3 +147,10 @@ def test_a_mistyped_job_gets_a_suggestion(folder):
     result = run("diagnose", "run-71")
     assert result.status == 1
     assert "run-17" in result.stderr
+
+
+@pytest.mark.parametrize("content", ["step,rank,loss\n1,0,2.5\n", '{"step": 1, "rank": 0}\n'])
+def test_a_table_without_step_times_is_told_so(tmp_path, content):
+    (tmp_path / "table").write_text(content)
+    with pytest.raises(laggard.InputError, match="needs a step_time column"):
+        laggard.ingest(tmp_path / "table")

@@ -27,6 +27,7 @@ from laggard.report.schema import json_schema
 from laggard.report.units import ranges
 
 _RESULTS = {
+    "advise": "laggard.simulate.advice.ranking:Advice",
     "compare": "laggard.analysis.compare:Comparison",
     "diagnose": "laggard.analysis.results:Diagnosis",
     "doctor": "laggard.api.doctor:Installation",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from laggard.analysis.overview_job import job_overview, overview_for
-from laggard.analysis.results import Diagnosis
+from laggard.analysis.results import DEFAULT_MIN_LOSS
 from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
@@ -11,6 +11,8 @@ from laggard.report.diagnosis_text import diagnosis_text
 from laggard.report.files import write_whole
 from laggard.report.overview_text import overview_text
 from laggard.report.pages.job_page import job_page
+from laggard.simulate.advice.ranking import advise
+from laggard.simulate.advice.remedy import Facts
 
 
 def write_report(
@@ -18,15 +20,14 @@ def write_report(
     out: Location,
     *,
     step: int | None = None,
-    diagnosis: Diagnosis | None = None,
+    min_loss: float = DEFAULT_MIN_LOSS,
     lake: Lake | Location | None = None,
 ) -> Path:
-    """Writes a job's page, opening on the timeline of `step` if one is given.
-
-    The job is diagnosed with the default settings, unless `diagnosis` is passed.
-    """
+    """Writes a job's page, opening on the timeline of `step` if one is given."""
     job = resolve(target, lake=lake)
-    return write_whole(out, job_page(job_overview(job, diagnosis or diagnose(job), step)))
+    diagnosis = diagnose(job, min_loss=min_loss)
+    page = job_page(job_overview(job, diagnosis, step), advise(job, diagnosis, Facts(), min_loss))
+    return write_whole(out, page)
 
 
 def report_text(target: Target, *, lake: Lake | Location | None = None) -> str:

@@ -16,6 +16,7 @@ from laggard.lake.layout import FORMAT_KEY
 from laggard.readers.base import Family, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.registry import READERS, readers_for
+from laggard.readers.tables.near_miss import missing_step_column
 from laggard.readers.tables.op_log import is_layout_file
 from laggard.wording import listed
 
@@ -106,6 +107,8 @@ def _identify(found: InputFile) -> list[Input] | InputError:
         if not file.head.strip():
             return InputError(file.name, "the file is empty")
         readers = readers_for(file)
+        if not readers and (column := missing_step_column(file)):
+            return InputError(file.name, f"a step table needs a {column} column")
         if not readers and not is_layout_file(file):
             formats = ", ".join(dict.fromkeys(reader.name for reader in READERS))
             return _UnknownFormatError(file.name, f"no known format; Laggard reads: {formats}")

@@ -22,7 +22,7 @@ _TIME_UNITS = (
 _MOMENTS = ("start_ns", "end_ns", "time_ns")
 # 1973 to 2262. No duration is this long, and no recording this old.
 _UNIX_NANOSECONDS = (10**17, 2**63)
-_SHARES = ("fraction", "share", "goodput", "efficiency", "utilization")
+_SHARES = ("fraction", "share", "goodput", "efficiency", "utilization", "gain")
 
 
 def number(value: float) -> str:

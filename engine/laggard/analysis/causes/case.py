@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from laggard.analysis.causes.statistics import typical_of_rows
-from laggard.analysis.replay.model import Model, Saving
+from laggard.analysis.replay.model import Link, Model, Saving
 from laggard.analysis.replay.profile import Part, median, of_ranks
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats, Integers, Mask
@@ -31,6 +31,8 @@ class Suspicion:
     # Comes and goes; its cost is judged over the steps between its episodes too.
     episodic: bool = False
     rotating: bool = False
+    # For the network, the slowest link.
+    link: Link | None = None
 
 
 @dataclass(frozen=True)

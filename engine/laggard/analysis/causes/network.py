@@ -48,6 +48,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
         cause="network",
         saving=case.model.transfer_saving(slow, transfers),
         affected=affected,
+        link=transfers.links[worst],
         evidence=evidence,
         sql=_sql(case, transfers.links[worst], rows),
         action=f"Check the NICs, cables and switches that serve {where} for errors and congestion.",

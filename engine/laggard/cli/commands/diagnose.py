@@ -60,6 +60,6 @@ def diagnose(
     if html is not None:
         from laggard.api.report import write_report
 
-        write_report(job, html, diagnosis=diagnosis)
+        write_report(job, html, min_loss=min_loss)
     if diagnosis.verdict in (fail_on or ()):
         raise typer.Exit(CONDITION_MET)

@@ -10,6 +10,7 @@ from laggard.analysis.overview_job import JobOverview
 from laggard.analysis.step_timeline import StepTimeline
 from laggard.report.pages.page import render_page
 from laggard.report.units import duration
+from laggard.simulate.advice.ranking import Advice
 
 _SCRIPTS = ("timeline.js", "job_figures.js", "job.js")
 _FINDINGS_SHOWN = 20
@@ -29,7 +30,7 @@ class _WorkBar:
     culprit: bool
 
 
-def job_page(page: JobOverview) -> bytes:
+def job_page(page: JobOverview, advice: Advice) -> bytes:
     data = {
         "steps": page.diagnosis.steps,
         "ideal_step_s": page.ideal_step_s,
@@ -46,6 +47,7 @@ def job_page(page: JobOverview) -> bytes:
         _SCRIPTS,
         data,
         page=page,
+        advice=advice,
         findings_shown=_FINDINGS_SHOWN,
         work_bars=_work_bars(page),
         goodput_bars=_goodput_bars(page),

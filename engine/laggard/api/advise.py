@@ -1,0 +1,61 @@
+"""What to do about a job's stragglers, ranked by predicted gain."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from laggard.analysis.replay.profile import Workers
+from laggard.analysis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.stored_diagnosis import diagnosis_of
+from laggard.api.targets import Location, Target, resolve
+from laggard.errors import UsageError
+from laggard.lake import Lake, StoredJob
+from laggard.readers.tables.lengths import read_lengths
+from laggard.simulate.advice import ranking
+from laggard.simulate.advice.packing import Packing, pack
+from laggard.simulate.advice.ranking import Advice
+from laggard.simulate.advice.remedy import Facts
+
+_MOST_LAYERS = 10_000
+
+
+def advise(
+    target: Target,
+    *,
+    layers: int | None = None,
+    split: Sequence[int] = (),
+    lengths: Location | None = None,
+    sequences_per_step: int | None = None,
+    min_loss: float = DEFAULT_MIN_LOSS,
+    lake: Lake | Location | None = None,
+) -> Advice:
+    """Rank the mitigations that address a cause found in the job.
+
+    `layers` (spread evenly today) or `split` (each stage's layers today) gives a split in whole
+    layers. `lengths` is a file of sequence lengths to pack, `sequences_per_step` at a time.
+    """
+    job = resolve(target, lake=lake)
+    facts = Facts(_split(job, layers, tuple(split)), _packing(job, lengths, sequences_per_step))
+    return ranking.advise(job, diagnosis_of(job, min_loss), facts, min_loss)
+
+
+def _split(job: StoredJob, layers: int | None, split: tuple[int, ...]) -> tuple[int, ...]:
+    if layers is not None:
+        stages = len(Workers.of(job).stages)
+        if split or layers % stages:
+            raise UsageError(
+                f"give either layers that {stages} stages share evenly, or today's split"
+            )
+        split = (layers // stages,) * stages
+    if any(count < 1 for count in split) or sum(split) > _MOST_LAYERS:
+        raise UsageError(f"each stage needs a layer, and the model at most {_MOST_LAYERS:,}")
+    return split
+
+
+def _packing(job: StoredJob, lengths: Location | None, per_step: int | None) -> Packing | None:
+    if per_step is not None and (lengths is None or per_step < 1):
+        raise UsageError("sequences per step is a positive number, and goes with a file of lengths")
+    if lengths is None:
+        return None
+    layout = job.info.layout
+    replicas = layout.get("data") or max(map(len, Workers.of(job).stages.values()))
+    return pack(read_lengths(Path(lengths)), replicas, layout.get("microbatches", 1), per_step)

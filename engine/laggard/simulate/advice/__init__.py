@@ -1,0 +1,1 @@
+"""Mitigations for the causes found in a job, priced on that job."""

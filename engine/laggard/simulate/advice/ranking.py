@@ -1,0 +1,148 @@
+"""Prices every mitigation that fits a finding, and ranks them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from laggard.analysis.causes.case import Case
+from laggard.analysis.pricing import investigate
+from laggard.analysis.replay.windows import windows
+from laggard.analysis.results import Diagnosis, Verdict
+from laggard.lake import StoredJob
+from laggard.result import Result
+from laggard.simulate.advice import pipelines, relaxed, repairs
+from laggard.simulate.advice.remedy import Facts, Problem, Remedy
+
+MITIGATIONS: tuple[Callable[[Problem], Iterable[Remedy]], ...] = (
+    repairs.repair,
+    repairs.plan_gc,
+    repairs.pack_sequences,
+    repairs.cap_outliers,
+    pipelines.rebalance,
+    pipelines.change_schedule,
+    pipelines.absorb_slow_link,
+    relaxed.hierarchical,
+    relaxed.k_sync,
+    relaxed.nonuniform_tensor,
+)
+_TOGETHER = 3
+# A modelled option must save this share of what the findings cost.
+_WORTHWHILE = 0.1
+
+_Key = tuple[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option(Result):
+    mitigation: str
+    cause: str
+    action: str
+    # The share of the recorded time that it would save, taken alone.
+    gain: float
+    price: str
+    risk: str
+    changes_convergence: bool
+    # "replay" of the job itself, or a "model" fitted to it.
+    method: str
+    ranks: list[int]
+    # Layers for each stage, or their shares if the number of layers is not known.
+    split: list[float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice(Result):
+    """Options come by gain, but those that change convergence come last."""
+
+    job: str
+    verdict: Verdict
+    summary: str
+    options: list[Option]
+    # The best that can be replayed, up to three, and what they save together.
+    combined: list[str] = field(default_factory=list)
+    combined_gain: float | None = None
+    # With sequence lengths: where each sequence goes.
+    packing_plan: pl.DataFrame | None = None
+
+
+def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) -> Advice:
+    if diagnosis.verdict != "straggling" or not job.info.steps:
+        return Advice(
+            job=job.id, verdict=diagnosis.verdict, summary=_no_options(diagnosis), options=[]
+        )
+    remedies: dict[_Key, Remedy] = {}
+    saved: dict[_Key, float] = {}
+    total = 0.0
+    for case, offered in _offers(job, diagnosis, facts, min_loss):
+        total += float(case.model.replayed.sum())
+        for key, remedy in offered.items():
+            remedies[key] = replace(remedy, saving=None)
+            saved[key] = saved.get(key, 0.0) + remedy.saved_ns(case)
+    least = _WORTHWHILE * sum(finding.lost_fraction or 0 for finding in diagnosis.findings)
+    # A repair is listed even where another cause hides its gain, since together they pay.
+    keys = [k for k in saved if saved[k] > least * total or remedies[k].modelled_ns is None]
+    keys.sort(key=lambda key: (remedies[key].changes_convergence, -saved[key]))
+    best = [key for key in keys if remedies[key].modelled_ns is None][:_TOGETHER]
+    options = [_option(remedies[key], max(saved[key], 0) / total) for key in keys]
+    joint = sum(saved[key] for key in best)
+    if len(best) > 1:
+        again = _offers(job, diagnosis, facts, min_loss)
+        joint = sum(_saved_together(case, offered, best) for case, offered in again)
+    packs = any(key[0] == "pack_sequences" for key in keys)
+    return Advice(
+        job=job.id,
+        verdict=diagnosis.verdict,
+        summary=options[0].action if options else _no_options(diagnosis),
+        options=options,
+        combined=[key[0] for key in best],
+        combined_gain=joint / total if best else None,
+        packing_plan=facts.packing.plan if facts.packing and packs else None,
+    )
+
+
+def _offers(
+    job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float
+) -> Iterator[tuple[Case, dict[_Key, Remedy]]]:
+    causes, baselines = {finding.cause for finding in diagnosis.findings}, dict[object, float]()
+    for window in windows(job):
+        case, offered = Case(job, window.model, min_loss, baselines), {}
+        for priced in investigate(case):
+            problem = Problem(case, priced.suspicion, facts)
+            for mitigation in MITIGATIONS if priced.suspicion.cause in causes else ():
+                offered |= {(r.mitigation, r.ranks): r for r in mitigation(problem)}
+        yield case, offered
+
+
+def _saved_together(case: Case, offered: dict[_Key, Remedy], chosen: list[_Key]) -> float:
+    remedies = [offered[key] for key in chosen if key in offered]
+    savings = [remedy.saving for remedy in remedies if remedy.saving is not None]
+    if not savings:
+        return 0.0
+    shorter = case.model.replayed - case.model.step_times(np.sum(savings, axis=0))
+    return float(shorter.sum()) - sum(remedy.added_ns for remedy in remedies)
+
+
+def _option(remedy: Remedy, gain: float) -> Option:
+    return Option(
+        mitigation=remedy.mitigation,
+        cause=remedy.cause,
+        action=remedy.action,
+        gain=gain,
+        price=remedy.price,
+        risk=remedy.risk,
+        changes_convergence=remedy.changes_convergence,
+        method="replay" if remedy.modelled_ns is None else "model",
+        ranks=list(remedy.ranks),
+        split=remedy.split,
+    )
+
+
+def _no_options(diagnosis: Diagnosis) -> str:
+    if diagnosis.findings:
+        return diagnosis.findings[0].action
+    if diagnosis.verdict == "healthy":
+        return "Do nothing: the job is healthy."
+    return " ".join(
+        ["Change nothing yet: the input cannot tell.", *diagnosis.coverage.warnings[-1:]]
+    )
