@@ -17,7 +17,7 @@ _AT_MOST = {"healthy jobs with a rank named": 0.5}
 @benchmark
 def generated_jobs(setting: Setting) -> Iterator[Figure]:
     # Seed 0 is a trace of 1,024 ranks, too slow for a quick run.
-    seeds = setting.size(HELD_OUT_SEEDS[:1000], quick=TUNING_SEEDS[1:8])
+    seeds = setting.size(HELD_OUT_SEEDS[:1000], quick=TUNING_SEEDS[1:11])
     trials = list(run_trials(seeds, setting.size(setting.threads, quick=1)))
     failures = [f"seed {trial.case.seed}: {trial.found}" for trial in trials if trial.failed]
     assert not failures, "\n".join(failures)
