@@ -5,9 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from laggard.analysis.overview_job import job_overview
 from laggard.api.report import write_report
 from laggard.api.synth import Layout, Recording, synth
 from laggard.api.targets import resolve
+from laggard.report.pages.job_page import job_page
+from laggard.simulate.advice.ranking import advise
+from laggard.simulate.advice.remedy import Facts
 from support.browser import chromium, opened
 from support.cli import laggard
 from support.diagnoses import diagnosis, finding
@@ -92,7 +96,8 @@ def test_a_wide_job_stays_small_and_shows_its_slow_rank_and_its_spike(browser, t
     work[7, 15_000] *= 1.9
     job = store_matrix(tmp_path / "lake", work.round())
     told = diagnosis(finding(ranks=[9_001], first_step=0, last_step=11), steps=12)
-    out = write_report(job, tmp_path / "job.html", diagnosis=told)
+    out = tmp_path / "job.html"
+    out.write_bytes(job_page(job_overview(job, told, None), advise(job, told, Facts(), 0.03)))
     assert out.stat().st_size < 5e6
     with opened(browser, out, width=360) as page:
         cells = trace(page, "lateness")

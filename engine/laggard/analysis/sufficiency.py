@@ -63,10 +63,7 @@ def missing_rank_warning(job: StoredJob, could_hide_a_straggler: bool) -> str:
 
 def _what_to_collect(source: str) -> str:
     if source == "trace":
-        return (
-            "The traces hold no communication, so waiting is invisible; profile with CUDA "
-            "activity on."
-        )
+        return "The traces hold no communication, so waiting is invisible; record collectives too."
     return (
         "Step times alone cannot show a late rank, since every rank waits for it; add a wait_time "
         "or compute_time column, use laggard.recorder, or collect profiler traces."

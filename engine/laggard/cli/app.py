@@ -26,7 +26,12 @@ condition was met.
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Dask and PyTorch may have their own use for pandas.
+        if not any(word.startswith(("--scheduler", "sweep")) for word in arguments):
+            sys.meta_path.insert(0, _WithoutPandas())
+    arguments = list(arguments)
     names = command_names()
     # Building every command's options would slow the start of the one that runs.
     app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
@@ -62,6 +67,14 @@ def build_app(names: Iterable[str]) -> typer.Typer:
             app.command(name)(getattr(module, name))
     _prepare(app)
     return app
+
+
+class _WithoutPandas:
+    """PyArrow imports pandas wherever it is installed, which doubles a short command's time."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the laggard command does not load pandas", name=name)
 
 
 class _Program(TyperGroup):

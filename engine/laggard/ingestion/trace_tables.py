@@ -206,6 +206,10 @@ def _step_warnings(job: TracedJob) -> list[str]:
     ):
         if ranks := sorted({fact.rank for fact in job.facts if fact.step_source == source}):
             warnings.append(f"No step markers on {ranks_named(ranks)}: {consequence}.")
+    if sum(fact.step_source != "markers" for fact in job.facts) > len(job.members):
+        warnings.append(
+            "A rank's files are taken as windows of one job; without markers, two jobs would look the same."
+        )
     counts = np.bincount(job.member_of_step, minlength=len(job.members))
     if short := job.members.rank[counts < counts.max()].tolist():
         warnings.append(f"Fewer whole steps were recorded on {ranks_named(short)} than elsewhere.")

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from laggard.analysis.causes.statistics import typical_of_rows
+from laggard.analysis.causes.statistics import fewest_steps, typical_of_rows
 from laggard.analysis.replay.model import Link, Model, Saving
 from laggard.analysis.replay.profile import Part, median, of_ranks
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats, Integers, Mask
+
+_FEWEST_INFERRED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +84,24 @@ class Case:
         return max(0.7 * self.min_loss, 0.002) * max(shortest, 1.0)
 
     @cached_property
+    def fewest_steps(self) -> int:
+        """The shortest slow stretch that counts as lasting."""
+        steps = self.job.info.steps
+        inferred = (
+            self.job.info.source == "trace" and (self._windows["step_source"] != "markers").any()
+        )
+        # Inferred steps may be no more than the layers of one step, so a few prove little.
+        return max(fewest_steps(steps), min(steps - 1, _FEWEST_INFERRED) * inferred)
+
+    @cached_property
+    def _windows(self) -> pl.DataFrame:
+        return self.job.read("trace_windows", ["step_source", "loader_spans"])
+
+    @cached_property
     def loader_is_marked(self) -> bool:
         """Else `dataload_ns` is only the gap before a step's first kernel."""
         if self.job.info.source == "trace":
-            return bool(self.job.read("trace_windows", ["loader_spans"])["loader_spans"].any())
+            return bool(self._windows["loader_spans"].any())
         return self.job.info.source == "step_table"
 
     @property

@@ -61,7 +61,7 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.n
     least = max(case.least_ns, (_SLOW - 1) * median(usual))
     # An inferred communicator may lack a member, and then its waiting passes for transfer.
     if len(transfers.links) > 1 and not (transfers.links[link].comm or "").startswith(INFERRED):
-        fewest = max(statistics.fewest_steps(case.job.info.steps), 2)
+        fewest = max(case.fewest_steps, 2)
         if run := statistics.rise_over_usual(actual - usual, 0.0, least, fewest):
             return case.rows(*run), usual
     # A step that lost an event, or has an extra collective, must not set the level.

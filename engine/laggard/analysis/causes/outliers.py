@@ -38,7 +38,7 @@ class Outliers:
 def find_outliers(case: Case, peers: Peers, work: float) -> tuple[list[Outliers], list[Outliers]]:
     """The groups that noise cannot explain, and those that are large but too brief to be sure."""
     ranks = len(peers.columns)
-    fewest = statistics.fewest_steps(case.job.info.steps)
+    fewest = case.fewest_steps
     if ranks < 2 or np.count_nonzero(peers.highest - peers.typical >= case.least_ns) < max(
         fewest, 2
     ):

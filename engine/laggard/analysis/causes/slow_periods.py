@@ -28,7 +28,7 @@ def lasting_rise(
     case: Case, key: object, series: Floats, least: float, calm: Mask | None = None
 ) -> tuple[Mask, float] | None:
     """The steps in which a series stays above its level in `calm` steps, and that level."""
-    fewest = statistics.fewest_steps(case.job.info.steps)
+    fewest = case.fewest_steps
     series = np.where(case.warm, series, np.nan)
     if np.count_nonzero(series == series) < 2 * fewest:
         return None
