@@ -50,10 +50,12 @@ def skew(x):
         if not present:
             rows.append((np.nan, np.nan, np.nan, -1))
             continue
-        middle = (
-            Fraction(present[(len(present) - 1) // 2]) + Fraction(present[len(present) // 2])
-        ) / 2
-        top, median = present[-1], between(float(middle))
+        low, high, top = present[(len(present) - 1) // 2], present[len(present) // 2], present[-1]
+        # The median rounds as NumPy's does. The skew of integers uses the true one.
+        median, middle = (
+            between(float(low) / 2 + float(high) / 2),
+            (Fraction(low) + Fraction(high)) / 2,
+        )
         excess = float(top - middle) if x.dtype == np.int64 else between(top) - median
         rows.append((excess, median, top, row.index(top)))
     return list(zip(*rows, strict=True))
