@@ -34,6 +34,7 @@ OPERATIONS = {
     "compact": Operation("lake compact", before=_pieces("a", 3) + _pieces("b", 2)),
     "diagnose": Operation("diagnose traced", before=(_INGEST_TRACES,)),
     "expire": Operation("lake expire --older-than 1ms", before=(_INGEST_TRACES,)),
+    "fleet": Operation("fleet --since all", before=(_INGEST_TRACES, *_pieces("a", 1))),
 }
 
 

@@ -1,6 +1,7 @@
 """A real scheduler and two worker processes, all on 127.0.0.1."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from laggard.api.fleet import fleet
 from laggard.api.ingest import ingest
 from laggard.errors import InputError, LaggardError, UsageError
 from laggard.ingestion import dask_mapper as module
@@ -21,6 +23,7 @@ from laggard.ingestion.remote import fetch
 from laggard.lake import Lake
 from laggard.lake.tables import TABLES
 from laggard.readers.files import InputFile
+from support.fleets import SmallFleet
 from support.lakes import one_step, put
 from support.s3 import free_ports, new_prefix, upload
 
@@ -170,3 +173,19 @@ def test_a_bad_address_is_explained(monkeypatch):
         with pytest.raises(UsageError) as caught, dask_mapper(bad):
             pass
         assert "hunter2" not in str(caught.value)
+
+
+def test_a_fleet_report_is_the_same_as_a_local_one(cluster, tmp_path):
+    site = SmallFleet(tmp_path)
+    site.run(slow={3: 0.3})
+    site.damage(site.run())
+    site.run("efgh", slow={0: 0.1}, part="dataload")
+    ingest(TRACES, job="traced", lake=site.lake)
+    copy = shutil.copytree(site.lake.location, tmp_path / "copy")
+    period = {"since": "all", "until": "2100-01-01"}
+    spread = fleet(**period, lake=site.lake, scheduler=cluster.address).to_dict()
+    local = fleet(**period, lake=copy).to_dict()
+    for report in (spread, local):
+        assert [job["job"] for job in report.pop("broken_jobs")] == ["job-2"]
+    assert spread == local
+    assert (spread["jobs_analysed"], fleet(lake=site.lake).jobs_analysed) == (3, 0)

@@ -1,9 +1,10 @@
 """A quick, seeded share of the soak. It forks, so it needs a process of its own."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -11,11 +12,14 @@ ROOT = Path(__file__).parents[2]
 def soak(*arguments, sabotage=""):
     code = f"{sabotage}\nimport sys, benchmarks.soak\nsys.exit(benchmarks.soak.main())"
     command = [sys.executable, "-c", code, *arguments]
-    return subprocess.run(command, cwd=ROOT, env=os.environ, capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-def test_nothing_is_lost_to_a_kill_ctrl_c_or_a_full_disk():
-    run = soak("--moments=2", "--crowds=1")
+@pytest.mark.parametrize(
+    "share", ["--moments=1 --crowds=0", "append --moments=2 --crowds=1 --seed=1"]
+)
+def test_nothing_is_lost_to_a_kill_ctrl_c_a_full_disk_or_eight_writers(share):
+    run = soak(*share.split())
     assert run.returncode == 0, run.stdout + run.stderr
 
 

@@ -82,7 +82,6 @@ class Writer:
             files=tuple(files),
             sources=tuple(self.sources),
             notes=self.notes,
-            expired=tuple(name for name in self._base.expired if name not in changed),
         )
         if encode(new) == encode(self._base):
             return None
