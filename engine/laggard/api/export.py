@@ -10,6 +10,8 @@ from typing import Any, BinaryIO, cast
 import polars as pl
 import pyarrow as pa
 
+from laggard.analysis import bubbles, skew
+from laggard.analysis.expired import warn_if_expired
 from laggard.analysis.overview import overview
 from laggard.analysis.overview_job import culprits, telling_steps
 from laggard.analysis.results import Diagnosis
@@ -19,11 +21,13 @@ from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.errors import InputError, UsageError
 from laggard.lake import Lake, StoredJob
+from laggard.lake.snapshot import frame_schema
 from laggard.lake.tables import TABLES
+from laggard.operations.watch_alerts import Alert
 from laggard.report.files import atomic_output
 from laggard.report.markdown import diagnosis_markdown
 from laggard.report.perfetto import write_trace
-from laggard.report.schema import json_schema
+from laggard.report.schema import json_schema, rows_schema
 from laggard.report.units import ranges
 
 _RESULTS = {
@@ -31,8 +35,10 @@ _RESULTS = {
     "compare": "laggard.analysis.compare:Comparison",
     "diagnose": "laggard.analysis.results:Diagnosis",
     "doctor": "laggard.api.doctor:Installation",
+    "fleet": "laggard.operations.fleet.results:Fleet",
     "goodput": "laggard.analysis.goodput:Goodput",
     "ingest": "laggard.ingestion.results:Ingested",
+    "nodes-failures": "laggard.operations.nodes.failure_rate:Failures",
     "qualify": "laggard.operations.qualify_results:Qualification",
     "step": "laggard.analysis.step_story:StepStory",
     "tails": "laggard.analysis.tails:Tails",
@@ -55,7 +61,7 @@ def export_table(
     lake: Lake | Location | None = None,
 ) -> pa.RecordBatchReader:
     """Streams a job's rows of a lake table. `steps` is an inclusive range."""
-    names = [name for name, t in TABLES.items() if t.partition == "job" and not t.internal]
+    names = _job_tables()
     if table not in names:
         raise UsageError(f"a job has no table {table!r}; choose among {', '.join(names)}")
     for column, chosen in (("step", steps), ("rank", ranks)):
@@ -90,6 +96,7 @@ def export_trace(
     """
     job = resolve(target, lake=lake)
     diagnosis = diagnose(job)
+    warn_if_expired(job)
     steps = steps or _telling_step(job, diagnosis)
     shown = _traced_ranks(job, steps, ranks, culprits(diagnosis))
     spans = merged_spans(job, steps, shown["rank"].to_list())
@@ -109,9 +116,31 @@ def export_markdown(target: Target, *, lake: Lake | Location | None = None) -> s
 
 def export_schema(command: str = "diagnose") -> dict[str, Any]:
     """JSON Schema of what a command prints with `--format json`."""
+    rows = _row_schemas()
+    if command in rows:
+        return rows[command]
     if command not in _RESULTS:
-        raise UsageError(f"no schema for {command!r}; choose among {', '.join(_RESULTS)}")
+        names = ", ".join(sorted([*_RESULTS, *rows]))
+        raise UsageError(f"no schema for {command!r}; choose among {names}")
     return json_schema(pkgutil.resolve_name(_RESULTS[command]))
+
+
+def _row_schemas() -> dict[str, dict[str, Any]]:
+    tables = {
+        f"table-{name}": rows_schema(pl.Schema({"job": pl.String} | frame_schema(name)))
+        for name in _job_tables()
+    }
+    return tables | {
+        "bubbles": rows_schema(bubbles.SHARE_SCHEMA, required=["idle_fraction"]),
+        "bubbles-gap": rows_schema(bubbles.GAP_SCHEMA),
+        "jobs": tables["table-jobs"],
+        "skew": rows_schema(skew.SCHEMA),
+        "watch": json_schema(list[Alert]),
+    }
+
+
+def _job_tables() -> list[str]:
+    return [name for name, t in TABLES.items() if t.partition == "job" and not t.internal]
 
 
 def _telling_step(job: StoredJob, diagnosis: Diagnosis) -> tuple[int, int]:

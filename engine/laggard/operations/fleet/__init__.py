@@ -1,0 +1,1 @@
+"""The fleet report: what stragglers cost across all jobs."""

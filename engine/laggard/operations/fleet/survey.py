@@ -1,0 +1,129 @@
+"""Brings every job's diagnosis and host measurements up to date, analysing only what is new."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import msgspec
+
+from laggard.analysis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.stored_diagnosis import (
+    Assessment,
+    assess,
+    is_current,
+    store_assessment,
+    stored_assessment,
+)
+from laggard.analysis.telemetry_marks import TelemetryMarks
+from laggard.errors import LaggardError
+from laggard.lake import Lake, StoredJob, layout, manifest
+from laggard.operations.fleet.results import BrokenJob
+from laggard.operations.nodes.sightings import Sighting, Spell
+from laggard.version import VERSION
+
+
+@dataclass(frozen=True)
+class Survey:
+    sightings: list[Sighting]
+    broken: list[BrokenJob]
+    # Jobs on which this run had work to do.
+    analysed: int
+
+
+@dataclass(frozen=True)
+class _Machines:
+    """The note kept beside a diagnosis."""
+
+    basis: str
+    hosts: list[str]
+    spells: list[Spell]
+
+
+@dataclass(frozen=True)
+class _Task:
+    """All that a worker needs. It only reads the lake; the caller stores what it returns."""
+
+    lake: str
+    job: str
+    min_loss: float
+    telemetry: dict[str, str]
+    logs: dict[str, str]
+
+
+_Outcome = tuple[Assessment, _Machines] | BrokenJob
+
+
+def survey(lake: Lake, scheduler: str | None = None) -> Survey:
+    jobs, marks = lake.stored_jobs(), TelemetryMarks(lake.cluster())
+    sightings, broken, stale = [], list(_unreadable(lake, jobs)), []
+    for job in jobs:
+        stored, logs = stored_assessment(job), marks.logs_of(job)
+        # Once a job's detail has expired, any diagnosis from before is better than a new one.
+        min_loss = stored.min_loss if stored and job.expired else DEFAULT_MIN_LOSS
+        machines = stored and _stored_machines(job, stored, logs)
+        if stored and machines and is_current(job, stored, min_loss, marks):
+            sightings.append(Sighting(job, stored.result, machines.hosts, machines.spells))
+        else:
+            stale.append((job, _Task(lake.location, job.id, min_loss, marks.near(job), logs)))
+    current = len(sightings)
+    outcomes = _outcomes([task for _, task in stale], scheduler)
+    for (job, _), outcome in zip(stale, outcomes, strict=True):
+        if isinstance(outcome, BrokenJob):
+            broken.append(outcome)
+            continue
+        found, machines = outcome
+        store_assessment(job, found, machines=msgspec.to_builtins(machines))
+        sightings.append(Sighting(job, found.result, machines.hosts, machines.spells))
+    sightings.sort(key=lambda seen: seen.job.id)
+    return Survey(sightings, sorted(broken, key=lambda b: b.job), len(sightings) - current)
+
+
+def _outcomes(tasks: list[_Task], scheduler: str | None) -> Iterator[_Outcome]:
+    from laggard.ingestion.dask_mapper import dask_mapper
+
+    with nullcontext(map) if scheduler is None else dask_mapper(scheduler) as mapper:
+        yield from mapper(_analyse, tasks)
+
+
+def _analyse(task: _Task) -> _Outcome:
+    from laggard.operations.nodes.spells import hosts_and_spells
+
+    lake = Lake(task.lake)
+    if not lake.exists():
+        raise LaggardError(
+            f"a worker cannot see the lake at {task.lake}; put it on a shared file system or on S3"
+        )
+    try:
+        job = lake.job(task.job)
+        found = assess(job, task.min_loss, task.telemetry)
+        machines = _stored_machines(job, found, task.logs) or _Machines(
+            _basis(found, task.logs), *hosts_and_spells(job, found.result)
+        )
+    except LaggardError as error:
+        return BrokenJob(task.job, str(error))
+    except Exception as error:
+        # Even a bug that one job's data sets off must not cost the report on all the others.
+        return BrokenJob(task.job, f"{type(error).__name__}: {error}")
+    return found, machines
+
+
+def _basis(found: Assessment, logs: dict[str, str]) -> str:
+    return f"{VERSION} {found.revision} {found.min_loss} {logs.get('placements')}"
+
+
+def _stored_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -> _Machines | None:
+    note = job.notes.get("machines")
+    if not note or note["basis"] != _basis(found, logs):
+        return None
+    return msgspec.convert(note, _Machines)
+
+
+def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:
+    """Jobs whose manifest is damaged, which the lake leaves out of its listing."""
+    listed = {job.id for job in jobs}
+    for job in map(layout.job_of, manifest.scopes(lake.store)):
+        if job is not None and job not in listed:
+            try:
+                lake.has_job(job)
+            except manifest.DamagedError as error:
+                yield BrokenJob(job, str(error))

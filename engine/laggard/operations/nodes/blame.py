@@ -1,0 +1,107 @@
+"""Sets jobs side by side, to tell slowness that follows a machine from one that follows a rank."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from laggard.analysis.results import Finding
+from laggard.operations.nodes.sightings import Sighting, Spell
+
+Blame = Literal["host", "unclear", "workload"]
+
+_HARDWARE = ("thermal_throttle", "power_cap", "ecc", "xid", "pcie", "link_errors")
+# Jobs of one size whose steps differ by less than this may be runs of one program.
+_ALIKE = 0.1
+
+
+@dataclass(eq=False)
+class Charge:
+    """A spell, and whose fault it is."""
+
+    host: str
+    sighting: Sighting
+    spell: Spell
+    blame: Blame = "host"
+    # Why the blame is not the host's.
+    doubt: str = ""
+
+    @property
+    def finding(self) -> Finding:
+        return self.sighting.finding_of(self.spell)
+
+    @property
+    def end_ns(self) -> int:
+        return self.sighting.dated(self.spell.end_ns or self.sighting.job.info.end_ns)
+
+    @property
+    def in_hardware(self) -> bool:
+        return self.finding.detail in _HARDWARE
+
+
+def charges(
+    sightings: Sequence[Sighting], name_of: Mapping[str, str], ran: Mapping[str, list[Sighting]]
+) -> list[Charge]:
+    """`ran` has each host's jobs that could have shown it slow, in order of their end."""
+    found = [Charge(name_of[s.host], seen, s) for seen in sightings for s in seen.spells]
+    # Code hangs far more often than machines do.
+    found = [c for c in found if c.finding.cause != "hang" or c.in_hardware]
+    by_host, by_place = defaultdict(list), defaultdict(list)
+    for charge in found:
+        by_host[charge.host].append(charge)
+    followed = {host for host, own in by_host.items() if _follows_host(own, ran.get(host, []))}
+    for charge in found:
+        if charge.host not in followed and not charge.in_hardware:
+            by_place[charge.sighting.job.info.world_size, *charge.spell.ranks].append(charge)
+    usual_steps = _usual_steps(sightings)
+    for (size, *_), same_place in by_place.items():
+        for charge in same_place:
+            _weigh(charge, same_place, usual_steps[size])
+    return found
+
+
+def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
+    """Slow at different ranks of different jobs, and in most of its jobs meanwhile."""
+    jobs = {charge.sighting.job.id for charge in own}
+    ends = [charge.sighting.end_ns for charge in own]
+    meanwhile = sum(min(ends) <= seen.end_ns <= max(ends) for seen in ran)
+    places = {tuple(charge.spell.ranks) for charge in own}
+    return len(jobs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
+
+
+def _usual_step(seen: Sighting) -> float:
+    """The job's step without what its findings cost."""
+    lost = sum(finding.lost_fraction or 0 for finding in seen.diagnosis.findings)
+    return (seen.diagnosis.step_s or 0) * (1 - lost)
+
+
+def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
+    by_size = defaultdict(list)
+    for seen in sorted(sightings, key=_usual_step):
+        if seen.can_clear:
+            by_size[seen.job.info.world_size].append(_usual_step(seen))
+    return by_size
+
+
+def _weigh(charge: Charge, same_place: list[Charge], usual_steps: list[float]) -> None:
+    if charge.spell.came_with_rank:
+        charge.blame = "workload"
+        charge.doubt = "the rank was slow on its previous host too"
+        return
+    step, level = _usual_step(charge.sighting), charge.spell.slowdown or 0
+    low, high = step * (1 - _ALIKE), step * (1 + _ALIKE)
+    twins = [
+        other
+        for other in same_place
+        if low <= _usual_step(other.sighting) <= high
+        and level / 1.5 <= (other.spell.slowdown or 0) <= level * 1.5
+    ]
+    hosts = len({twin.host for twin in twins})
+    if hosts < 2:
+        return
+    # Among many runs in which that rank is fine, two bad machines can hold it by chance.
+    mostly = 2 * len(twins) > bisect_right(usual_steps, high) - bisect_left(usual_steps, low)
+    if mostly or hosts > 2:
+        charge.blame = "workload" if mostly and hosts > 2 else "unclear"
+        charge.doubt = f"in like jobs the same rank is as slow on {hosts} different hosts"

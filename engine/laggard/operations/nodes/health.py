@@ -1,0 +1,130 @@
+"""Every host's state and history, worked out from the lake's jobs and the operators' records.
+
+Nothing but those records is stored, so the order in which jobs arrive changes no result.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from laggard.analysis.correlate_hosts import match_hosts
+from laggard.lake import Snapshot
+from laggard.operations.nodes.blame import Charge, charges
+from laggard.operations.nodes.faults import read_faults
+from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.states import STATES, Change, Node
+
+_TEXT, _LINES = pl.String, pl.List(pl.String)
+_NODE_COLUMNS = pl.Schema(
+    {
+        "host": _TEXT,
+        "state": _TEXT,
+        "slowdown_fraction": pl.Float64,
+        "jobs": pl.Int64,
+        "slow_jobs": pl.Int64,
+        "reason": _TEXT,
+        "since_ns": pl.Int64,
+        "evidence": _LINES,
+    }
+)
+_CHANGE_COLUMNS = pl.Schema(
+    {"time_ns": pl.Int64}
+    | dict.fromkeys(("host", "previous_state", "state", "job", "reason"), _TEXT)
+    | {"evidence": _LINES}
+)
+
+_Events = dict[str, list[tuple[int, Callable[[int], None]]]]
+
+
+@dataclass(frozen=True)
+class Health:
+    nodes: dict[str, Node]
+    charges: list[Charge]
+    # By host: its jobs that could have shown it slow.
+    ran: dict[str, list[Sighting]]
+    faults: pl.DataFrame
+
+    def rows(self) -> pl.DataFrame:
+        """A row for each host, those most in need of attention first."""
+        blamed = {(c.host, c.sighting.job.id) for c in self.charges if c.blame != "workload"}
+        slow_jobs = Counter(host for host, _ in blamed)
+        urgency = ("replace_now", "replace_at_checkpoint", "watch", *STATES[::-1])
+        nodes = sorted(self.nodes.values(), key=lambda n: (urgency.index(n.state), n.host))
+        rows = [
+            (
+                node.host,
+                node.state,
+                node.slowdown,
+                len(self.ran[node.host]),
+                slow_jobs[node.host],
+                node.reason or ("never blamed" if self.ran[node.host] else "no job has tested it"),
+                node.changes[-1].time_ns if node.changes else None,
+                node.evidence,
+            )
+            for node in nodes
+        ]
+        return pl.DataFrame(rows, _NODE_COLUMNS, orient="row")
+
+    def history(self) -> pl.DataFrame:
+        """A row for each change of state and each operator's record, oldest first."""
+        changes: list[Change] = [change for node in self.nodes.values() for change in node.changes]
+        rows = [tuple(vars(change).values()) for change in changes]
+        frame = pl.DataFrame(rows, _CHANGE_COLUMNS, orient="row")
+        return frame.sort("time_ns", "host", maintain_order=True)
+
+
+def node_health(
+    sightings: Sequence[Sighting], cluster: Snapshot, until_ns: int | None = None
+) -> Health:
+    """The states as they stood at `until_ns`, or as they stand."""
+    sightings = sorted(sightings, key=lambda seen: (seen.end_ns, seen.job.id))
+    actions, faults = cluster.read("node_actions"), read_faults(cluster)
+    name_of = _one_name_each(
+        {host for seen in sightings for host in seen.hosts} | {*actions["host"], *faults["host"]}
+    )
+    faults = faults.with_columns(pl.col("host").replace(name_of))
+    nodes = {host: Node(host) for host in name_of.values()}
+    ran: dict[str, list[Sighting]] = {host: [] for host in nodes}
+    for seen in sightings:
+        for host in seen.hosts if seen.can_clear else ():
+            ran[name_of[host]].append(seen)
+    found = charges(sightings, name_of, ran)
+
+    events = _slow_events(nodes, found)
+    unmended = faults.filter(pl.col("end_ns").is_null(), "dated")
+    for time_ns, host, what in unmended.select("time_ns", "host", "what").rows():
+        events[host].append((time_ns, partial(nodes[host].failed, what=what)))
+    slow_in = {(charge.host, charge.sighting.job.id) for charge in found}
+    for host, own in events.items():
+        clean = [seen for seen in ran[host] if (host, seen.job.id) not in slow_in]
+        own += [(seen.end_ns, partial(nodes[host].clean, seen=seen)) for seen in clean]
+    for time_ns, spelled, action, note in actions.select(
+        "time_ns", "host", "action", "note"
+    ).rows():
+        node = nodes[name_of[spelled]]
+        events[node.host].append((time_ns, partial(node.acted_on, action=action, note=note)))
+    for own in events.values():
+        for time_ns, happen in sorted(own, key=lambda event: event[0]):
+            if until_ns is None or time_ns <= until_ns:
+                happen(time_ns)
+    return Health(nodes, found, ran, faults)
+
+
+def _slow_events(nodes: dict[str, Node], found: list[Charge]) -> _Events:
+    """A spell counts once it is confirmed, and again at its end if a repair came in between."""
+    events: _Events = defaultdict(list)
+    for charge in found:
+        confirmed_ns = min(charge.spell.confirmed_ns or charge.end_ns, charge.end_ns)
+        slow = partial(nodes[charge.host].slow, charge=charge)
+        events[charge.host] += [(time_ns, slow) for time_ns in {confirmed_ns, charge.end_ns}]
+    return events
+
+
+def _one_name_each(hosts: Iterable[str]) -> dict[str, str]:
+    """A machine that goes by a short and a full name gets the short one, as schedulers use."""
+    names = sorted(hosts, key=lambda name: (len(name), name))
+    machine, shortest = match_hosts(names, names), dict[str, str]()
+    return {name: shortest.setdefault(machine[name], name) for name in names}

@@ -1,0 +1,68 @@
+"""What one job shows of its machines."""
+
+from dataclasses import dataclass
+
+from laggard.analysis.results import Diagnosis, Finding
+from laggard.lake import StoredJob
+
+# A state above `watch` takes this many slow windows in a row.
+CONSECUTIVE_WINDOWS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spell:
+    """A stretch of one job in which a host trailed its peers."""
+
+    host: str
+    ranks: list[int]
+    # Its place among the job's findings.
+    finding: int
+    # How much longer it makes the steps it is slow in; None if there are no steps to measure.
+    slowdown: float | None = None
+    windows: int = 0
+    window_steps: int = 0
+    first_step: int | None = None
+    last_step: int | None = None
+    # Unix times at which it had lasted long enough to count, and at which it was last seen.
+    confirmed_ns: int | None = None
+    end_ns: int | None = None
+    # Whether it was still slow at the end of the recording.
+    ongoing: bool = False
+    share_of_steps: float = 0.0
+    # Whether its rank had been slow on another host before a restart moved it.
+    came_with_rank: bool = False
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A diagnosed job, its machines, and those of them that were slow."""
+
+    job: StoredJob
+    diagnosis: Diagnosis
+    hosts: list[str]
+    spells: list[Spell]
+
+    def dated(self, time_ns: int | None) -> int:
+        """Without a wall clock, or with one that runs ahead, a job counts from its ingest."""
+        ingested = self.job.info.ingested_ns
+        return ingested if time_ns is None else min(time_ns, ingested or time_ns)
+
+    @property
+    def end_ns(self) -> int:
+        return self.dated(self.job.info.end_ns)
+
+    @property
+    def start_ns(self) -> int:
+        return min(self.dated(self.job.info.start_ns), self.end_ns)
+
+    @property
+    def judged(self) -> bool:
+        return self.diagnosis.verdict in ("healthy", "straggling")
+
+    @property
+    def can_clear(self) -> bool:
+        """Whether a slow host would have shown."""
+        return self.judged and not {"comm_ns", "compute_ns"}.isdisjoint(self.job.info.measured)
+
+    def finding_of(self, spell: Spell) -> Finding:
+        return self.diagnosis.findings[spell.finding]

@@ -1,0 +1,191 @@
+"""Measures each host that a finding names against its peers, over consecutive windows of steps.
+
+A finding may merge culprits of different severity, and prices them over the whole run, so its cost
+says little about any one machine.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from laggard.analysis.correlate_hosts import rank_places
+from laggard.analysis.replay.profile import median, row_medians
+from laggard.analysis.results import Diagnosis, Finding
+from laggard.analysis.step_matrix import StepMatrix, read_steps
+from laggard.lake import StoredJob
+from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell
+from laggard.timeline.columns import Floats, Integers, Mask
+
+# The rest are the workload's or the network's.
+_MAY_BE_THE_MACHINE = ("slow_worker", "host_stall", "data_loading", "unknown", "hang")
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 2, 10
+# A window is slow if the rank lengthens its median step by this much.
+_SLOW = 0.02
+_CELLS_PER_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class _Windows:
+    size: int
+    ranks: Integers
+    first_step: Integers
+    last_step: Integers
+    # When each window's last step began; NaN without a clock.
+    time_ns: Floats
+    step_ns: Floats
+    # By window and rank: work beyond the peers' median.
+    excess_ns: Floats
+
+
+def hosts_and_spells(job: StoredJob, diagnosis: Diagnosis) -> tuple[list[str], list[Spell]]:
+    places = job.read("ranks", ["rank", "host", "stage"])
+    if places["host"].has_nulls() and job.lake.cluster().files("placements"):
+        places = rank_places(job)
+    host_of = dict(places.select("rank", "host").drop_nulls().rows())
+    suspected = {
+        index: finding
+        for index, finding in enumerate(diagnosis.findings)
+        if finding.cause in _MAY_BE_THE_MACHINE
+        and finding.pattern != "rotating"
+        and not host_of.keys().isdisjoint(finding.ranks)
+    }
+    spells = _spells(job, diagnosis, places, suspected, host_of) if suspected else ()
+    return sorted(set(host_of.values())), _worst_by_host(list(spells))
+
+
+def _spells(
+    job: StoredJob,
+    diagnosis: Diagnosis,
+    places: pl.DataFrame,
+    suspected: dict[int, Finding],
+    host_of: dict[int, str],
+) -> Iterator[Spell]:
+    blanks = [
+        (finding, Spell(host=host_of[rank], ranks=[rank], finding=index))
+        for index, finding in suspected.items()
+        for rank in finding.ranks
+        if rank in host_of
+    ]
+    if not job.files("steps"):
+        yield from (blank for _, blank in blanks)
+        return
+    windows = _measure(job, places, list(suspected.values()))
+    if places["stage"].n_unique() > 1:
+        windows = _less_what_bubbles_absorb(windows, diagnosis, list(suspected.values()))
+    worst = np.fmax.reduce(windows.excess_ns, axis=1, initial=0)
+    healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.step_ns / 100, 1))
+    for finding, blank in blanks:
+        slowdown = windows.excess_ns[:, windows.ranks.searchsorted(blank.ranks[0])] / healthy_step
+        if spell := _spell(job, finding, blank, windows, slowdown):
+            yield spell
+
+
+def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _Windows:
+    size = min(max(job.info.steps // 10, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+    suspects = np.unique(np.concatenate([finding.ranks for finding in findings]))
+    stages = places.unique("rank").sort("rank")["stage"].fill_null(-1).to_numpy()
+    firsts, lasts = zip(*(_span(job, finding) for finding in findings), strict=True)
+    chunks = read_steps(
+        job,
+        ["work_ns", "step_ns", "start_ns"],
+        steps_per_chunk=size * max(1, _CELLS_PER_CHUNK // (size * len(stages))),
+        steps=(min(firsts), max(lasts)),
+    )
+    parts = [_windows_of(chunk, size, suspects, stages) for chunk in chunks]
+    return _Windows(size, suspects, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _span(job: StoredJob, finding: Finding) -> tuple[int, int]:
+    if finding.first_step is None or finding.last_step is None:
+        return job.info.first_step or 0, job.info.last_step or 0
+    return finding.first_step, finding.last_step
+
+
+def _windows_of(
+    chunk: StepMatrix, size: int, suspects: Integers, stages: Integers
+) -> tuple[Integers, Integers, Floats, Floats, Floats]:
+    work, columns = chunk.values["work_ns"], chunk.ranks.searchsorted(suspects)
+    innocent = ~np.isin(chunk.ranks, suspects)
+    excess = work[:, columns]
+    for stage in np.unique(stages[columns]):
+        peers = (stages == stage) & innocent
+        usual = row_medians(work[:, peers if peers.any() else stages == stage])
+        excess[:, stages[columns] == stage] -= usual[:, None]
+    first = np.arange(0, len(work), size)
+    last = np.minimum(first + size, len(work)) - 1
+    return (
+        chunk.steps[first],
+        chunk.steps[last],
+        row_medians(chunk.values["start_ns"][last]),
+        _window_medians(row_medians(chunk.values["step_ns"])[:, None], size)[:, 0],
+        _window_medians(excess, size),
+    )
+
+
+def _window_medians(values: Floats, size: int) -> Floats:
+    padded = np.pad(values, ((0, -len(values) % size), (0, 0)), constant_values=np.nan)
+    by_window = padded.reshape(-1, size, values.shape[1]).transpose(0, 2, 1)
+    return row_medians(by_window.reshape(-1, size)).reshape(-1, values.shape[1])
+
+
+def _less_what_bubbles_absorb(
+    windows: _Windows, diagnosis: Diagnosis, findings: list[Finding]
+) -> _Windows:
+    """A light pipeline stage can run late at little cost, which only the replay knows."""
+    lost = sum(finding.lost_fraction or 0 for finding in findings)
+    saved_ns = lost * (diagnosis.step_s or 0) * 1e9 * diagnosis.steps
+    excess_ns = windows.size * np.fmax.reduce(windows.excess_ns, axis=1, initial=0).sum()
+    return replace(windows, excess_ns=windows.excess_ns * min(saved_ns / max(excess_ns, 1), 1))
+
+
+def _spell(
+    job: StoredJob, finding: Finding, blank: Spell, windows: _Windows, slowdown: Floats
+) -> Spell | None:
+    first, last = _span(job, finding)
+    inside = (windows.last_step >= first) & (windows.first_step <= last) & ~np.isnan(slowdown)
+    moved = job.notes.get("host_since_step", {}).get(str(blank.ranks[0]), first)
+    here = np.flatnonzero(inside & (windows.first_step >= moved))
+    slow = slowdown[here] >= _SLOW
+    lasting = finding.pattern == "persistent"
+    run = here[_latest_run(slow, fewest=CONSECUTIVE_WINDOWS)]
+    if not len(run) and lasting:
+        run = here[_latest_run(slow, fewest=1)]
+    if not len(run):
+        return None
+    before = slowdown[inside & (windows.last_step < moved)]
+    # The latest third, so that a fault that grows is judged by what it has become.
+    level = median(slowdown[run[-max(len(run) // 3, CONSECUTIVE_WINDOWS) :]])
+    confirmed, end = windows.time_ns[[run[:CONSECUTIVE_WINDOWS][-1], run[-1]]]
+    dated = job.info.end_ns is not None and not np.isnan(confirmed + end)
+    return replace(
+        blank,
+        slowdown=level,
+        windows=len(run),
+        window_steps=windows.size,
+        first_step=int(windows.first_step[run[0]]),
+        last_step=int(windows.last_step[run[-1]]),
+        confirmed_ns=int(confirmed) if dated else None,
+        end_ns=int(end) if dated else None,
+        ongoing=lasting and bool(slow[-CONSECUTIVE_WINDOWS:].any()),
+        share_of_steps=min(int(slow.sum()) * windows.size / job.info.steps, 1.0),
+        came_with_rank=len(before) >= CONSECUTIVE_WINDOWS and median(before) >= level / 2,
+    )
+
+
+def _latest_run(slow: Mask, fewest: int) -> slice:
+    edges = np.diff(slow.astype(np.int8), prepend=0, append=0)
+    starts, stops = np.flatnonzero(edges == 1), np.flatnonzero(edges == -1)
+    long = np.flatnonzero(stops - starts >= fewest)
+    return slice(starts[long[-1]], stops[long[-1]]) if len(long) else slice(0)
+
+
+def _worst_by_host(spells: list[Spell]) -> list[Spell]:
+    """A host is as slow as its slowest rank."""
+    worst: dict[tuple[str, int], Spell] = {}
+    for spell in sorted(spells, key=lambda s: (s.windows >= CONSECUTIVE_WINDOWS, s.slowdown or 0)):
+        milder = worst.get((spell.host, spell.finding))
+        ranks = sorted([*spell.ranks, *(milder.ranks if milder else ())])
+        worst[spell.host, spell.finding] = replace(spell, ranks=ranks)
+    return [worst[key] for key in sorted(worst)]

@@ -1,0 +1,163 @@
+"""One host's state, as it follows from its evidence in time order. The tiers are Guard's."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from laggard.operations.nodes.blame import Charge
+from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Sighting
+from laggard.wording import ranks_named
+
+State = Literal[
+    "healthy", "watch", "replace_at_checkpoint", "replace_now", "quarantined", "retired"
+]
+STATES: tuple[State, ...] = get_args(State)
+TO_REPLACE: tuple[State, ...] = ("replace_at_checkpoint", "replace_now")
+OUT_OF_SERVICE: tuple[State, ...] = ("quarantined", "retired")
+
+# Guard's "about 10%" and "20% or more": whatever rounds to 8% and to 20%.
+_AT_CHECKPOINT, _NOW = 0.075, 0.195
+_FLAGS_TO_RETIRE, _WEEK_NS = 3, 7 * 86_400 * 10**9
+_CLEAN_JOBS_TO_CLEAR, _CLEAN_JOBS_TO_DOUBT = 2, 3
+# A spell that has passed counts only if it took this share of the job's steps.
+_LONG_SPELL = 0.25
+
+
+@dataclass(frozen=True)
+class Change:
+    time_ns: int
+    host: str
+    previous_state: State
+    state: State
+    job: str | None
+    reason: str
+    evidence: list[str]
+
+
+@dataclass
+class Node:
+    host: str
+    state: State = "healthy"
+    reason: str = ""
+    evidence: list[str] = field(default_factory=list)
+    slowdown: float | None = None
+    changes: list[Change] = field(default_factory=list)
+    # When it went from fit to needing replacement.
+    flags_ns: list[int] = field(default_factory=list)
+    # What stands against it since it was last healthy.
+    _charges: list[Charge] = field(default_factory=list)
+    _last_trouble_ns: int = 0
+    _clean_jobs: list[str] = field(default_factory=list)
+    _forgiven_flags: int = 0
+
+    def slow(self, time_ns: int, charge: Charge) -> None:
+        if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
+            return
+        job = charge.sighting.job.id
+        earlier = [other for other in self._charges if other.sighting.job.id != job]
+        self._charges.append(charge)
+        self._trouble(time_ns)
+        state, reason = _tier(charge, earlier)
+        if STATES.index(state) < STATES.index(self.state):
+            return
+        self.slowdown = charge.spell.slowdown
+        if state in TO_REPLACE and self.state not in TO_REPLACE:
+            self.flags_ns.append(time_ns)
+            recent = [t for t in self.flags_ns[self._forgiven_flags :] if t > time_ns - _WEEK_NS]
+            if len(recent) >= _FLAGS_TO_RETIRE:
+                state, reason = "retired", f"flagged {len(recent)} times in a week; {reason}"
+        self._move(time_ns, state, reason, _evidence(charge), job)
+
+    def clean(self, time_ns: int, seen: Sighting) -> None:
+        if self.state in ("healthy", *OUT_OF_SERVICE) or time_ns <= self._last_trouble_ns:
+            return
+        self._clean_jobs.append(seen.job.id)
+        count = len(self._clean_jobs)
+        evidence = [f"It kept up with its peers in {', '.join(self._clean_jobs[-5:])}."]
+        if self.state == "watch" and count >= _CLEAN_JOBS_TO_CLEAR:
+            self._start_afresh()
+            self._move(time_ns, "healthy", f"clean in {count} later jobs", evidence, seen.job.id)
+        elif count >= _CLEAN_JOBS_TO_DOUBT and len({c.sighting.job.id for c in self._charges}) == 1:
+            self._clean_jobs, self.slowdown = [], None
+            reason = f"slow in one job only, and clean in {count} since"
+            self._move(time_ns, "watch", reason, evidence, seen.job.id)
+
+    def failed(self, time_ns: int, what: str) -> None:
+        self._trouble(time_ns)
+        if self.state == "healthy":
+            self._move(time_ns, "watch", "reported a fault, and no recovery", [what])
+
+    def acted_on(self, time_ns: int, action: str, note: str | None) -> None:
+        state: State = "healthy"
+        if action == "quarantine":
+            state = "retired" if self.state == "retired" else "quarantined"
+        elif self.state == "retired":
+            self._forgiven_flags = len(self.flags_ns)
+        self._start_afresh()
+        reason = f"{action} recorded by an operator"
+        self._move(time_ns, state, reason, [note] if note else [], always=True)
+
+    def _trouble(self, time_ns: int) -> None:
+        self._last_trouble_ns, self._clean_jobs = time_ns, []
+
+    def _start_afresh(self) -> None:
+        self._charges, self._clean_jobs, self.slowdown = [], [], None
+
+    def _move(
+        self,
+        time_ns: int,
+        state: State,
+        reason: str,
+        evidence: list[str],
+        job: str | None = None,
+        *,
+        always: bool = False,
+    ) -> None:
+        if always or state != self.state:
+            change = Change(time_ns, self.host, self.state, state, job, reason, evidence)
+            self.changes.append(change)
+        self.state, self.reason, self.evidence = state, reason, evidence
+
+
+def _tier(charge: Charge, earlier: list[Charge]) -> tuple[State, str]:
+    spell, finding = charge.spell, charge.finding
+    what = f"{finding.detail or finding.cause} in {charge.sighting.job.id}"
+    if spell.slowdown is None:
+        return "watch", f"named for {what}"
+    reason = f"slows steps by {spell.slowdown:.0%}: {what}"
+    if spell.slowdown < _AT_CHECKPOINT:
+        return "watch", reason
+    if doubt := _doubt(charge, earlier):
+        return "watch", f"{reason}, but {doubt}"
+    if not spell.ongoing:
+        return "replace_at_checkpoint", f"{reason}, though not at its end"
+    return "replace_now" if spell.slowdown >= _NOW else "replace_at_checkpoint", reason
+
+
+def _doubt(charge: Charge, earlier: list[Charge]) -> str:
+    """Why this spell is not enough to take the machine out."""
+    spell = charge.spell
+    if charge.blame != "host":
+        return charge.doubt
+    earlier = [other for other in earlier if other.blame == "host"]
+    if charge.finding.cause != "slow_worker" and not charge.in_hardware:
+        # A rank that logs or loads for the others stalls on whichever machine it gets.
+        if all(not set(other.spell.ranks).isdisjoint(spell.ranks) for other in earlier):
+            return "that can be the job's doing, and it has not followed the host to another rank"
+    elif spell.windows < CONSECUTIVE_WINDOWS and (not earlier or spell.share_of_steps < 0.5):
+        return "for too few steps to be sure"
+    if not spell.ongoing and spell.share_of_steps < _LONG_SPELL and not earlier:
+        return "it soon recovered"
+    return ""
+
+
+def _evidence(charge: Charge) -> list[str]:
+    spell = charge.spell
+    if spell.slowdown is None:
+        return charge.finding.evidence
+    measured = (
+        f"In {charge.sighting.job.id}, {ranks_named(spell.ranks)} trailed the peers' median in "
+        f"{spell.windows:,} consecutive window{'s' * (spell.windows > 1)} of {spell.window_steps} "
+        f"steps (steps {spell.first_step} to {spell.last_step}), lately by {spell.slowdown:.1%} "
+        "of a healthy step."
+    )
+    return [measured, *charge.finding.evidence]
