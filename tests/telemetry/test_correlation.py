@@ -317,3 +317,61 @@ def test_the_chart_sets_the_culprit_beside_its_peers():
     clock = chart.filter(metric="SM clock")
     assert clock.row(0) == ((T0 + 5) * S, "SM clock", "MHz", 1980, 1980, 1980, 1980)
     assert clock.row(-1) == ((T0 + 1245) * S, "SM clock", "MHz", 1200, 1980, 1980, 1980)
+
+
+OWN_NAMES = [
+    ("thermal_throttle", "slow_worker", "Thermal_Throttle", 0, 1),
+    ("power_cap", "slow_worker", "gpu_power_limit_watts", 700, 400),
+    ("ecc", "slow_worker", "ecc_errors", 0, 9),
+    ("link_errors", "network", "switch_port_errors", 0, 900),
+    ("link_errors", "network", "link_flaps", 0, 2),
+    ("link_errors", "network", "ib_symbol_errors_per_s", 0, 4),
+    ("congestion", "network", "pfc_pause_frames", 0, 90_000),
+    ("storage", "data_loading", "read_latency_ms", 2, 80),
+    ("storage", "data_loading", "lustre_latency_s", 0.002, 0.08),
+    (None, "data_loading", "nfs_read_latency_ms", 0.1, 0.9),
+    (None, "network", "gc_pause_ms", 0, 90_000),
+    (None, "network", "application_errors", 0, 900),
+]
+
+
+@pytest.mark.parametrize(("detail", "cause", "metric", "usual", "odd"), OWN_NAMES)
+def test_a_table_may_use_its_own_names(detail, cause, metric, usual, odd):
+    job = store_job()
+    record(metric, usual, odd, part=None, when=range(510, 1250))
+    assert detailed(job, cause, ranks=[] if cause == "network" else [5]).detail == detail
+
+
+def test_an_old_count_that_stands_still_explains_nothing():
+    job = store_job(slow=range(100))
+    record("switch_port_errors", 0, 900, part=None, when=ALWAYS)
+    assert detailed(job, "network", ranks=[], steps=(0, 99)).detail is None
+
+
+@pytest.mark.parametrize(
+    ("also", "detail"),
+    [
+        (None, "thermal_throttle"),
+        (("sm_clock_mhz", 1980, 1980), None),
+        (("clock_reasons_mask", 0, 0), None),
+        (("clock_reasons_mask", 0, 0x8), "thermal_throttle"),
+        (("clock_reasons_mask", 0, 0x4), "power_cap"),
+    ],
+)
+def test_great_heat_counts_unless_the_gpu_says_otherwise(also, detail):
+    job = store_job()
+    record("gpu_temperature_c", 60, 91)
+    if also:
+        record(*also)
+    found = detailed(job)
+    assert found.detail == detail
+    assert sum("91 C" in line for line in found.evidence) == 1
+
+
+def test_a_warm_inlet_is_evidence_and_explains_a_low_clock():
+    job = store_job()
+    record("inlet_temp_c", 22, 39, part=None)
+    found = detailed(job)
+    assert found.detail is None and "39 C" in found.evidence[1]
+    record("sm_clock", 1980, 1300)
+    assert detailed(job).detail == "thermal_throttle"

@@ -18,7 +18,17 @@ from laggard.analysis.correlate_clues import (
 )
 from laggard.analysis.correlate_hosts import rank_places
 from laggard.analysis.correlate_periods import Periods, job_steps, periods
-from laggard.analysis.correlate_signals import CLOCK, HEAT, SIGNALS, pattern
+from laggard.analysis.correlate_signals import (
+    CLOCK,
+    COOLING,
+    HEAT,
+    OVERHEATING,
+    SIGNALS,
+    SLOWDOWN,
+    Signal,
+    pattern,
+    rows_of,
+)
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
 
@@ -133,7 +143,8 @@ def _clues(
         buckets = min(max(_SAMPLES_HELD // (3 * 10 * places.height), 20), 1000)
         samples = readings.samples(job, places, span, (last - first) // buckets, pattern(signals))
         found = (signal_clue(signal, samples, when, suspects) for signal in signals)
-        clues += _with_inferred_heat(_without_harmless_caps([c for c in found if c], samples))
+        harmful = _without_harmless_caps([clue for clue in found if clue], samples)
+        clues += _with_inferred_heat(harmful, samples)
     order = [*_ACTIONS, None]
     return sorted((c for c in clues if c.detail in possible), key=lambda c: order.index(c.detail))
 
@@ -148,17 +159,33 @@ def _without_harmless_caps(clues: list[Clue], samples: pl.DataFrame) -> list[Clu
     """Busy GPUs touch their power cap all the time. It matters only if the clock falls with it."""
     if any(clue.signal is CLOCK for clue in clues):
         return clues
-    clocked = set(samples.filter(metric=CLOCK.metrics).select("host", "gpu").unique().rows())
+    clocked = _sampled(samples, CLOCK)
     return [c for c in clues if c.detail != "power_cap" or (c.host, c.gpu) not in clocked]
 
 
-def _with_inferred_heat(clues: list[Clue]) -> list[Clue]:
-    """Exporters omit throttle reasons by default. A GPU both hot and clocked down is throttling."""
-    clock, heat = (next((c for c in clues if c.signal is one), None) for one in (CLOCK, HEAT))
-    stated = any(clue.detail in ("thermal_throttle", "power_cap") for clue in clues)
-    if stated or not clock or not heat or clock.where != heat.where:
+def _with_inferred_heat(clues: list[Clue], samples: pl.DataFrame) -> list[Clue]:
+    """Exporters omit throttle reasons by default. A GPU both hot and clocked down is throttling.
+
+    Great heat alone counts only where nothing was collected that would show the throttling itself.
+    """
+    found = {clue.signal: clue for clue in clues}
+    clues = [clue for clue in clues if clue.signal is not OVERHEATING]
+    if any(clue.detail in ("thermal_throttle", "power_cap") for clue in clues):
         return clues
-    return [dataclasses.replace(c, detail="thermal_throttle") if c is clock else c for c in clues]
+    slowed = found.get(CLOCK) or found.get(SLOWDOWN)
+    hot = found.get(HEAT) or found.get(COOLING)
+    if slowed and hot and slowed.host == hot.host and hot.gpu in (None, slowed.gpu):
+        throttled = dataclasses.replace(slowed, detail="thermal_throttle")
+        return [throttled if clue is slowed else clue for clue in clues]
+    overheated = found.get(OVERHEATING)
+    direct = [s for s in SIGNALS if s.detail == "thermal_throttle" and s is not OVERHEATING]
+    if overheated and (overheated.host, overheated.gpu) not in _sampled(samples, CLOCK, *direct):
+        return [overheated, *(clue for clue in clues if clue.signal is not HEAT)]
+    return clues
+
+
+def _sampled(samples: pl.DataFrame, *signals: Signal) -> set[tuple[str, int | None]]:
+    return set(rows_of(signals, samples).select("host", "gpu").unique().rows())
 
 
 def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Finding:

@@ -17,9 +17,10 @@ _SCHEMA = pl.Schema(
 _CHARTED = (
     signals.CLOCK,
     signals.HEAT,
+    signals.COOLING,
     signals.POWER,
     signals.UTILIZATION,
-    *(signal for signal in signals.SIGNALS if signal.detail),
+    *(signal for signal in signals.SIGNALS if signal.detail and signal is not signals.OVERHEATING),
 )
 
 

@@ -79,7 +79,7 @@ def signal_clue(
         level >= signal.floor, pl.col("sum") >= signal.least
     )
     # A GPU is hot for a while before it throttles.
-    if signal is not signals.HEAT:
+    if signal not in (signals.HEAT, signals.COOLING):
         candidates = candidates.filter(level >= _OVER_NORMAL * normal.fill_null(0))
     for row in candidates.sort("level", *SERIES, descending=True).head(8).iter_rows(named=True):
         peers = _peers(suspects.peers_of(summary, row["host"], row["gpu"]), row)
@@ -162,9 +162,10 @@ def _evidence(signal: Signal, row: dict[str, object], peers: pl.DataFrame, where
         against.append(f"{figure(peers['shown'].median())} on {others}")
     if row["normal_shown"] is not None:
         against.append(f"{figure(row['normal_shown'])} in normal steps")
+    count = f" ({row['sum']:,.0f} in all)" if signal.least else ""
     return (
         f"{where}: {signal.name} ({row['metric']}) at {figure(row['shown'])} while the job was "
-        f"slow, against {' and '.join(against)}"
+        f"slow{count}, against {' and '.join(against)}"
     )
 
 

@@ -4,7 +4,7 @@ A reader turns samples into `level`, which is zero when all is well and grows wi
 `shown`, the figure to quote. Rows from counters also have `since_ns` and `increase`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -23,7 +23,8 @@ class Signal:
     detail: str | None
     name: str
     unit: str
-    # A regular expression for the whole name of the metrics that it reads.
+    # A regular expression for the whole name of the metrics that it reads, in any case. Besides
+    # the vocabulary, it covers what people call the same thing in a table of their own.
     metrics: str
     read: Read
     # The least mean level, and the least total increase of a counter, that could matter.
@@ -44,15 +45,20 @@ def _flag(bits: int) -> Read:
     return lambda rows: _levels(rows, flagged * 100.0)
 
 
+def _raised(rows: pl.DataFrame) -> pl.DataFrame:
+    return _levels(rows, (_value > 0) * 100.0)
+
+
 def _shortfall(rows: pl.DataFrame) -> pl.DataFrame:
     """The share by which a reading is below what most parts show."""
     usual = _value.quantile(0.75).over("metric", pl.col("gpu").is_null())
     return _levels(rows, (1 - _value / usual).clip(0).fill_nan(0), _value)
 
 
-def _heat(rows: pl.DataFrame) -> pl.DataFrame:
-    """Degrees above the usual GPU, from the 80 C below which none slows down."""
-    return _levels(rows, (_value - _value.quantile(0.5, "lower")).clip(0) * (_value >= 80), _value)
+def _heat(harmless_below: float) -> Read:
+    """Degrees above the usual reading."""
+    excess = (_value - _value.quantile(0.5, "lower").over("metric")).clip(0)
+    return lambda rows: _levels(rows, excess * (_value >= harmless_below), _value)
 
 
 def _rate(rows: pl.DataFrame) -> pl.DataFrame:
@@ -95,8 +101,22 @@ _POWER = vocabulary.POWER_CAP | vocabulary.POWER_BRAKE
 _MASK, _SHARE, _TIME = "clock_reasons_mask", "% of samples", "% of the time"
 _ANY = 1e-12
 
-CLOCK = Signal(None, "SM clock", "MHz", "sm_clock_mhz", _shortfall, 0.03)
-HEAT = Signal(None, "temperature", "C", "gpu_temperature_c", _heat, 5)
+_DEGREES = "temp(erature)?(_c|_celsius)?"
+_GPU_DEGREES = f"gpu_{_DEGREES}"
+_AIR = "(.*_)?(inlet|intake|ambient|coolant|supply)"
+_THROTTLED = "(throttl(e|ed|ing)|slowdown)(_active)?"
+_LINK = "(ib|infiniband|roce|rdma|net|network|nvlink|nic|switch|port|link)_(.*_)?"
+_STORE = "(storage|disk|nvme|nfs|lustre|gpfs|weka|ceph|s3|fs|io|read|write)_(.*_)?"
+# A table's counters need not end in _total.
+_COUNT = "(_count)?(_total)?"
+
+CLOCK = Signal(None, "SM clock", "MHz", "(gpu|sm|gpu_sm)_clock(_mhz)?", _shortfall, 0.03)
+# The driver does not say whether heat or the power supply made the hardware slow down.
+SLOWDOWN = Signal(None, "hardware slowdown", _SHARE, _MASK, _flag(vocabulary.HARDWARE_SLOWDOWN), 40)
+# No GPU slows down below 80 C, and data-centre GPUs have begun to by about 87 C.
+HEAT = Signal(None, "temperature", "C", _GPU_DEGREES, _heat(80), 5)
+OVERHEATING = Signal("thermal_throttle", "temperature", "C", _GPU_DEGREES, _heat(87), 10)
+COOLING = Signal(None, "cooling", "C", f"{_AIR}_({_DEGREES}|c)", _heat(0), 5)
 # Only for charts.
 POWER = Signal(None, "power", "W", "power_w", _shortfall, 1)
 UTILIZATION = Signal(None, "reported utilisation", "%", "gpu_utilization_percent", _shortfall, 1)
@@ -107,35 +127,47 @@ SIGNALS = (
     Signal("thermal_throttle", "thermal throttling", _SHARE, _MASK, _flag(_THERMAL), 40),
     Signal("thermal_throttle", "time throttled by heat", _TIME,
            "(hardware_)?thermal_throttle_s_total", _time_share, 5),
+    Signal("thermal_throttle", "thermal throttling", _SHARE,
+           f"(gpu_|[hs]w_)?thermal_{_THROTTLED}", _raised, 40),
     Signal("power_cap", "power capping", _SHARE, _MASK, _flag(_POWER), 40),
+    Signal("power_cap", "power capping", _SHARE,
+           f"(gpu_|sw_)?power_({_THROTTLED}|capped|cap_active)", _raised, 40),
     Signal("power_cap", "time throttled by power", _TIME,
            "power_(throttle|brake)_s_total", _time_share, 5),
-    Signal("power_cap", "power limit", "W", "power_limit_w", _shortfall, 0.08),
+    Signal("power_cap", "power limit", "W", "(gpu_)?power_limit(_w|_watts)?", _shortfall, 0.08),
     CLOCK,
+    SLOWDOWN,
     HEAT,
+    OVERHEATING,
+    COOLING,
     Signal("ecc", "uncorrected memory errors", "/s",
-           "(ecc_uncorrected(_lifetime)?|rows_remapped_uncorrected)_total", _rate, _ANY, 1),
+           f"(gpu_)?(ecc_(uncorrect(ed|able)|dbe)(_lifetime|_errors)?|rows_remapped_uncorrected)"
+           f"{_COUNT}", _rate, _ANY, 1),
     Signal("ecc", "corrected memory errors", "/s",
-           "ecc_corrected(_lifetime)?_total", _rate, 0.001, 3),
+           f"(gpu_)?ecc_((correct(ed|able)|sbe)(_lifetime|_errors)?|errors){_COUNT}",
+           _rate, 0.001, 3),
     Signal("xid", "new Xid codes", "/s", "xid_last_code", _new_code, _ANY, 1),
-    Signal("pcie", "PCIe width", "lanes", "pcie_width", _shortfall, 0.2),
-    Signal("pcie", "PCIe generation", "", "pcie_generation", _shortfall, 0.15),
-    Signal("pcie", "PCIe replays", "/s", "pcie_replays_total", _rate, 0.05, 5),
+    Signal("pcie", "PCIe width", "lanes", "pcie_(link_)?width", _shortfall, 0.2),
+    Signal("pcie", "PCIe generation", "", "pcie_(link_)?gen(eration)?", _shortfall, 0.15),
+    Signal("pcie", "PCIe replays", "/s", f"pcie_replays?{_COUNT}", _rate, 0.05, 5),
     Signal("link_errors", "link drops and recoveries", "/s",
-           "(ib_link_downs|ib_link_recoveries|nvlink_recoveries)_total", _rate, _ANY, 1),
+           f"{_LINK}(downs|downed|flaps|recoveries){_COUNT}", _rate, _ANY, 1),
     Signal("link_errors", "link errors", "/s",
-           "((ib|net|nvlink|nic|switch|port|link)_.*errors|nvlink_replays|ib_ack_timeouts)_total",
+           f"(({_LINK}|symbol_|crc_)errors?|nvlink_replays|ib_ack_timeouts){_COUNT}",
            _rate, 0.05, 5),
+    Signal("link_errors", "link errors", "/s", f"{_LINK}errors?_(per_s|rate)", _gauge, 0.05),
     Signal("link_errors", "link speed", "B/s", "ib_rate_bytes_per_s", _shortfall, 0.2),
     Signal("congestion", "congestion notices and drops", "/s",
-           "(ib_congestion_notices|ib_ecn_marks|ib_tx_discards|net_.x_drops|.*pause.*)_total",
+           f"({_LINK}(congestion_notices|ecn_marks|discards|drops|pauses?)|(.*_)?pfc_pauses?|"
+           f"(.*_)?pause_frames|ecn_mark(s|ed)){_COUNT}|.*pause.*_total",
            _rate, 1, 10),
     Signal("congestion", "ticks spent waiting to send", "/s",
-           "ib_tx_wait_ticks_total", _rate, 100, 100),
-    Signal("congestion", "TCP retransmissions", "/s", "tcp_retransmits_total", _rate, 2, 10),
-    Signal("storage", "storage latency", "ms", "storage_latency_ms", _gauge, 5),
+           f"{_LINK}(tx|xmit)_wait(_ticks)?{_COUNT}", _rate, 100, 100),
+    Signal("congestion", "TCP retransmissions", "/s",
+           f"(tcp_)?retransmi(ts|ssions){_COUNT}", _rate, 2, 10),
+    Signal("storage", "storage latency", "ms", f"{_STORE}latency_ms", _gauge, 5),
     Signal("storage", "storage latency, in its own unit", "",
-           "(storage_.+|(disk|nfs|lustre|fs)_.*)latency.*", _gauge, _ANY),
+           f"{_STORE}latency(_[^m].*|_m[^s].*|_ms.+)?", _gauge, _ANY),
     Signal("storage", "disk read latency", "ms",
            "disk_read_s_total|disk_reads_total", _latency_ms("disk_read_s_total"), 5),
     Signal("storage", "disk write latency", "ms",
@@ -147,16 +179,21 @@ SIGNALS = (
     Signal("cpu_contention", "waiting for a CPU", _TIME,
            "cpu_(pressure|queue|steal)_s_total", _time_share, 10),
     Signal("cpu_contention", "CPUs busy", _TIME, "cpu_idle_s_total", _saturation, 10),
-    Signal("cpu_contention", "load average", "tasks", "load_average", _gauge, 16),
+    Signal("cpu_contention", "load average", "tasks",
+           "(cpu_)?load(_average|_avg|avg|1)|cpu_load", _gauge, 16),
 )
 # fmt: on
 
 
-def pattern(signals: tuple[Signal, ...] | list[Signal]) -> str:
-    return f"^({'|'.join(signal.metrics for signal in signals)})$"
+def pattern(signals: Sequence[Signal]) -> str:
+    return f"(?i)^({'|'.join(signal.metrics for signal in signals)})$"
+
+
+def rows_of(signals: Sequence[Signal], samples: pl.DataFrame) -> pl.DataFrame:
+    names = samples["metric"].unique()
+    names = names.filter(names.str.contains(pattern(signals)))
+    return samples.filter(pl.col("metric").is_in(names.implode()))
 
 
 def read(signal: Signal, samples: pl.DataFrame) -> pl.DataFrame:
-    names = samples["metric"].unique()
-    names = names.filter(names.str.contains(pattern([signal])))
-    return signal.read(samples.filter(pl.col("metric").is_in(names.implode())))
+    return signal.read(rows_of([signal], samples))

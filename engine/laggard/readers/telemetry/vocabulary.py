@@ -195,7 +195,7 @@ _HOST = (
     _metric("cpu_steal_s_total", "s", "node_cpu_seconds_total:steal"),
     _metric("cpu_iowait_s_total", "s", "node_cpu_seconds_total:iowait"),
     _metric("load_average", "tasks", "node_load1"),
-    _metric("inlet_temperature_c", "C", "inlet_temp_c"),
+    _metric("inlet_temperature_c", "C"),
 )
 
 METRICS = {metric.name: metric for metric in (*_GPU, *_NETWORK, *_HOST)}
