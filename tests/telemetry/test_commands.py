@@ -103,3 +103,12 @@ def test_an_op_log(samples):
     # 8 GPUs for 32 steps of 2.2144 s.
     assert result["allocated_gpu_hours"] == approx(8 * 32 * 2.2144 / 3600, rel=1e-3)
     assert result["gpu_hours"]["stage_imbalance"] > 0.1 * result["allocated_gpu_hours"]
+
+
+def test_a_node_test_is_pointed_to_qualify_and_spoils_no_job(tmp_path):
+    diag = save(tmp_path, '{"DCGM Diagnostic": {"test_categories": []}}', "diag.json")
+    alone = laggard("ingest", diag)
+    assert alone.status == 1 and "which `laggard qualify` reads" in alone.stderr
+    steps = save(tmp_path, "step,rank,step_time\n1,0,1\n", "steps.csv")
+    both = laggard("ingest", diag, steps, "--job", "run")
+    assert both.status == 0 and "which `laggard qualify` reads" in both.stderr

@@ -7,6 +7,7 @@ import pytest
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
+from laggard.readers.health.formats import SIGNPOST
 from laggard.readers.telemetry import READERS
 from support.telemetry import load, save, stored
 from support.telemetry_examples import EXAMPLES, damaged
@@ -22,7 +23,8 @@ def read(path):
 def test_every_reader_has_an_example_and_reading_all_twice_adds_nothing(tmp_path):
     paths = [save(tmp_path, text, name) for name, text in EXAMPLES.items()]
     claims = [[reader for reader in READERS if reader.recognises(InputFile(p))] for p in paths]
-    assert sorted(reader.name for [reader] in claims) == sorted(reader.name for reader in READERS)
+    storing = [reader for reader in READERS if reader is not SIGNPOST]
+    assert sorted(reader.name for [reader] in claims) == sorted(reader.name for reader in storing)
     tables = ("telemetry", "cluster_events", "allocations", "placements", "gpus")
     load(*paths)
     once = [stored(table, "*") for table in tables]

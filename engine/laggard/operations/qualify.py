@@ -28,7 +28,7 @@ def qualify_nodes(
     checks = list(judge_speed(runs, known_good, tolerance, context.warnings))
     if untimed := {name for name, _ in self_tests} - {check.host for check in checks}:
         context.warnings.append(
-            f"{len(untimed)} of the nodes have only dcgmi diag results, which a slow node can "
+            f"Some nodes ({len(untimed)}) have only dcgmi diag results, which a slow node can "
             "pass; add laggard sweep or nccl-tests"
         )
     for name, result in self_tests:

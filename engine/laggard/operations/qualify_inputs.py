@@ -95,7 +95,7 @@ def _names_for(paths: list[Path], hosts: dict[str, str], context: ReadContext) -
         own = str(Path(label).parent) if one_file_name else stem if stems[stem] == 1 else label
         names[path] = _host_in(path, hosts) or os.fsencode(own).decode(errors="replace")
     context.warnings.append(
-        f"{len(paths)} of the files name no host, so their paths name the nodes; "
+        f"Files that name no host ({len(paths)}) each count as a node; "
         "use --host if they are all from one"
     )
     return names

@@ -1,6 +1,9 @@
 """Chooses the reader of a node test's result by its content."""
 
-from laggard.readers.base import ReadContext
+from collections.abc import Iterator
+
+from laggard.errors import InputError
+from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.health import dcgm_diag, nccl_json, nccl_log, sweep
 from laggard.readers.health.results import SelfTest, SpeedRun
@@ -17,3 +20,16 @@ def read_node_test(file: InputFile, context: ReadContext) -> list[SpeedRun | Sel
     if known is None and b"\0" not in file.head[:512] and not head.lstrip().startswith("{"):
         known = nccl_log
     return list(known.read(file, context)) if known else []
+
+
+def _is_node_test(file: InputFile) -> bool:
+    head = head_text(file)
+    return any(format.recognises(head) for format in _FORMATS)
+
+
+def _refuse(file: InputFile, context: ReadContext) -> Iterator[None]:
+    raise InputError(file.name, "is a node test's result, which `laggard qualify` reads")
+
+
+# Such results do not go to the lake, but whoever ingests one should hear where they do go.
+SIGNPOST = Reader("node test (with laggard qualify)", Family.TELEMETRY, _is_node_test, _refuse)

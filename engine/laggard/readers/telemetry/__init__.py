@@ -1,6 +1,7 @@
 """Readers of telemetry, scheduler records and logs. Each yields `batch.Batch`."""
 
 from laggard.readers.base import Reader
+from laggard.readers.health.formats import SIGNPOST
 from laggard.readers.telemetry import (
     dmon,
     fault_trace,
@@ -27,4 +28,5 @@ READERS: tuple[Reader, ...] = (
     prometheus_text.READER,
     nccl_log.READER,
     kernel_log.READER,
+    SIGNPOST,
 )
