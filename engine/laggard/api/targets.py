@@ -43,15 +43,15 @@ def resolve(
         scheduler=scheduler,
         progress=progress,
     )
-    if done.job is None or done.steps is None:
+    stored = None if done.job is None or done.steps is None else lake.job(done.job)
+    for warning in done.warnings:
+        if stored is None or warning not in stored.info.warnings:
+            logging.getLogger("laggard").warning(warning)
+    if stored is None:
         raise InputError(
             ", ".join(as_locations(target)),
             "holds telemetry, which is now in the lake, but no trace, step table or log of a job",
         )
-    stored = lake.job(done.job)
-    for warning in done.warnings:
-        if warning not in stored.info.warnings:
-            logging.getLogger("laggard").warning(warning)
     return stored
 
 

@@ -29,6 +29,12 @@ def emit(
     `text` renders the result for the table format, in place of the plain rendering. `rows` gives
     the table that stands for a `Result` in CSV, Parquet and Arrow; without it that is one row.
     """
+    # A browser would run whatever markup the names in plain text hold.
+    if out is not None and out.suffix.lower() in (".html", ".htm"):
+        raise UsageError(
+            "--out writes text or data; for a page, give --html FILE where the command has it, "
+            "or run laggard report"
+        )
     format = Format(format) if format else format_of(out)
     with destination(out, binary=format.binary) as stream:
         if format is Format.TABLE:
@@ -50,11 +56,12 @@ def destination(out: Path | None, *, binary: bool = False) -> Iterator[BinaryIO]
         with atomic_output(out) as stream:
             yield stream
         return
-    terminal = sys.stdout.isatty()
-    if binary and terminal:
+    # A notebook, or a caller's StringIO, takes only text.
+    text_only = sys.stdout.isatty() or not hasattr(sys.stdout, "buffer")
+    if binary and text_only:
         raise UsageError("this format is binary; give --out FILE, or pipe it to another program")
     sys.stdout.flush()
-    yield cast(BinaryIO, _Harmless()) if terminal else sys.stdout.buffer
+    yield cast(BinaryIO, _Harmless()) if text_only else sys.stdout.buffer
     sys.stdout.flush()
 
 
@@ -63,7 +70,8 @@ class _Harmless(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         text = Screen.of(sys.stdout).finish(bytes(data).decode(errors="replace"))
-        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
+        encoding = sys.stdout.encoding or "utf-8"
+        sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
         return len(data)
 
 
