@@ -157,3 +157,29 @@ def test_the_schema_refuses_a_verdict_that_does_not_exist():
     validator = pytest.importorskip("jsonschema").Draft202012Validator(export_schema())
     assert validator.is_valid(diagnosis(finding()).to_dict())
     assert not validator.is_valid(diagnosis(verdict="fine").to_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("skew", "skew"),
+        ("bubbles", "bubbles --by stage"),
+        ("bubbles", "bubbles --by rank,step,phase,label"),
+        ("bubbles-gap", "bubbles --by gap --steps 4"),
+        ("table-steps", "export"),
+        ("table-findings", "export --table findings"),
+        ("table-communicators", "export table --table communicators"),
+        ("watch", "watch --once --state STATE"),
+        ("jobs", "jobs"),
+    ],
+)
+def test_rows_satisfy_a_schema_that_lists_every_column(name, command, tmp_path):
+    validator = pytest.importorskip("jsonschema").Draft202012Validator
+    schema = laggard("export", "schema", name).json()
+    validator.check_schema(schema)
+    resolve(EXAMPLE)
+    words = [tmp_path / "state" if word == "STATE" else word for word in command.split()]
+    rows = laggard(*words, *([] if name == "jobs" else [EXAMPLE]), "--format", "json").json()
+    validator(schema).validate(rows)
+    for column in rows[0]:
+        assert not validator(schema).is_valid([rows[0] | {column: {"a": 1}}]), column

@@ -20,6 +20,12 @@ GAP_SCHEMA = pl.Schema(
         "duration_ns": pl.Int64,
     }
 )
+# Every column that `idle_time` may give; which ones it does depends on the keys.
+SHARE_SCHEMA = pl.Schema(
+    {name: GAP_SCHEMA[name] for name in KEYS}
+    | {"idle_fraction": pl.Float64(), "unavoidable_fraction": pl.Float64()}
+    | {"main_label": pl.String(), "idle_s": pl.Float64(), "span_s": pl.Float64()}
+)
 
 _ALL_STEPS = (-(2**63), 2**63 - 1)
 # What each label is in a step table, which cannot tell sends from collectives.

@@ -7,14 +7,15 @@ import polars as pl
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
 
-# Each part takes what the ones before it left, so that a row's parts add up to its step.
+# Each part takes what the ones before it left, so that a row's parts add up to its step. A row
+# whose work is unknown has nothing to divide; FILTER would say so too, but is far slower.
 _BY_RANK = """
 WITH rows AS (
-    SELECT rank, start_ns, step_ns, tokens, work_ns IS NOT NULL AS known, wait_ns,
-        least(coalesce(checkpoint_ns, 0), step_ns) AS saving,
-        least(coalesce(dataload_ns, 0), step_ns - saving) AS loading,
-        least(coalesce(gc_ns, 0), step_ns - saving - loading) AS collecting,
-        step_ns - saving - loading - collecting AS rest,
+    SELECT rank, start_ns, step_ns, tokens, if(work_ns IS NULL, 0, step_ns) AS known,
+        least(coalesce(checkpoint_ns, 0), known) AS saving,
+        least(coalesce(dataload_ns, 0), known - saving) AS loading,
+        least(coalesce(gc_ns, 0), known - saving - loading) AS collecting,
+        known - saving - loading - collecting AS rest,
         least(greatest(coalesce(compute_ns, work_ns - step_ns + rest), 0), rest) AS computing,
         least(greatest(step_ns - work_ns, 0), rest - computing) AS communicating,
         least(coalesce(wait_ns, communicating), communicating) AS waiting
@@ -23,13 +24,13 @@ WITH rows AS (
 SELECT rank, count(*) AS steps, min(start_ns) AS start_ns, max(start_ns + step_ns) AS end_ns,
     sum(tokens)::DOUBLE AS tokens,
     sum(step_ns)::DOUBLE AS stepping,
-    sum(computing) FILTER (known)::DOUBLE AS productive,
-    sum(waiting) FILTER (known)::DOUBLE AS waiting,
-    sum(communicating - waiting) FILTER (known)::DOUBLE AS communication,
-    sum(rest - computing - communicating) FILTER (known)::DOUBLE AS bubbles,
-    sum(loading) FILTER (known)::DOUBLE AS data_loading,
-    sum(saving) FILTER (known)::DOUBLE AS checkpoint,
-    sum(collecting) FILTER (known)::DOUBLE AS gc_pause
+    sum(computing)::DOUBLE AS productive,
+    sum(waiting)::DOUBLE AS waiting,
+    sum(communicating - waiting)::DOUBLE AS communication,
+    sum(rest - computing - communicating)::DOUBLE AS bubbles,
+    sum(loading)::DOUBLE AS data_loading,
+    sum(saving)::DOUBLE AS checkpoint,
+    sum(collecting)::DOUBLE AS gc_pause
 FROM rows GROUP BY rank ORDER BY steps DESC, rank
 """
 _PARTS = (

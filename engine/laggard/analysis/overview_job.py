@@ -9,6 +9,7 @@ import polars as pl
 
 from laggard.analysis.bubbles import idle_time
 from laggard.analysis.correlate import culprit_telemetry
+from laggard.analysis.expired import expiry_note
 from laggard.analysis.goodput import Goodput, goodput
 from laggard.analysis.overview import Overview, overview
 from laggard.analysis.results import Diagnosis
@@ -49,6 +50,7 @@ class JobOverview:
     # A frame per metric, as `culprit_telemetry` gives them.
     telemetry: list[pl.DataFrame]
     goodput: Goodput | None
+    expiry_note: str | None
 
 
 def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) -> JobOverview:
@@ -76,6 +78,7 @@ def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) 
         bubbles=_pipeline_bubbles(job),
         telemetry=telemetry[:_METRICS_SHOWN],
         goodput=_if_possible(lambda: goodput(job, diagnosis)) if seen else None,
+        expiry_note=expiry_note(job),
     )
 
 

@@ -7,6 +7,7 @@ import polars as pl
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.correlate_hosts import rank_places
 from laggard.analysis.critical_path import critical_path
+from laggard.analysis.expired import expiry_note
 from laggard.analysis.step_story_layers import Span, events_around, telemetry_around
 from laggard.errors import InputError
 from laggard.lake import StoredJob
@@ -165,7 +166,7 @@ def _warnings(
     hosted: pl.DataFrame,
     telemetry: pl.DataFrame,
 ) -> list[str]:
-    warnings = []
+    warnings = [note] if (note := expiry_note(job)) else []
     absent = job.info.ranks_seen + len(job.info.missing_ranks) - rows.height
     if absent > 0:
         warnings.append(f"Ranks with no record of this step: {absent:,}. One may be the late one")

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from laggard.analysis import bubbles as analysis
+from laggard.api.streams import as_stream
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
 
@@ -37,6 +38,4 @@ def bubble_gaps(
     """Streams every idle gap, on its rank's own clock. `pl.DataFrame(reader)` collects them."""
     job = resolve(target, lake=lake)
     frames = analysis.gaps(job, steps=steps, shortest_ns=shortest_ns, device=device)
-    schema = pl.DataFrame(schema=analysis.GAP_SCHEMA).to_arrow().schema
-    batches = (batch for frame in frames for batch in frame.to_arrow().to_batches())
-    return pa.RecordBatchReader.from_batches(schema, batches)
+    return as_stream(frames, analysis.GAP_SCHEMA)

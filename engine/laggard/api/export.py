@@ -11,7 +11,6 @@ import polars as pl
 import pyarrow as pa
 
 from laggard.analysis import bubbles, skew
-from laggard.analysis.expired import warn_if_expired
 from laggard.analysis.overview import overview
 from laggard.analysis.overview_job import culprits, telling_steps
 from laggard.analysis.results import Diagnosis
@@ -96,7 +95,6 @@ def export_trace(
     """
     job = resolve(target, lake=lake)
     diagnosis = diagnose(job)
-    warn_if_expired(job)
     steps = steps or _telling_step(job, diagnosis)
     shown = _traced_ranks(job, steps, ranks, culprits(diagnosis))
     spans = merged_spans(job, steps, shown["rank"].to_list())

@@ -15,7 +15,7 @@ def diagnosis_markdown(diagnosis: Diagnosis) -> str:
     lines += [f"{wording.sentence(wording.headline(diagnosis))}.", ""]
     for finding in diagnosis.findings:
         lines += _finding(finding)
-    notes = [("Note", warning) for warning in wording.notes(diagnosis)]
+    notes = [("Note", warning) for warning in wording.forwarded_notes(diagnosis)]
     lines += ["## How much was seen", "", *_labelled(wording.certainty(diagnosis) + notes)]
     return "\n".join(lines) + "\n"
 

@@ -9,6 +9,7 @@ from laggard.report.units import counted, duration, moment, ranges
 
 _ROWS = 8
 _READINGS = 16
+_HEAVY_STAGE = 1.1
 
 
 def step_text(story: StepStory) -> str:
@@ -32,6 +33,7 @@ def _headline(story: StepStory) -> str:
             f", {ratio:.2f}x normal (step {story.normal_step}: {duration(story.normal_step_ns)})"
         )
     lines = [f"{text}." if story.start_ns is None else f"{text}, from {moment(story.start_ns)}."]
+    lines += _heavy_stage(story.ranks)
     if story.slowest_rank is not None:
         host, excess = story.ranks.select("host", "excess_ns").row(0)
         where = f" on {host}" if host else ""
@@ -39,6 +41,18 @@ def _headline(story: StepStory) -> str:
             f"Rank {story.slowest_rank}{where} worked {duration(excess)} longer than its peers."
         )
     return "\n".join(wrap(line) for line in lines)
+
+
+def _heavy_stage(ranks: pl.DataFrame) -> list[str]:
+    """Ranks are compared within their stage, which hides a stage that is slow as a whole."""
+    stages = ranks.drop_nulls(["stage", "work_ns"]).group_by("stage")
+    work = stages.agg(pl.col("work_ns").quantile(0.5, "lower")).sort("work_ns", "stage")
+    if work.height < 2:
+        return []
+    (stage, most), others = work.row(-1), work["work_ns"][(work.height - 2) // 2]
+    if most <= _HEAVY_STAGE * others:
+        return []
+    return [f"Stage {stage} worked {duration(most)}, against {duration(others)} in other stages."]
 
 
 def _longest_links(path: pl.DataFrame) -> pl.DataFrame:

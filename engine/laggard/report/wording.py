@@ -1,5 +1,7 @@
 """A diagnosis in words, shared by the terminal, the HTML page and the Markdown summary."""
 
+import re
+
 from laggard.analysis.results import Coverage, Diagnosis, Finding
 from laggard.report.units import counted, duration, number, percent, ranges
 
@@ -26,6 +28,8 @@ _DETAILS = {
     "cpu_contention": "CPU contention",
 }
 _HOSTS_SHOWN = 4
+# The folders of an absolute path. One that opens a note ends at a colon, and so may hold spaces.
+_FOLDERS = re.compile(r"^/(?:(?! /)[^:])*/(?=[^/:]+:)|(?<![^\s('\"])/\S*/(?=[^\s/])")
 
 
 def headline(diagnosis: Diagnosis) -> str:
@@ -128,6 +132,11 @@ def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 def notes(diagnosis: Diagnosis) -> list[str]:
     """The warnings, latest first: those about the verdict matter more than those about files."""
     return diagnosis.coverage.warnings[::-1]
+
+
+def forwarded_notes(diagnosis: Diagnosis) -> list[str]:
+    """Files go by their names alone: where they were kept is no business of whoever reads on."""
+    return [_FOLDERS.sub("", note) for note in notes(diagnosis)]
 
 
 def essentials(finding: Finding) -> list[tuple[str, str]]:

@@ -1,9 +1,10 @@
 """`laggard export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from laggard.cli.messages import tell
 from laggard.cli.options import (
@@ -19,7 +20,22 @@ from laggard.cli.options import (
 from laggard.cli.output import destination, emit
 from laggard.report.formats import Format, format_of
 
-app = typer.Typer(help="Write a job's data for other tools.")
+
+class _TableByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, *ctx.help_option_names):
+            args = ["table", *args]
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    cls=_TableByDefault,
+    help="""Write a job's data for other tools: a table, unless a command says otherwise.
+
+    Example:
+      laggard export run-17 --out steps.parquet
+    """,
+)
 
 
 @app.command()
@@ -86,7 +102,8 @@ def markdown(targets: Targets, inputs: Inputs, out: OutOption = None) -> None:
 @app.command()
 def schema(
     command: Annotated[
-        str, typer.Argument(metavar="COMMAND", help="diagnose, whatif, simulate-barrier...")
+        str,
+        typer.Argument(metavar="COMMAND", help="diagnose, skew, simulate-barrier, table-steps..."),
     ] = "diagnose",
     out: OutOption = None,
 ) -> None:
