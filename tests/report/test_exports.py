@@ -83,6 +83,14 @@ def test_the_trace_holds_every_event_of_its_steps_and_ranks(tmp_path):
     assert sorted(written) == sorted(job.read("events", steps=steps, ranks=[1, 2])["name"])
 
 
+def test_no_span_starts_before_zero_where_perfetto_would_drop_it(tmp_path):
+    job = resolve(EXAMPLE)
+    for step in range(job.info.first_step, job.info.last_step + 1):
+        out = export_trace(job, tmp_path / "trace.json", steps=(step, step))
+        events = json.loads(out.read_text())["traceEvents"]
+        assert min(event["ts"] for event in events if event["ph"] == "X") == 0
+
+
 def test_a_large_step_table_is_traced_around_its_culprit(tmp_path):
     table = Recording(kind="parquet")
     synth(tmp_path / "job", ranks=256, faults=["slow_worker:ranks=201"], recording=table)

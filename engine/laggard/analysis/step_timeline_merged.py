@@ -25,11 +25,13 @@ def merged_spans(
 ) -> Iterator[pl.DataFrame]:
     """A few ranks at a time: rank, track, track_name, step, kind, name, times and `DETAILS`.
 
-    Time counts from the first step's start. Within a track, spans nest or do not touch.
+    Time counts from the earliest of them. Within a track, spans nest or do not touch.
     """
     windows = _windows(job, steps, ranks)
-    origin = windows["start_ns"].min()
     ideal = _ideal(job, windows)
+    # Perfetto drops whatever starts before zero, and a span can start before its step does.
+    starts = (rows.select("start_ns") for rows in (windows, *ideal, _firsts(job, steps, ranks)))
+    origin = pl.concat(starts)["start_ns"].min()
     for first in range(0, len(ranks), _RANKS_PER_READ):
         chosen = list(ranks[first : first + _RANKS_PER_READ])
         own = windows.filter(pl.col("rank").is_in(chosen))
@@ -76,6 +78,12 @@ def _windows(job: StoredJob, steps: tuple[int, int], ranks: Sequence[int]) -> pl
     longest = rows.group_by("step").agg(length.max()).sort("step")
     starts = longest.select("step", start_ns=length.cum_sum() - length)
     return rows.drop("start_ns").join(starts, on="step")
+
+
+def _firsts(job: StoredJob, steps: tuple[int, int], ranks: Sequence[int]) -> pl.DataFrame:
+    query = "SELECT rank, min(start_ns) AS start_ns FROM events WHERE step BETWEEN ? AND ?"
+    firsts = job.sql(f"{query} GROUP BY rank", list(steps))
+    return on_one_clock(job, firsts.filter(pl.col("rank").is_in(ranks)))
 
 
 def _recorded(job: StoredJob, steps: tuple[int, int], ranks: list[int]) -> pl.DataFrame:
