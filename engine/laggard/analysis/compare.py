@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from laggard.analysis.causes.statistics import robust_sigma
-from laggard.analysis.replay.profile import Part, median
+from laggard.analysis.replay.profile import Part, Profile, median
 from laggard.analysis.replay.windows import step_models
+from laggard.analysis.step_matrix import read_steps
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -89,7 +90,7 @@ def _measure(job: StoredJob) -> _Run:
     for window in step_models(job) if job.info.steps else ():
         profile = window.model.profile
         blocked = profile.step_ns - profile.own
-        transfer = np.nan_to_num(np.fmin.reduce(blocked, axis=1))
+        transfer = _rank_mean(blocked - np.minimum(_waits(job, profile), blocked))
         spent = {_name(part): _rank_mean(ns) for part, ns in profile.parts.items()}
         spent |= {"wait": _rank_mean(blocked) - transfer, "transfer": transfer}
         for name, values in (spent | {"step": _rank_mean(profile.step_ns)}).items():
@@ -103,6 +104,19 @@ def _measure(job: StoredJob) -> _Run:
     kept = slice(int(warming), None)
     warnings = [f"The slow first step of {job.id} is left out as warm-up."] if warming else []
     return _Run(steps[kept], {name: float(ns[kept].mean()) for name, ns in whole.items()}, warnings)
+
+
+def _waits(job: StoredJob, profile: Profile) -> Floats:
+    """Where waits are not known, whatever a rank is held up beyond the least."""
+    blocked = profile.step_ns - profile.own
+    beyond_least = blocked - np.fmin.reduce(blocked, axis=1, keepdims=True)
+    if job.info.source == "step_table" or "wait_ns" not in job.info.measured:
+        return np.asarray(beyond_least)
+    steps, span = profile.steps, (int(profile.steps[0]), int(profile.steps[-1]))
+    waits = next(read_steps(job, ["wait_ns"], steps_per_chunk=len(steps), steps=span)).values[
+        "wait_ns"
+    ]
+    return np.where(np.isnan(waits), beyond_least, waits)
 
 
 def _name(part: Part) -> str:

@@ -6,10 +6,11 @@ import numpy as np
 
 from laggard.analysis import sufficiency
 from laggard.analysis.causes.case import Case
+from laggard.analysis.causes.doubts import doubts_about
 from laggard.analysis.pricing import Ledger, investigate
 from laggard.analysis.replay.barrier import BarrierModel
 from laggard.analysis.replay.profile import row_medians
-from laggard.analysis.replay.windows import Window, windows
+from laggard.analysis.replay.windows import windows
 from laggard.analysis.results import DEFAULT_MIN_LOSS, Coverage, Diagnosis, Finding, Verdict
 from laggard.analysis.whatif import baseline_times
 from laggard.errors import UsageError
@@ -17,6 +18,10 @@ from laggard.lake import StoredJob
 
 # Past this, the replay has missed something and its prices deserve a warning.
 _POOR_REPLAY = 0.05
+_NOTABLY_UNLISTED = 0.2
+# Step times that hold the waiting cannot show these.
+_NEED_WORK = ("unknown", "jitter", "stage_imbalance")
+_JOB_WIDE = ("network", "checkpoint", "data_loading", "gc_pause", "host_stall", "unknown")
 
 
 @dataclass
@@ -29,6 +34,7 @@ class _Totals:
     doubts: list[str] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
     by_graph: bool = True
+    any_wait: bool = False
 
 
 def diagnose(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
@@ -49,59 +55,70 @@ def diagnose(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
 
 def _diagnose_steps(job: StoredJob, min_loss: float) -> Diagnosis:
     info, limits = job.info, sufficiency.assess(job)
-    ledger, totals, baselines = Ledger(), _Totals(), dict[object, float]()
-    for window in windows(job, overlap=True) if info.steps else ():
-        _add_totals(totals, window, bool(info.missing_ranks))
-        if not limits.to_say_nothing:
-            case = Case(job, window.model, min_loss, baselines, totals.doubts, totals.remarks)
-            ledger.add(case, investigate(case), window.repeated)
-    findings = ledger.findings(info, min_loss)
+    totals, findings = _analyse(job, min_loss, detect=not limits.to_say_nothing)
     warnings = [*info.warnings, *limits.to_say_nothing, *totals.remarks.values()]
     if not limits.sees_work:
-        findings = [
-            f
-            for f in findings
-            if f.ranks or f.cause not in ("unknown", "jitter", "stage_imbalance")
-        ]
+        findings = [f for f in findings if f.ranks or f.cause not in _NEED_WORK]
     if not limits.sees_work or info.ranks_seen < 2:
         warnings += _slow_step_warnings(job)
-    findings = [_on_known_hosts(job, finding) for finding in findings]
 
-    waits_unseen = (
-        "comm_ns" not in info.measured or totals.least_blocked >= min_loss * totals.recorded
-    )
-    hidden = bool(info.missing_ranks) and waits_unseen and not any(f.ranks for f in findings)
+    waits_unseen = "comm_ns" not in info.measured
+    unlisted = totals.least_blocked / max(totals.recorded, 1)
+    if waits_unseen and limits.sees_work and unlisted >= _NOTABLY_UNLISTED and not findings:
+        warnings.append(
+            f"{unlisted:.0%} of a step is in no recorded part; a straggler could hide there."
+        )
+    may_wait = waits_unseen or totals.least_blocked >= min_loss * totals.recorded
+    hidden = bool(info.missing_ranks) and may_wait and not any(f.ranks for f in findings)
     if info.missing_ranks:
         warnings.append(sufficiency.missing_rank_warning(job, hidden))
-    open_questions = [] if findings else [*limits.not_to_clear, *dict.fromkeys(totals.doubts)]
+    doubts = limits.not_to_clear or totals.doubts[:1]
+    if not (waits_unseen or totals.any_wait or doubts or "compute_ns" in info.measured):
+        doubts = ["No rank ever waits, so its step times must hold the waiting; check wait_time."]
+    doubts = [] if findings or limits.to_say_nothing else doubts
     verdict: Verdict = "straggling" if findings else "healthy"
-    if not findings and (limits.to_say_nothing or open_questions or hidden):
+    if not findings and (limits.to_say_nothing or doubts or hidden):
         verdict = "inconclusive"
-    error = abs(totals.replayed / totals.recorded - 1) if totals.recorded else None
-    judged = verdict != "inconclusive" and totals.ideal > 0
-    if judged:
-        warnings += _replay_warnings(job, totals, error)
+    judged = verdict != "inconclusive" and min(totals.ideal, totals.recorded) > 0
+    error = abs(totals.replayed / totals.recorded - 1) if judged else None
     return Diagnosis(
         job=job.id,
         verdict=verdict,
-        slowdown=totals.replayed / totals.ideal if judged else None,
+        slowdown=_slowdown(totals, findings) if judged else None,
         steps=info.steps,
-        coverage=_coverage(job, warnings + open_questions),
-        findings=findings,
+        coverage=_coverage(job, warnings + doubts + _replay_warnings(job, totals, error)),
+        findings=[_on_known_hosts(job, finding) for finding in findings],
         step_s=totals.recorded / info.steps / 1e9 if info.steps else None,
-        replay_error=error if judged else None,
+        replay_error=error,
     )
 
 
-def _add_totals(totals: _Totals, window: Window, ranks_missing: bool) -> None:
-    model, new = window.model, slice(window.repeated, None)
+def _analyse(job: StoredJob, min_loss: float, *, detect: bool) -> tuple[_Totals, list[Finding]]:
+    ledger, totals, baselines = Ledger(), _Totals(), dict[object, float]()
+    for window in windows(job, overlap=True) if job.info.steps else ():
+        case = Case(job, window.model, min_loss, baselines, totals.doubts, totals.remarks)
+        _add_totals(totals, case, slice(window.repeated, None))
+        if detect:
+            ledger.add(case, investigate(case), window.repeated)
+            totals.doubts += [] if ledger.accounts or totals.doubts else doubts_about(case)
+    return totals, ledger.findings(job.info, min_loss)
+
+
+def _add_totals(totals: _Totals, case: Case, new: slice) -> None:
+    model = case.model
     totals.recorded += float(model.recorded_times()[new].sum())
     totals.replayed += float(baseline_times(model)[new].sum())
-    totals.ideal += float(model.ideal_times()[new].sum())
+    totals.ideal += float(case.ideal_times[new].sum())
     totals.by_graph = not isinstance(model, BarrierModel)
-    if ranks_missing:
-        blocked = model.profile.step_ns[new] - model.profile.own[new]
-        totals.least_blocked += float(np.nansum(np.fmin.reduce(blocked, axis=1)))
+    totals.any_wait = totals.any_wait or bool((model.profile.step_ns > model.profile.own).any())
+    if case.job.info.missing_ranks or "comm_ns" not in case.job.info.measured:
+        totals.least_blocked += float(np.nansum(case.least_blocked[new]))
+
+
+def _slowdown(totals: _Totals, findings: list[Finding]) -> float:
+    """The ideal job averages over time, so it keeps what slows all ranks at once. This does not."""
+    shared = sum(f.lost_fraction or 0 for f in findings if not f.ranks and f.cause in _JOB_WIDE)
+    return max(totals.replayed / totals.ideal, 1 / max(1 - shared, 1e-9))
 
 
 def _slow_step_warnings(job: StoredJob) -> list[str]:
@@ -152,8 +169,10 @@ def _on_known_hosts(job: StoredJob, finding: Finding) -> Finding:
 
 def _replay_warnings(job: StoredJob, totals: _Totals, error: float | None) -> list[str]:
     warnings = []
-    if not totals.by_graph and job.info.source != "step_table":
-        warnings.append("No dependency graph could be built, so costs assume one barrier a step.")
+    if error is not None and not totals.by_graph and job.info.source != "step_table":
+        warnings.append(
+            "Too few communications match to replay them, so costs assume one barrier a step."
+        )
     if error is not None and error > _POOR_REPLAY:
         warnings.append(f"The replay is {error:.0%} off the recorded time, so costs are rough.")
     return warnings

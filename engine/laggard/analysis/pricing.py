@@ -9,6 +9,7 @@ from laggard.analysis.causes import DETECTORS
 from laggard.analysis.causes.actions import action_for, hosts_of
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.statistics import fewest_steps
+from laggard.analysis.replay.profile import median
 from laggard.analysis.results import Finding, Pattern
 from laggard.lake.info import JobInfo
 from laggard.timeline.columns import Floats, Mask
@@ -192,7 +193,7 @@ class Ledger:
             known = self.accounts.get(_key(suspicion))
             counted = repeated if known and known.last_step >= first else 0
             account = known or _Account(suspicion, hosts_of(case, suspicion.ranks), first)
-            saved = float(found.saved[counted:].sum())
+            saved = float(_with_unrecorded_steps(case, found)[counted:].sum())
             if saved > account.most_ns:
                 account.costliest, account.most_ns = suspicion, saved
             account.last_step = max(last, account.last_step)
@@ -230,6 +231,19 @@ class Ledger:
             sql=suspicion.sql,
             action=suspicion.action,
         )
+
+
+def _with_unrecorded_steps(case: Case, found: Priced) -> Floats:
+    """Where a lasting culprit has no record, it costs as usual if its peers wait as usual."""
+    suspicion = found.suspicion
+    own = case.profile.own[:, case.profile.workers.rank.searchsorted(suspicion.ranks)]
+    absent = np.isnan(own).all(axis=1)
+    seen = suspicion.affected & ~absent
+    if not suspicion.ranks or suspicion.episodic or not absent.any() or not seen.any():
+        return found.saved
+    waited = np.nan_to_num(case.least_blocked - median(case.least_blocked[seen]))
+    guess = np.clip(waited, 0, max(median(found.saved[seen]), 0))
+    return np.where(absent, np.maximum(guess, found.saved), found.saved)
 
 
 def _reaches_the_end(case: Case, suspicion: Suspicion) -> bool:

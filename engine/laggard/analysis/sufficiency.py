@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass, field
 
-import polars as pl
-
 from laggard.lake import StoredJob
 from laggard.wording import ranks_named
 
 _FEWEST_TO_CLEAR = 3
-# With fewer of its communications matched than this, the files may not be of one job.
-_FEWEST_MATCHED = 0.5
 
 
 @dataclass
@@ -42,8 +38,11 @@ def assess(job: StoredJob) -> Sufficiency:
     if not waits_known and (info.source == "trace" or "compute_ns" not in info.measured):
         found.sees_work = "compute_ns" in info.measured
         found.not_to_clear.append(_what_to_collect(info.source))
-    if info.source == "trace" and waits_known and info.ranks_seen > 1:
-        _check_matches(job, found)
+    if job.notes.get("matching") == "foreign":
+        found.to_say_nothing.append(
+            "Some ranks neither meet the others in collectives nor keep their pace, so the files "
+            "seem to come from two jobs."
+        )
     return found
 
 
@@ -68,17 +67,3 @@ def _what_to_collect(source: str) -> str:
         "Step times alone cannot show a late rank, since every rank waits for it; add a wait_time "
         "or compute_time column, use laggard.recorder, or collect profiler traces."
     )
-
-
-def _check_matches(job: StoredJob, found: Sufficiency) -> None:
-    share = job.read("trace_operations", ["match"]).select((pl.col("match") >= 0).mean()).item()
-    if share is not None and share < _FEWEST_MATCHED:
-        found.to_say_nothing.append(
-            f"Only {share:.0%} of the communications overlap a partner on another rank: events "
-            "are lost, or the files come from two jobs."
-        )
-    elif job.notes.get("ranks_never_meet"):
-        found.to_say_nothing.append(
-            "Some ranks' collectives never meet the others', so the files seem to come from two "
-            "jobs."
-        )

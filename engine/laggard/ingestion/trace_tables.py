@@ -14,17 +14,20 @@ from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps
 from laggard.lake.tables import TABLES
 from laggard.readers.spans import Op
-from laggard.timeline.columns import Integers, number_groups
+from laggard.timeline.columns import Integers, Mask, group_min, group_mode, number_groups
 from laggard.timeline.communicators import Communicators, assign_communicators
 from laggard.timeline.job import JobOperations, Members
 from laggard.timeline.join import Joined, join_ranks, ranks_never_meet, sequence_numbers
 from laggard.timeline.rank import Operations, Steps
+from laggard.timeline.step_alignment import out_of_step
 from laggard.wording import ranks_named
 
 _OPS = pa.array([op.name.lower() for op in Op])
 # Sends and receives that name no communicator.
 _UNNAMED = "p2p"
 _ROWS_AT_ONCE = 2**20
+_FEW_MATCHED = 0.5
+_WELL_MATCHED = 0.85
 
 
 class TracedJob:
@@ -62,14 +65,31 @@ def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None
     )
     writer.append("ranks", _ranks(job, joined))
     _write_operations(writer, job, joined)
-    measured = _measured(job)
+    measured, steps = _measured(job), _steps(job, joined)
+    if blind := steps.filter(pl.col("work_ns").is_null())["rank"].to_list():
+        where = f"{len(blind):,} steps of {ranks_named(sorted(set(blind)))}"
+        warnings = [
+            *warnings,
+            f"Communications are lost in {where}, so their work there is unknown.",
+        ]
     write_steps(
         writer,
-        _steps(job, joined).select("rank", "step", "start_ns", "step_ns", "work_ns", *measured),
+        steps.select("rank", "step", "start_ns", "step_ns", "work_ns", *measured),
     )
     writer.notes["clock_origin_ns"] = origin
-    writer.notes["ranks_never_meet"] = ranks_never_meet(job.ops, job.members, joined.match)
+    writer.notes["matching"] = _matching(job, joined)
     writer.info = _info(job, joined, measured, warnings)
+
+
+def _matching(job: TracedJob, joined: Joined) -> str:
+    """ "sound" enough to replay, "poor", or so "foreign" that the files are not of one job."""
+    share = float(np.mean(joined.match >= 0)) if len(job.ops) else 1.0
+    apart = len(job.members) > 1 and (
+        share < _FEW_MATCHED or ranks_never_meet(job.ops, job.members, joined.match)
+    )
+    if apart and out_of_step(job.member_of_step, job.steps.step, job.steps.step_ns):
+        return "foreign"
+    return "poor" if apart or (share < _WELL_MATCHED and len(job.members) > 1) else "sound"
 
 
 def _places(
@@ -161,10 +181,30 @@ def _steps(job: TracedJob, joined: Joined) -> pl.DataFrame:
     told = joined.wait_ns >= 0
     wait = np.bincount(of_op[told], exposed_wait[told], cells)[of_step].astype(np.int64)
     unknown = (np.bincount(of_op[told], minlength=cells) == 0)[of_step] & (steps.comm_ns > 0)
-    return pl.DataFrame(steps.arrays()).with_columns(
+    calls = np.bincount(of_op, minlength=cells)[of_step]
+    stage = joined.topology.stage[job.member_of_step]
+    frame = pl.DataFrame(steps.arrays()).with_columns(
         rank=job.members.rank[job.member_of_step],
         work_ns=pl.col("step_ns") - pl.col("comm_ns"),
         wait_ns=pl.Series(_known(np.where(unknown, -1, np.minimum(wait, steps.comm_ns)))),
+    )
+    # Where a collective was lost, its wait would pass for the rank's own time.
+    blind = pl.Series(_lost_a_communication(steps.step, stage, job.member_of_step, calls))
+    unknowable = ("work_ns", "wait_ns", "comm_ns", "blocked_ns")
+    return frame.with_columns(pl.when(~blind).then(name).alias(name) for name in unknowable)
+
+
+def _lost_a_communication(
+    step: Integers, stage: Integers, member: Integers, calls: Integers
+) -> Mask:
+    """Fewer than the rank has elsewhere while its peers have no fewer, or none while they have some."""
+    peers, groups = number_groups(stage, step)
+    of_peers = group_mode(peers, calls, groups)[peers]
+    members = int(member.max(initial=0)) + 1
+    behind = of_peers - calls
+    return np.asarray(
+        (behind > group_min(member, behind, members)[member].clip(min=0))
+        | ((calls == 0) & (behind > 0))
     )
 
 
@@ -208,7 +248,8 @@ def _step_warnings(job: TracedJob) -> list[str]:
             warnings.append(f"No step markers on {ranks_named(ranks)}: {consequence}.")
     if sum(fact.step_source != "markers" for fact in job.facts) > len(job.members):
         warnings.append(
-            "A rank's files are taken as windows of one job; without markers, two jobs would look the same."
+            "A rank's files are taken as windows of one job; without markers, two jobs would look "
+            "the same."
         )
     counts = np.bincount(job.member_of_step, minlength=len(job.members))
     if short := job.members.rank[counts < counts.max()].tolist():

@@ -19,6 +19,8 @@ _MAD_TO_SIGMA = 1.4826
 # A fit is believed if this share of its operations then overlap their partners.
 _BELIEVABLE = 0.7
 _FEWEST_FOR_DRIFT = 6
+# No clock is this far off; the steps of another job can be.
+_MOST_DRIFT = 0.015
 _MOST_ANCHORS = 512
 
 
@@ -137,7 +139,8 @@ def _robust_lines(index: Integers, time: Floats, value: Floats) -> tuple[Floats,
 
     span = group_max(index, time, count) - group_min(index, time, count)
     error = level_and_scatter(drift)[1] * np.sqrt(24 / sizes)
-    drift = np.where((sizes >= _FEWEST_FOR_DRIFT) & (np.abs(drift) * span > 4 * error), drift, 0.0)
+    real = (np.abs(drift) * span > 4 * error) & (np.abs(drift) <= _MOST_DRIFT)
+    drift = np.where((sizes >= _FEWEST_FOR_DRIFT) & real, drift, 0.0)
     level, scatter = level_and_scatter(drift)
     return level, drift, scatter
 

@@ -1,10 +1,12 @@
 """Gives every collective a communicator, inferring one where the trace names none."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from laggard.readers.spans import Op, ProcessGroup
+from laggard.timeline import streams
 from laggard.timeline.columns import (
     Floats,
     Integers,
@@ -12,7 +14,6 @@ from laggard.timeline.columns import (
     group_mode,
     number_groups,
     ordinals,
-    split_rows,
 )
 from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, JobOperations, Members
 
@@ -20,9 +21,9 @@ from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, JobOperations, Member
 _TIGHT_NS = 8_000.0
 # Ranks outside a group follow its ends at least this many times less closely than those inside.
 _SEPARATION = 2.5
-_FEWEST_INSTANCES = 4
 _MOST_INSTANCES = 33
 _OVERLAPPING = 0.9
+_DRIFT = 2e-4
 
 INFERRED = "inferred-"
 
@@ -67,8 +68,8 @@ def assign_communicators(ops: JobOperations, members: Members, known: Communicat
         return
     candidates = [seen[seen >= 0] for seen in map(members.index_of, declared)]
     index_by_members = {tuple(c): i for c, i in zip(candidates, declared.values(), strict=True)}
-    for stream in _streams(ops, rows):
-        for found in _partition(ops, stream, candidates):
+    for stream, parts in _partitioned(ops, rows, candidates):
+        for found in parts:
             key = tuple(found)
             if key not in index_by_members:
                 whole = len(found) == len(members)
@@ -78,6 +79,21 @@ def assign_communicators(ops: JobOperations, members: Members, known: Communicat
             low, high = np.searchsorted(ops.member[stream], (found[0], found[-1] + 1))
             near = stream[low:high]
             ops.group[near[np.isin(ops.member[near], found)]] = index_by_members[key]
+
+
+def _partitioned(
+    ops: JobOperations, rows: Integers, candidates: list[Integers]
+) -> Iterator[tuple[Integers, list[Integers]]]:
+    """Sets of operations, each with the sets of ranks that run them together."""
+    for stream in streams.by_lane_and_size(ops, rows):
+        everyone = [np.unique(ops.member[stream])]
+        if ops.op[stream[0]] == Op.SEND_RECV and streams.usual_counts_differ(ops, stream):
+            yield stream, everyone
+        elif parts := _partition(ops, stream, candidates):
+            yield stream, parts
+        else:
+            for finer in streams.by_transfer_time(ops, stream):
+                yield finer, _partition(ops, finer, candidates) or [np.unique(ops.member[finer])]
 
 
 def _merge_partial_declarations(ops: JobOperations, known: Communicators) -> None:
@@ -93,21 +109,11 @@ def _merge_partial_declarations(ops: JobOperations, known: Communicators) -> Non
     ops.group[:] = np.array([*target, -1], np.int32)[ops.group]
 
 
-def _streams(ops: JobOperations, rows: Integers) -> list[Integers]:
-    """Sets of operations that use one communicator on any one rank."""
-    part = ops.take(rows)
-    # NCCL gives each communicator its own stream, created in the same order on like ranks.
-    lane = np.where(part.on_device, part.lane, -1)
-    pair, pairs = number_groups(part.member, lane)
-    nth_lane = ordinals(group_max(pair, part.member, pairs))[pair]
-    sized = ~part.is_any((Op.ALL_TO_ALL, Op.SEND_RECV))
-    sized &= ~part.on_device | (len(np.unique(part.step)) >= _FEWEST_INSTANCES)
-    stream, streams = number_groups(nth_lane, part.op, np.where(sized, part.bytes, -1))
-    return [rows[found] for found in split_rows(stream, streams)]
-
-
 def _partition(ops: JobOperations, rows: Integers, candidates: list[Integers]) -> list[Integers]:
-    """Split the ranks of one stream into those that take part in the same operations."""
+    """Split the ranks of one stream into those that take part in the same operations.
+
+    Gives nothing if no split makes the members of each overlap.
+    """
     part = ops.take(rows)
     present, member = np.unique(part.member, return_inverse=True)
     if len(present) < 3 and not candidates:
@@ -122,13 +128,16 @@ def _partition(ops: JobOperations, rows: Integers, candidates: list[Integers]) -
     zero = part.start_ns[np.searchsorted(member, np.arange(len(present)))]
     start[member[whole], instance[whole]] = (part.start_ns - zero[member])[whole]
     end[member[whole], instance[whole]] = (part.end_ns - zero[member])[whole]
-    if not part.is_any(ENDING_TOGETHER).all() or instances < _FEWEST_INSTANCES:
+    if not part.is_any(ENDING_TOGETHER).all() or instances < streams.FEWEST_INSTANCES:
         return _declared_exactly(present, candidates)
-    if part.on_device.all():
-        sizes = {len(found) for found in candidates}
-        return [present[found] for found in _cluster_by_ends(start, end, sizes)]
     shift = (zero - zero.min())[:, None]
-    return _largest_overlapping(start + shift, end + shift, present, candidates)
+    if not part.on_device.all() and (
+        declared := _largest_overlapping(start + shift, end + shift, present, candidates)
+    ):
+        return declared
+    clusters = _cluster_by_ends(start, end, {len(found) for found in candidates})
+    shares = [_overlap_share(start[found], end[found], True) for found in clusters]
+    return [present[found] for found in clusters] if np.mean(shares) >= _OVERLAPPING else []
 
 
 def _declared_exactly(present: Integers, candidates: list[Integers]) -> list[Integers]:
@@ -181,13 +190,18 @@ def _largest_overlapping(
                 chosen.append(found)
         if not left.any():
             return chosen
-    return [present]
+    return []
 
 
 def _overlap_share(start: Floats, end: Floats, align: bool) -> float:
-    shared = ~np.isnan(end).any(axis=0)
-    if not shared.any():
-        return 0.0
-    start, end = start[:, shared], end[:, shared]
-    offset = np.median(end - end[0], axis=1, keepdims=True) if align else 0.0
-    return float(np.mean((start - offset).max(axis=0) < (end - offset).min(axis=0)))
+    """The share of operations in which all members overlap, with clocks set by their ends or not."""
+    guide = end[np.argmin(np.isnan(end).sum(axis=1))]
+    if align:
+        difference = end - guide
+        middle = np.maximum(np.count_nonzero(~np.isnan(difference), axis=1) - 1, 0) // 2
+        offset = np.sort(difference, axis=1)[np.arange(len(end)), middle, None]
+        start, end = start - offset, end - offset
+    seen = ~np.isnan(guide)
+    slack = _TIGHT_NS + _DRIFT * np.abs(guide - np.nanmedian(guide)) if align and seen.any() else 0
+    overlaps = np.fmax.reduce(start, axis=0) < np.fmin.reduce(end, axis=0) + slack
+    return float(overlaps[seen].mean()) if seen.any() else 0.0

@@ -80,7 +80,7 @@ def sequence_numbers(ops: JobOperations, joined: Joined, comm: Integers) -> Inte
 def ranks_never_meet(ops: JobOperations, members: Members, match: Integers) -> bool:
     """Whether collectives leave the ranks in separate sets, as the files of two jobs would."""
     rows = np.flatnonzero(ops.is_any(ENDING_TOGETHER) & (ops.group >= 0))
-    if len(members) < members.world_size or ops.is_any(POINT_TO_POINT).any() or not len(rows):
+    if ops.is_any(POINT_TO_POINT).any() or not len(rows):
         return False
     group, groups = number_groups(ops.group[rows])
     size = np.bincount(match + 1)[match[rows] + 1] * (match[rows] >= 0)

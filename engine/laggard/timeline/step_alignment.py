@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from laggard.timeline.columns import Floats, Integers, group_max, number_groups, split_rows
+from laggard.timeline.columns import (
+    Floats,
+    Integers,
+    group_max,
+    group_min,
+    number_groups,
+    split_rows,
+)
 from laggard.timeline.job import SYNCHRONISING, JobOperations
 
 _SHIFTS = (-3, -2, -1, 1, 2, 3)
@@ -11,6 +18,7 @@ _AGREEING_NS = 50_000
 # A shift must make them agree this much better.
 _IMPROVEMENT = 0.15
 _FEWEST_INTERVALS = 3
+_SAME_PACE = 0.02
 
 
 def step_shifts(ops: JobOperations, members: int) -> Integers:
@@ -39,6 +47,16 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
         shift[member[clear]] = np.array(_SHIFTS)[shifted.argmin(axis=0)][clear]
         checked[member] = True
     return shift
+
+
+def out_of_step(member: Integers, step: Integers, length: Integers) -> bool:
+    """Whether some rank's steps are regularly longer than another's, which no barrier allows."""
+    if not len(step):
+        return False
+    index, steps = number_groups(step)
+    shortest = group_min(index, length, steps)[index]
+    longer = length > (1 + _SAME_PACE) * shortest
+    return bool((np.bincount(member, longer) > 0.8 * np.bincount(member)).any())
 
 
 def _intervals(ops: JobOperations, rows: Integers) -> tuple[Integers, Floats]:

@@ -8,6 +8,8 @@ from laggard.timeline.columns import Integers, number_groups
 # The share of distinct operations that must repeat with the period. The layers of one step repeat
 # too, but its embedding, loss and optimizer do not.
 _AGREEMENT = 0.9
+# No step is this many times shorter than the usual one; a stray repeat is.
+_UNEVEN = 10
 
 
 def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
@@ -23,7 +25,13 @@ def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
     edges = _after_optimizer(trace, first)
     if edges is None and active.any():
         edges = _by_repetition(trace, issued, np.flatnonzero(active))
-    return np.array([first, last]) if edges is None or len(edges) < 3 else edges
+    if (
+        edges is None
+        or len(edges) < 3
+        or np.diff(edges).min() * _UNEVEN < np.median(np.diff(edges))
+    ):
+        return np.array([first, last])
+    return edges
 
 
 def _after_optimizer(trace: RankTrace, first: int) -> Integers | None:

@@ -95,7 +95,7 @@ def _complete_steps(trace: RankTrace, of_span: Integers, length: Integers) -> Ma
 
 
 def _untouched_by_truncation(trace: RankTrace, of_span: Integers, steps: int) -> Mask:
-    """Steps that hold as many spans of each kind as the fullest.
+    """The leading steps that hold as many spans of each kind as the fullest.
 
     Events are not written in time order, so a cut can take the waits out of any step and leave its
     marker. That would make a victim look like the culprit.
@@ -104,13 +104,12 @@ def _untouched_by_truncation(trace: RankTrace, of_span: Integers, steps: int) ->
     cells = of_span[inside] * len(Kind) + trace.spans.kind[inside]
     counts = np.bincount(cells, minlength=steps * len(Kind)).reshape(steps, len(Kind))
     busy, comm = counts[:, Kind.COMPUTE], counts[:, Kind.COMMUNICATION]
-    if not steps or not comm.any():
-        return np.zeros(steps, np.bool_)
-    usual_comm = np.median(comm[comm > 0])
-    kept = (comm >= usual_comm) & (busy >= 0.98 * np.median(busy[comm > 0]))
-    # With nothing to compare, the last step with any communication may itself be the one cut.
-    kept[np.flatnonzero(comm)[-1]] = False
-    return np.asarray(kept)
+    # The first step may do more than the others.
+    fullest = counts[1:].max(axis=0, initial=1)
+    whole = (comm >= fullest[Kind.COMMUNICATION]) & (busy >= 0.98 * fullest[Kind.COMPUTE])
+    kept = np.logical_and.accumulate(whole)
+    # One step alone has nothing to show that it is whole.
+    return np.asarray(kept & (kept.sum() > 1))
 
 
 def _follow_device(

@@ -114,7 +114,16 @@ def _observed_stages(
         and not messages[own].all()
         and (kind in ("data", "tensor", "context") or one_stage(index))
     ]
-    return components(len(members), alike)
+    found = components(len(members), alike)
+    # Failing that, stages are usually blocks of ranks, of which the first shows the size.
+    width = int(np.argmax(pattern != pattern[0]))
+    in_blocks = len(members) == members.world_size and len(members) % width == 0
+    in_blocks = in_blocks and (pattern.reshape(-1, width) == pattern[::width, None]).all()
+    return (
+        np.arange(len(members)) // width
+        if in_blocks and found.max() >= len(members) // width
+        else found
+    )
 
 
 def _pipelines(ops: JobOperations, members: Members, messages: Mask) -> Integers | None:
@@ -232,6 +241,10 @@ def _layout(
         sizes = Counter(len(r) for r, found in zip(ranks, dimension, strict=True) if found == kind)
         if sizes:
             layout[kind] = sizes.most_common(1)[0][0]
+    exchanges = ops.group[(ops.op == Op.ALL_TO_ALL) & (ops.group >= 0)]
+    if len(exchanges):
+        # Experts may be spread over the very group that also reduces the gradients.
+        layout.setdefault("expert", len(ranks[exchanges[0]]))
     if stage.max() > 0:
         layout["pipeline"] = int(stage.max()) + 1
         layout |= _schedule(ops, np.array([*dimension, "pipeline"]) == "pipeline", stage)

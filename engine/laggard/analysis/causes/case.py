@@ -13,8 +13,6 @@ from laggard.analysis.replay.profile import Part, median, of_ranks
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats, Integers, Mask
 
-_FEWEST_INFERRED = 8
-
 
 @dataclass(frozen=True, kw_only=True)
 class Suspicion:
@@ -86,12 +84,20 @@ class Case:
     @cached_property
     def fewest_steps(self) -> int:
         """The shortest slow stretch that counts as lasting."""
-        steps = self.job.info.steps
-        inferred = (
-            self.job.info.source == "trace" and (self._windows["step_source"] != "markers").any()
-        )
-        # Inferred steps may be no more than the layers of one step, so a few prove little.
-        return max(fewest_steps(steps), min(steps - 1, _FEWEST_INFERRED) * inferred)
+        return fewest_steps(self.job.info.steps)
+
+    @cached_property
+    def steps_are_inferred(self) -> bool:
+        return self.job.info.source == "trace" and (self._windows["step_source"] != "markers").any()
+
+    @cached_property
+    def least_blocked(self) -> Floats:
+        """For each step, how long communication held up the rank that it held up least."""
+        return np.asarray(np.fmin.reduce(self.profile.step_ns - self.profile.own, axis=1))
+
+    @cached_property
+    def ideal_times(self) -> Floats:
+        return self.model.ideal_times()
 
     @cached_property
     def _windows(self) -> pl.DataFrame:

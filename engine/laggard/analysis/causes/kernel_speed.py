@@ -14,6 +14,7 @@ _MOST_RANKS = 32
 _MOST_STEPS = 32
 # Without recorded shapes, a slow device is one that is slow on at least this share of its work.
 _BROAD = 0.35
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ def explain_compute(
 ) -> Explanation:
     """Why the ranks in columns `slow` compute longer, by the share `excess`, than their peers."""
     if case.job.info.source == "trace":
-        return _from_kernels(case, compare_kernels(case, slow, healthy, rows), excess)
+        found = compare_kernels(case, slow, healthy, rows)
+        if (found is None or found.compared_share < 0.1) and _overlaps_no_more(case, slow, healthy):
+            found = compare_kernels(case, slow, healthy, rows, clear_only=False)
+        return _from_kernels(case, found, excess)
     if case.profile.tokens is not None:
         usual = column_medians(case.profile.tokens[rows])
         more = median(usual[slow]) / max(median(usual[healthy]), 1) - 1
@@ -56,15 +60,32 @@ def explain_compute(
     )
 
 
+def _overlaps_no_more(case: Case, slow: Integers, healthy: Integers) -> bool:
+    """Then overlap slows the suspects' kernels no more than their peers', and all may be compared."""
+
+    def hidden(columns: Integers) -> float:
+        ranks = list(case.ranks(_spread(columns)))
+        rows = case.job.read("collectives", ["duration_ns", "exposed_ns"], ranks=ranks)
+        return float((rows["duration_ns"] - rows["exposed_ns"]).sum()) / len(ranks)
+
+    return hidden(slow) <= 1.05 * hidden(healthy)
+
+
+def _exchanges_tokens(case: Case) -> bool:
+    """An all-to-all runs as a SendRecv kernel, and without metadata looks like any other."""
+    if len(case.profile.workers.stages) > 1:
+        return False
+    ops = case.job.read("collectives", ["op"], ranks=case.ranks(np.array([0])))["op"]
+    return bool((ops == "send_recv").any())
+
+
 def _from_kernels(case: Case, found: KernelComparison | None, excess: float) -> Explanation:
     if found is None or found.compared_share < 0.1:
         return Explanation(
             "unknown",
             "Too few of its kernels match its peers' in shape, outside communication, to compare.",
         )
-    measured = (
-        f"Kernels of equal shape, outside communication, take {found.ratio:.2f} times as long there"
-    )
+    measured = f"Kernels of equal shape take {found.ratio:.2f} times as long there"
     if found.ratio - 1 < excess / 2:
         if found.workload_ratio - 1 > excess / 3:
             return Explanation(
@@ -76,7 +97,9 @@ def _from_kernels(case: Case, found: KernelComparison | None, excess: float) -> 
         return Explanation(
             "unknown", f"{measured}, but without shapes a busy expert looks the same."
         )
-    if not found.sized and found.slower_share < _BROAD:
+    if not found.sized and found.slower_share < (
+        _NEARLY_ALL if _exchanges_tokens(case) else _BROAD
+    ):
         return Explanation(
             "unknown", f"{measured}, but only a few are slow, and shapes are not recorded."
         )
@@ -84,7 +107,13 @@ def _from_kernels(case: Case, found: KernelComparison | None, excess: float) -> 
 
 
 def compare_kernels(
-    case: Case, slow: Integers, healthy: Integers, rows: Mask, healthy_rows: Mask | None = None
+    case: Case,
+    slow: Integers,
+    healthy: Integers,
+    rows: Mask,
+    healthy_rows: Mask | None = None,
+    *,
+    clear_only: bool = True,
 ) -> KernelComparison | None:
     """The kernels of `slow` in `rows`, against those of `healthy` then or in `healthy_rows`."""
     both_sides = (
@@ -95,6 +124,8 @@ def compare_kernels(
         _kernels(case, columns, when).with_columns(suspect=suspect)
         for columns, when, suspect in both_sides
     )
+    if not clear_only:
+        kernels = kernels.with_columns(clear_calls="calls", clear_ns="total_ns")
     clear = pl.col("clear_calls") > 0
     sides = (
         kernels.with_columns(cells=pl.struct("rank", "step").n_unique().over("suspect"))

@@ -11,12 +11,15 @@ from laggard.analysis.causes.slow_periods import lasting_rise
 from laggard.analysis.replay.model import Link, Transfers
 from laggard.analysis.replay.profile import median
 from laggard.lake.sqltext import literal
-from laggard.timeline.columns import Mask
+from laggard.timeline.columns import Floats, Mask
 from laggard.timeline.communicators import INFERRED
 from laggard.wording import listed, span_of_time
 
 # Healthy links differ by less than this.
 _SLOW = 1.4
+# Single slow steps count if they are this share of a step longer, and there are this many.
+_BURST = 0.2
+_FEWEST_BURSTS = 3
 _MOST_LINKS = 256
 
 
@@ -44,18 +47,37 @@ def detect(case: Case) -> Iterator[Suspicion]:
     ]
     if len(links) > 1:
         evidence.append(f"{len(links):,} of {len(transfers.links):,} links are slow: {where}.")
+    cause, action = (
+        "network",
+        f"Check the NICs, cables and switches that serve {where} for errors and congestion.",
+    )
+    if transfers.links[worst] == Link():
+        action = "Check the NICs, cables and switches of the job's hosts for errors and congestion."
+    if transfers.links[worst] == Link() and _like_clockwork(affected):
+        evidence.append(
+            "They recur at a fixed interval, as they would with gradient accumulation or evaluation."
+        )
+        cause, action = "unknown", "Check whether those steps are meant to communicate more."
+    if "comm_ns" not in case.job.info.measured:
+        extra = span_of_time(median((transfers.actual - usual)[rows, worst]))
+        evidence = [
+            f"In {steps_named(case, rows)}, steps took {extra} longer in none of the parts "
+            "recorded."
+        ]
+        cause, action = "unknown", "Record wait_time and gc_time, to tell the network from a pause."
     yield Suspicion(
-        cause="network",
+        cause=cause,
+        episodic=2 * np.count_nonzero(np.diff(np.flatnonzero(affected)) > 1) > affected.sum(),
         saving=case.model.transfer_saving(slow, transfers),
         affected=affected,
         link=transfers.links[worst],
         evidence=evidence,
         sql=_sql(case, transfers.links[worst], rows),
-        action=f"Check the NICs, cables and switches that serve {where} for errors and congestion.",
+        action=action,
     )
 
 
-def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.ndarray] | None:
+def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floats] | None:
     """Slow against like links, or else against its own past."""
     actual, usual = transfers.actual[:, link], transfers.usual[:, link]
     least = max(case.least_ns, (_SLOW - 1) * median(usual))
@@ -72,7 +94,21 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, np.n
         rows, level = rise
         if median((actual - extra)[rows]) >= _SLOW * level or calm is not None:
             return rows, level + extra
-    return None
+    if calm is not None and calm.mean() < 0.5:
+        return None
+    return _bursts(case, np.where(True if calm is None else calm, actual - extra, np.nan), extra)
+
+
+def _bursts(case: Case, series: Floats, extra: Floats) -> tuple[Mask, Floats] | None:
+    level = median(series)
+    far_out = max(6 * statistics.noise_below(series), _BURST * case.step_ns, (_SLOW - 1) * level)
+    rows = case.warm & (series > level + far_out)
+    return (rows, level + extra) if rows.sum() >= _FEWEST_BURSTS else None
+
+
+def _like_clockwork(affected: Mask) -> bool:
+    gaps = np.diff(np.flatnonzero(affected))
+    return len(gaps) > 1 and gaps.min() == gaps.max() > 1
 
 
 def _named(link: Link) -> str:
@@ -86,7 +122,7 @@ def _sql(case: Case, link: Link, rows: Mask) -> str:
     if link == Link():
         first, last = case.span(np.ones_like(rows))
         return (
-            f"SELECT step, min(comm_ns) / 1e6 AS transfer_ms FROM steps WHERE {job} "
+            f"SELECT step, min(step_ns - work_ns) / 1e6 AS beyond_work_ms FROM steps WHERE {job} "
             f"AND step BETWEEN {first} AND {last} GROUP BY step ORDER BY step"
         )
     first, last = case.span(rows)

@@ -19,6 +19,7 @@ _EXPECTED_WEIGHT = 4
 # Each test reads a whole stretch of the matrix, and one finds every rank that is slow in it.
 _MOST_TESTS = 24
 _MOST_PEERS = 64
+_FEWEST_INFERRED = 8
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,7 @@ def find_outliers(case: Case, peers: Peers, work: float) -> tuple[list[Outliers]
     """The groups that noise cannot explain, and those that are large but too brief to be sure."""
     ranks = len(peers.columns)
     fewest = case.fewest_steps
-    if ranks < 2 or np.count_nonzero(peers.highest - peers.typical >= case.least_ns) < max(
-        fewest, 2
-    ):
+    if ranks < 2 or np.count_nonzero(peers.highest - peers.typical >= case.least_ns) < 2:
         return [], []
     noise = statistics.step_noise(peers.values)
     allowance = np.full(ranks, 0.75 * case.least_ns + noise)
@@ -55,12 +54,20 @@ def find_outliers(case: Case, peers: Peers, work: float) -> tuple[list[Outliers]
         column = int(np.argmax(np.where(settled, -1, score)))
         settled[column] = True
         excess = peers.values[:, column] - peers.typical
-        run = statistics.raised_run(excess, case.least_ns, noise, fewest)
+        recorded = int(np.count_nonzero(excess == excess))
+        run = statistics.raised_run(excess, case.least_ns, noise, max(min(fewest, recorded), 2))
+        run = None if run is None or _may_be_a_few_layers(case, *run) else run
         found = None if run is None else _test(case, peers, column, run, noise, work, settled)
         if found is not None:
             (certain if found[1] else doubtful).append(found[0])
             settled[found[0].slow] = True
     return certain, doubtful
+
+
+def _may_be_a_few_layers(case: Case, first: int, last: int) -> bool:
+    """Inferred steps may be the layers of one step, so a few that pass prove little."""
+    passes = last < len(case.profile.steps) - 1
+    return passes and last + 1 - first < _FEWEST_INFERRED and case.steps_are_inferred
 
 
 def _test(

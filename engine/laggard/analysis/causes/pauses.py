@@ -9,7 +9,7 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_step_sql, steps_named
-from laggard.analysis.causes.kernel_speed import unusual_shapes
+from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, unusual_shapes
 from laggard.analysis.replay.profile import Part, median
 from laggard.kernels.runs import cells_above
 from laggard.timeline.columns import Columns, Floats, Integers, Mask, number_groups
@@ -59,7 +59,7 @@ def _find(case: Case, part: Part) -> _Spikes:
         usual = median(peers.typical)
         level, noise = np.full(len(peers.values), usual), statistics.noise_below(peers.values)
         if part is Part.COMPUTE and len(peers.columns) > 1:
-            level, noise = peers.typical, statistics.step_noise(peers.values)
+            level, noise = peers.typical, statistics.noise_of_most(peers.values, peers.typical)
         # Uneven input has a long tail of its own, which an outlier must clear.
         far_out = _FAR_OUT * noise * (2 if noise > case.least_ns else 1)
         limit = np.where(case.warm | (part is Part.GC), level + max(far_out, case.least_ns), np.inf)
@@ -83,9 +83,13 @@ def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
                 case, part, large, "outlier_input" if rare else "data_loading", odd_input
             )
         return
-    if len(repeats := _repeat_offenders(case, spikes)):
+    if len(repeats := _repeat_offenders(case, part, spikes)):
         own = np.isin(spikes.column, repeats)
-        yield _suspect(case, part, spikes.take(own), CAUSE_OF[part], "", case.ranks(repeats))
+        why = _explain(case, part, spikes.take(own), repeats)
+        if why.cause is not None:
+            yield _suspect(
+                case, part, spikes.take(own), why.cause, why.evidence, case.ranks(repeats)
+            )
         spikes = spikes.take(~own)
     spikes = spikes if part is Part.GC else spikes.take(spikes.large)
     if CAUSE_OF[part] == "unknown":
@@ -109,10 +113,22 @@ def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
         yield _suspect(case, part, spikes, CAUSE_OF[part], "")
 
 
-def _repeat_offenders(case: Case, spikes: _Spikes) -> Integers:
+def _explain(case: Case, part: Part, spikes: _Spikes, offenders: Integers) -> Explanation:
+    stage = case.profile.workers.stage
+    healthy = np.setdiff1d(np.flatnonzero(stage == stage[offenders[0]]), offenders)
+    if part is not Part.COMPUTE or len(offenders) > 1 or not len(healthy):
+        return Explanation(CAUSE_OF[part], "")
+    rows = np.bincount(spikes.row, minlength=len(case.profile.steps)) > 0
+    usual = median(case.parts[part][rows][:, healthy])
+    return explain_compute(case, offenders, healthy, rows, median(spikes.excess) / max(usual, 1))
+
+
+def _repeat_offenders(case: Case, part: Part, spikes: _Spikes) -> Integers:
     """Ranks with more of the spikes than chance would deal them."""
     stage = case.profile.workers.stage
     counts = np.bincount(spikes.column, minlength=len(stage))
+    # Naming a rank for what its own spans show costs less than blaming its machine.
+    bar = 0.02 if part in (Part.GC, Part.DATALOAD) else statistics.FALSE_ALARM
     offenders = []
     for column in np.argsort(-counts)[:64]:
         peers = stage == stage[column]
@@ -123,7 +139,7 @@ def _repeat_offenders(case: Case, spikes: _Spikes) -> Integers:
             chance = statistics.chance_of_at_least(
                 int(counts[column]), trials, 1 / (rest.sum() + 1)
             )
-            if chance * len(stage) < statistics.FALSE_ALARM:
+            if chance * len(stage) < bar:
                 offenders.append(column)
     return np.sort(np.array(offenders, np.int64))
 

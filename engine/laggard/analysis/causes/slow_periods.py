@@ -15,6 +15,7 @@ from laggard.wording import span_of_time
 
 # Work drifts with temperature and data by a few percent, with nothing wrong.
 _DRIFT = 0.08
+_MOST_PERIODS = 8
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
@@ -29,19 +30,22 @@ def lasting_rise(
 ) -> tuple[Mask, float] | None:
     """The steps in which a series stays above its level in `calm` steps, and that level."""
     fewest = case.fewest_steps
-    series = np.where(case.warm, series, np.nan)
-    if np.count_nonzero(series == series) < 2 * fewest:
+    if np.count_nonzero(series == series) < fewest + 2:
         return None
     if calm is None or calm.sum() < 2 * fewest:
         calm = np.ones(len(series), np.bool_)
     usual = min(statistics.usual_level(series[calm], fewest), case.baselines.get(key, np.inf))
     case.baselines[key] = usual
-    run = statistics.rise_over_usual(series, usual, max(least, _DRIFT * usual), fewest)
-    if run is None:
-        return None
-    affected = case.rows(*run)
-    # A slow start that passes is warming up.
-    if not case.warm[0] and run[0] <= 1 and run[1] < max(fewest, case.job.info.steps // 10):
+    left, affected = np.where(case.warm, series, np.nan), np.zeros(len(series), np.bool_)
+    for _ in range(_MOST_PERIODS):
+        run = statistics.rise_over_usual(left, usual, max(least, _DRIFT * usual), fewest)
+        if run is None:
+            break
+        left[run[0] : run[1] + 1] = np.nan
+        # A slow start that passes is warming up.
+        if case.warm[0] or run[0] > 1 or run[1] >= max(fewest, case.job.info.steps // 10):
+            affected |= case.rows(*run)
+    if not affected.any():
         return None
     outside = series[~affected & calm]
     level = median(outside) if np.count_nonzero(outside == outside) >= fewest else usual

@@ -14,7 +14,7 @@ from laggard.timeline.columns import Floats
 from laggard.wording import span_of_time
 
 # A lone stage may idle or load this share of a step more than the others by design.
-_BY_DESIGN = 0.1
+_BY_DESIGN = 0.15
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
@@ -24,8 +24,6 @@ def detect(case: Case) -> Iterator[Suspicion]:
         if part in case.parts and (found := _stalled_stage(case, part)):
             yield found
     part = Part.COMPUTE if Part.COMPUTE in case.parts else Part.UNEXPLAINED
-    if found := _slow_device(case, part):
-        yield found
     if found := _heavy_stage(case, part):
         yield found
 
@@ -69,33 +67,17 @@ def _stalled_stage(case: Case, part: Part) -> Suspicion | None:
     )
 
 
-def _slow_device(case: Case, part: Part) -> Suspicion | None:
-    """Without replicas, only kernels that other stages also run can show a slow device."""
-    levels = _levels(case, part)
-    peers = case.peers(part)[int(np.argmax(levels))]
-    if case.job.info.source != "trace" or not _has_no_replica(case, peers):
-        return None
-    everywhere = np.ones(len(peers.values), np.bool_)
-    others = np.setdiff1d(np.arange(len(case.profile.workers.rank)), peers.columns)
-    found = compare_kernels(case, peers.columns, others, everywhere)
-    if found is None or not found.sized or found.compared_share < 0.5 or found.slower_share < 0.8:
-        return None
-    if found.ratio - 1 < max(0.06, 2 * case.min_loss):
-        return None
-    amounts, ranks = case.nothing(), case.ranks(peers.columns)
-    amounts[:, peers.columns] = peers.values * (1 - 1 / found.ratio)
-    return Suspicion(
-        cause="slow_worker",
-        saving=case.claim(part, amounts),
-        affected=everywhere,
-        ranks=ranks,
-        stage=peers.stage,
-        evidence=[
-            f"Kernels of equal shape, outside communication, take {found.ratio:.2f} times as long "
-            f"on stage {peers.stage} as on the other stages."
-        ],
-        sql=by_stage_sql(case, part, everywhere),
-        action=action_for(case, "slow_worker", ranks),
+def _without_replicas(case: Case, heavy: Peers) -> str:
+    """A stage that has no replica cannot be told from its machine, but its kernels give a hint."""
+    caveat = "It has no replica, so a slow machine there would look the same."
+    if case.job.info.source != "trace":
+        return caveat
+    others = np.setdiff1d(np.arange(len(case.profile.workers.rank)), heavy.columns)
+    found = compare_kernels(case, heavy.columns, others, np.ones(len(heavy.values), np.bool_))
+    if found is None or not found.sized or found.compared_share < 0.5:
+        return caveat
+    return (
+        f"{caveat} Kernels that other stages also run take {found.ratio:.2f} times as long there."
     )
 
 
@@ -114,7 +96,7 @@ def _heavy_stage(case: Case, part: Part) -> Suspicion | None:
     evidence = [
         f"Stage {heavy.stage} spends {span_of_time(levels.max())} a step {DOING[part]}, against "
         f"{span_of_time(others)} on the other stages.",
-        "It has no replica, so a slow machine there would look the same."
+        _without_replicas(case, heavy)
         if _has_no_replica(case, heavy)
         else f"{np.count_nonzero(replicas > even):,} of its {len(replicas):,} ranks are above the "
         "mean.",

@@ -54,6 +54,18 @@ def step_noise(values: Floats) -> float:
     return max(robust_sigma(changes[:, gap:] - changes[:, :-gap]) for gap in apart) / 2
 
 
+def noise_of_most(values: Floats, typical: Floats) -> float:
+    """`step_noise` that a few ranks cannot inflate, however often they jump."""
+    rows = sampled_rows(values)
+    changes = (values[1:] - typical[1:, None])[rows] - (values[:-1] - typical[:-1, None])[rows]
+    by_rank = np.sort(np.nan_to_num(column_medians(np.abs(changes)), nan=np.inf))
+    return (
+        min(2 * float(by_rank[(len(by_rank) - 1) // 2]), step_noise(values))
+        if len(changes)
+        else 0.0
+    )
+
+
 def noise_below(values: Floats) -> float:
     """The standard deviation that the lower half suggests, which pauses cannot inflate."""
     sample = values[sampled_rows(values)]
@@ -142,7 +154,7 @@ def rise_over_usual(
 def usual_level(series: Floats, fewest: int) -> float:
     """The level of a series when it is well, even if that is only for a short while."""
     known = series[series == series]
-    blocks = len(known) // max(fewest, len(known) // 20, 1)
-    if blocks < 2:
+    if len(known) < 2 * fewest:
         return median(known)
-    return min(median(block) for block in np.array_split(known, blocks))
+    size = max(fewest, len(known) // 50)
+    return float(row_medians(known[: len(known) // size * size].reshape(-1, size)).min())

@@ -17,8 +17,8 @@ class BarrierModel(Model):
         self.profile = profile
         self._sees_transfers = sees_transfers
         self._slowest = _row_max(profile.own)
-        self._recorded = np.nan_to_num(row_medians(profile.step_ns))
-        self._rest = np.maximum(self._recorded - self._slowest, 0)
+        self._recorded = np.fmax(row_medians(profile.step_ns), self._slowest)
+        self._rest = self._recorded - self._slowest
         self._fill = self._fill_share()
 
     def step_times(self, saving: Saving | None = None) -> Floats:

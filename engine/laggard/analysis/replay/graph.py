@@ -60,6 +60,8 @@ class Graph:
     messages: Messages
     # [step, rank], as recorded.
     step_ns: Floats
+    # [step, rank]: recorded too poorly to say where the time went.
+    blind: Mask | None = None
 
 
 class GraphModel(Model):
@@ -89,10 +91,13 @@ class GraphModel(Model):
         return np.asarray(np.bincount(taps.slot[tapped], finish * taps.weight[tapped], taps.slots))
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
-        amounts = np.nan_to_num(amounts)
+        amounts = self._guess_blind(amounts)
         above = np.zeros(len(self._cell)) if evenly else self._above_peers(part)
-        excess = np.nan_to_num(self._by_cell(above))
-        located, usual = np.clip(amounts, 0, excess), self.profile.parts[part] - excess
+        excess = self._totals(above)
+        located, usual = (
+            np.clip(amounts, 0, excess),
+            self._totals(self.graph.work.parts[part]) - excess,
+        )
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = above * _ratio(located, excess)[self._cell]
         spread = _ratio(amounts - located, usual)[self._cell]
@@ -126,10 +131,17 @@ class GraphModel(Model):
         spent, (unit, owner) = self._shares_of(compute), self._units(piece)
         units, rank = np.bincount(unit, spent), self._cell[owner] % len(self.graph.workers.rank)
         alike, _ = number_groups(rank, self._kind_of(piece[owner]))
-        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
-        # The mean deviation, scaled to a standard one, lets no single spike set the spread.
-        spread = 1.2533 * float(np.abs(units - usual).sum() / max(usual.sum(), 1))
-        return units - usual, spread, owner
+        usual = group_median(alike, units, int(alike.max()) + 1)[alike]
+        deviation = units - usual
+        # Most of the work must vary, so that no spike and no single rank sets the spread.
+        share = np.abs(_ratio(deviation, usual))
+        order = np.argsort(share)
+        middle = share[order][np.searchsorted(np.cumsum(usual[order]), usual.sum() / 2)]
+        return (
+            np.clip(deviation, -4 * middle * usual, 4 * middle * usual),
+            1.4826 * float(middle),
+            owner,
+        )
 
     def transfers(self) -> Transfers:
         messages, steps = self.graph.messages, len(self.graph.steps)
@@ -223,10 +235,24 @@ class GraphModel(Model):
             :, 0
         ]
 
+    def _guess_blind(self, amounts: Floats) -> Floats:
+        """A fix goes on working in a step that was poorly recorded, as it does in those around it."""
+        amounts = np.nan_to_num(amounts)
+        if self.graph.blind is None or not self.graph.blind.any():
+            return amounts
+        around = np.pad(amounts, ((1, 1), (0, 0)), mode="reflect")
+        return np.where(self.graph.blind, np.minimum(around[:-2], around[2:]), amounts)
+
+    def _totals(self, spent: NDArray[np.floating]) -> Floats:
+        shape = self.graph.step_ns.shape
+        return np.asarray(np.bincount(self._cell, spent, shape[0] * shape[1]), float).reshape(shape)
+
     def _by_cell(self, spent: NDArray[np.floating]) -> Floats:
-        step_ns = self.graph.step_ns
-        total = np.bincount(self._cell, spent, step_ns.size).reshape(step_ns.shape)
-        return np.where(np.isnan(step_ns), np.nan, total)
+        step_ns, total = self.graph.step_ns, self._totals(spent)
+        unknown = (
+            np.isnan(step_ns) if self.graph.blind is None else np.isnan(step_ns) | self.graph.blind
+        )
+        return np.where(unknown, np.nan, total)
 
     def _units(self, piece: Integers) -> tuple[Integers, Integers]:
         """Each node's unit, and one node of each unit."""
@@ -237,10 +263,9 @@ class GraphModel(Model):
 
     def _shares_of(self, compute: Floats) -> Floats:
         """Each node's share of its cell's `compute`."""
-        recorded = self.profile.parts[Part.COMPUTE]
-        return np.asarray(
-            self.graph.work.parts[Part.COMPUTE] * _ratio(compute, recorded)[self._cell]
-        )
+        recorded = self._totals(self.graph.work.parts[Part.COMPUTE])
+        share = _ratio(np.where(np.isnan(compute), recorded, compute), recorded)
+        return np.asarray(self.graph.work.parts[Part.COMPUTE] * share[self._cell])
 
     def _above_peers(self, part: Part) -> Floats:
         """How much of each node's time in a part is more than its stage spends on that piece."""

@@ -67,6 +67,8 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     duration = np.zeros(nodes)
     duration[:first_op], duration[first_op:first_join] = work.end - work.start, transfer
     parts = _parts(segments, duration[:first_op])
+    blind = _blind_cells(job, steps, numbers, workers)
+    _forget_lost_waits(parts, duration, blind[work.cell])
     duration[opening[~continues]] = _release_times(job, segments[opening[~continues]], workers)
 
     starts = _start_edges(work, messages, operations, origin)
@@ -74,6 +76,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     edges = [
         _chain_edges(work, opening[~continues]),
         starts,
+        _escort_edges(work, closing, blind, workers),
         (starts[0][joined], first_join + match[starts[1][joined] - first_op], starts[2][joined]),
         (first_join + match[held], first_op + np.flatnonzero(held), np.zeros(held.sum())),
         _end_edges(work, messages, operations, origin, closing),
@@ -96,6 +99,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
         work=_work(segments, work, parts, workers),
         messages=_messages(job, operations, messages.member, match, held, workers),
         step_ns=step_ns.reshape(len(numbers), -1),
+        blind=blind.reshape(len(numbers), -1),
     )
     return GraphModel(graph)
 
@@ -134,6 +138,35 @@ def _parts(segments: pl.DataFrame, duration: Floats) -> dict[Part, np.ndarray]:
     rest = Part.HOST if spent[Part.COMPUTE].any() else Part.UNEXPLAINED
     kept[rest] = duration - sum(kept.values())
     return {part: ns.astype(np.float32) for part, ns in kept.items()}
+
+
+def _blind_cells(
+    job: StoredJob, steps: tuple[int, int] | None, numbers: Integers, workers: Workers
+) -> Mask:
+    """The steps of a rank that lost a communication."""
+    rows = job.read("steps", ["step", "rank", "work_ns"], steps=steps).filter(
+        pl.col("work_ns").is_null()
+    )
+    blind = np.zeros((len(numbers), len(workers.rank)), np.bool_)
+    blind[numbers.searchsorted(rows["step"]), workers.rank.searchsorted(rows["rank"])] = True
+    return blind.ravel()
+
+
+def _forget_lost_waits(parts: dict[Part, np.ndarray], duration: Floats, blind: Mask) -> None:
+    """Idle time there is the lost wait, which must not hold a faster job back."""
+    idle = parts[Part.HOST if Part.HOST in parts else Part.UNEXPLAINED]
+    rows = np.flatnonzero(blind)
+    duration[rows], idle[rows] = np.maximum(duration[rows] - idle[rows], 0), 0
+
+
+def _escort_edges(work: _Spans, closing: Integers, blind: Mask, workers: Workers) -> Edges:
+    """In place of the lost wait, such a step ends no sooner than a peer's does."""
+    cell = work.cell[closing]
+    peers, groups = number_groups(cell // len(workers.rank), workers.stage[work.member[closing]])
+    escort = np.full(groups, -1)
+    escort[peers[~blind[cell]]] = closing[~blind[cell]]
+    led = blind[cell] & (escort[peers] >= 0)
+    return escort[peers[led]], closing[led], np.zeros(led.sum())
 
 
 def _release_times(job: StoredJob, first: pl.DataFrame, workers: Workers) -> Floats:

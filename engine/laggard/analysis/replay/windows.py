@@ -41,7 +41,10 @@ def step_models(job: StoredJob, *, overlap: bool = False) -> Iterator[Window]:
     longest = min(max(_CELLS // len(workers.rank), _FEWEST_STEPS), _MOST_STEPS)
     # Equal windows leave no short one at the end, where a new fault would be.
     size = max(1, -(-job.info.steps // max(1, -(-job.info.steps // longest))))
-    sees_transfers = "comm_ns" in job.info.measured and not job.info.missing_ranks
+    sees_work = {"comm_ns", "compute_ns"} & set(job.info.measured)
+    sees_transfers = (
+        job.info.source == "step_table" and bool(sees_work) and not job.info.missing_ranks
+    )
     tail: StepMatrix | None = None
     for chunk in read_steps(job, _columns(job), steps_per_chunk=size):
         matrix = chunk if tail is None else _joined(tail, chunk)
@@ -51,11 +54,12 @@ def step_models(job: StoredJob, *, overlap: bool = False) -> Iterator[Window]:
 
 
 def graph_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphModel | None:
-    """None where there is no graph, or its dependencies contradict each other."""
+    """None where there is no graph, or too much of it is unmatched or contradictory."""
     try:
         if job.files("logged_ops"):
             return op_log_model(job, steps)
-        if job.files("trace_segments") and job.files("trace_operations"):
+        detailed = job.files("trace_segments") and job.files("trace_operations")
+        if detailed and job.notes.get("matching") == "sound":
             return trace_model(job, steps)
     except CycleError:
         pass
@@ -83,11 +87,12 @@ def _profile(matrix: StepMatrix, workers: Workers) -> Profile:
     values = matrix.values
     own = values["step_ns"] - values["blocked_ns"] if "blocked_ns" in values else values["work_ns"]
     parts = {part: values[part] for part in MEASURED_PARTS if part in values}
-    rest = own.copy() if parts else own
+    rest, blanks = own.copy() if parts else own, bool(np.isnan(own.sum()))
     for part, spent in parts.items():
-        if part is not Part.COMPUTE and np.isnan(spent.sum()):
-            # A blank pause in a recorded step is no pause.
-            parts[part] = spent = np.where(np.isnan(spent) & ~np.isnan(own), 0, spent)
-        rest -= spent
+        if part is not Part.COMPUTE:
+            # A blank pause is no pause, and one that does not fit in the step was overlapped.
+            spent = np.fmin(np.fmax(spent, 0), np.maximum(rest, 0))
+        parts[part] = np.where(np.isnan(own), np.nan, spent) if blanks else spent
+        rest -= parts[part]
     parts[Part.HOST if Part.COMPUTE in parts else Part.UNEXPLAINED] = rest
     return Profile(matrix.steps, workers, values["step_ns"], own, parts, values.get("tokens"))
