@@ -1,5 +1,7 @@
 """Builds the `laggard` program from the modules in `commands`."""
 
+import atexit
+import gc
 import importlib
 import inspect
 import pkgutil
@@ -28,9 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # Dask and PyTorch may have their own use for pandas.
-        if not any(word.startswith(("--scheduler", "sweep")) for word in arguments):
-            sys.meta_path.insert(0, _WithoutPandas())
+        _lighten_process(arguments)
     arguments = list(arguments)
     names = command_names()
     # Building every command's options would slow the start of the one that runs.
@@ -67,6 +67,16 @@ def build_app(names: Iterable[str]) -> typer.Typer:
             app.command(name)(getattr(module, name))
     _prepare(app)
     return app
+
+
+def _lighten_process(arguments: Sequence[str]) -> None:
+    """Start-up savings that only a process of our own may make."""
+    # Imports make a million objects and no garbage, and the last collection frees nothing of use.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # Dask and PyTorch may have their own use for pandas.
+    if not any(word.startswith(("--scheduler", "sweep")) for word in arguments):
+        sys.meta_path.insert(0, _WithoutPandas())
 
 
 class _WithoutPandas:

@@ -197,7 +197,7 @@ def _steps(job: TracedJob, joined: Joined) -> pl.DataFrame:
 def _lost_a_communication(
     step: Integers, stage: Integers, member: Integers, calls: Integers
 ) -> Mask:
-    """Fewer than the rank has elsewhere while its peers have no fewer, or none while they have some."""
+    """A rank has none while its peers have some, or lacks more than it does in other steps."""
     peers, groups = number_groups(stage, step)
     of_peers = group_mode(peers, calls, groups)[peers]
     members = int(member.max(initial=0)) + 1

@@ -194,7 +194,7 @@ def _largest_overlapping(
 
 
 def _overlap_share(start: Floats, end: Floats, align: bool) -> float:
-    """The share of operations in which all members overlap, with clocks set by their ends or not."""
+    """The share of operations whose members all overlap; `align` sets clocks by their ends."""
     guide = end[np.argmin(np.isnan(end).sum(axis=1))]
     if align:
         difference = end - guide

@@ -4,7 +4,7 @@ import numpy as np
 
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case
-from laggard.analysis.replay.profile import mean, median, of_ranks
+from laggard.analysis.replay.profile import column_medians, mean, median, of_ranks
 from laggard.wording import ranks_named, span_of_time
 
 # A gap of this share of a step, on this share of a stage, is no ordinary spread.
@@ -43,7 +43,7 @@ def _many_far_ahead(case: Case) -> str:
     """If most ranks are slow they are the norm, and only the fast ones show it."""
     own = case.profile.own
     for columns in case.profile.workers.stages.values():
-        level = statistics.column_medians(of_ranks(own[statistics.sampled_rows(own)], columns))
+        level = column_medians(of_ranks(own[statistics.sampled_rows(own)], columns))
         ahead = level < median(level) - max(_FAR_AHEAD * case.step_ns, 2 * case.least_ns)
         steady = (
             median(level) - median(level[ahead]) > 4 * statistics.step_noise(of_ranks(own, columns))

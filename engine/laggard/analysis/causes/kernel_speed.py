@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.causes.case import Case
-from laggard.analysis.causes.statistics import column_medians
-from laggard.analysis.replay.profile import Part, median
+from laggard.analysis.replay.profile import Part, column_medians, median
 from laggard.timeline.columns import Integers, Mask
 
 _MOST_RANKS = 32
@@ -61,7 +60,7 @@ def explain_compute(
 
 
 def _overlaps_no_more(case: Case, slow: Integers, healthy: Integers) -> bool:
-    """Then overlap slows the suspects' kernels no more than their peers', and all may be compared."""
+    """Then overlap slows the suspects no more than their peers, and all kernels compare."""
 
     def hidden(columns: Integers) -> float:
         ranks = list(case.ranks(_spread(columns)))

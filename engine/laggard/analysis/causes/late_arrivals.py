@@ -12,7 +12,7 @@ import polars as pl
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Peers, Suspicion
-from laggard.analysis.replay.profile import Part, median, row_medians
+from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
 from laggard.analysis.step_matrix import read_steps
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Floats
@@ -40,7 +40,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
 
 
 def _late_host(case: Case, part: Part, peers: Peers, work: Floats) -> Suspicion | None:
-    late = int(np.argmax(np.nan_to_num(statistics.column_medians(work))))
+    late = int(np.argmax(np.nan_to_num(column_medians(work))))
     column, others = peers.columns[late], np.delete(peers.columns, late)
     lead = work[:, late] - np.fmax.reduce(np.delete(work, late, axis=1), axis=1)
     beyond_noise = 2 * statistics.ordinary_excess(len(peers.columns)) * case.step_ns

@@ -15,7 +15,7 @@ from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_rank_sql, steps
 from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, overlap_penalty
 from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_work
 from laggard.analysis.replay.model import Saving
-from laggard.analysis.replay.profile import Part, median, row_medians
+from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask
 from laggard.wording import ranks_named, span_of_time
 
@@ -51,8 +51,7 @@ def _levels(matrix: Floats, peers: Peers, group: Outliers) -> tuple[float, float
     rows = matrix[group.first : group.last + 1]
     rows = rows[statistics.sampled_rows(rows)]
     slow, healthy = (
-        median(statistics.column_medians(rows[:, peers.columns[side]]))
-        for side in (group.slow, group.healthy)
+        median(column_medians(rows[:, peers.columns[side]])) for side in (group.slow, group.healthy)
     )
     return slow, healthy
 

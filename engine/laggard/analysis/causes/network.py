@@ -55,7 +55,8 @@ def detect(case: Case) -> Iterator[Suspicion]:
         action = "Check the NICs, cables and switches of the job's hosts for errors and congestion."
     if transfers.links[worst] == Link() and _like_clockwork(affected):
         evidence.append(
-            "They recur at a fixed interval, as they would with gradient accumulation or evaluation."
+            "They recur at a fixed interval, as they would with gradient accumulation or "
+            "evaluation."
         )
         cause, action = "unknown", "Check whether those steps are meant to communicate more."
     if "comm_ns" not in case.job.info.measured:

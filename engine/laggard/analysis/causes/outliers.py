@@ -8,7 +8,7 @@ import numpy as np
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case, Peers
 from laggard.analysis.causes.statistics import FALSE_ALARM
-from laggard.analysis.replay.profile import median, row_medians
+from laggard.analysis.replay.profile import column_medians, median, row_medians
 from laggard.kernels.runs import best_runs
 from laggard.timeline.columns import Floats, Integers
 
@@ -82,7 +82,7 @@ def _test(
     first, last = run
     excess = peers.values[first : last + 1] - peers.typical[first : last + 1, None]
     sample = excess[statistics.sampled_rows(excess) if len(excess) > 256 else slice(None)]
-    level = statistics.column_medians(sample)
+    level = column_medians(sample)
     # The search tried every rank and every stretch of this length, so chance had that many tries.
     tries = len(case.profile.workers.rank) * max(1.0, case.job.info.steps / len(excess)) ** 2
     centre, explicable = _healthy_range(level, work, tries)

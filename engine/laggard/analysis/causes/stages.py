@@ -9,7 +9,7 @@ from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Peers, Suspicion
 from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_stage_sql
 from laggard.analysis.causes.kernel_speed import compare_kernels
-from laggard.analysis.replay.profile import Part, mean, median
+from laggard.analysis.replay.profile import Part, column_medians, mean, median
 from laggard.timeline.columns import Floats
 from laggard.wording import span_of_time
 
@@ -86,7 +86,7 @@ def _heavy_stage(case: Case, part: Part) -> Suspicion | None:
     # Work is only moved, so the mean is what every stage would get.
     levels = np.array([mean(peers.values) for peers in stages])
     heavy, even = stages[int(np.argmax(levels))], float(levels.mean())
-    replicas = statistics.column_medians(heavy.values[statistics.sampled_rows(heavy.values)])
+    replicas = column_medians(heavy.values[statistics.sampled_rows(heavy.values)])
     if levels.max() - even < case.least_ns or np.mean(replicas > even) < 0.75:
         return None
     amounts, everywhere = case.nothing(), np.ones(len(heavy.values), np.bool_)

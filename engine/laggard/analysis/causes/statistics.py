@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from laggard.analysis.replay.profile import median, row_medians
+from laggard.analysis.replay.profile import column_medians, median, row_medians
 from laggard.kernels import skew
 from laggard.kernels.runs import best_runs
 from laggard.timeline.columns import Floats
@@ -28,10 +28,6 @@ def typical_of_rows(values: Floats) -> tuple[Floats, Floats]:
     ordered, rows = np.sort(values, axis=1), np.arange(len(values))
     last = np.maximum(np.count_nonzero(values == values, axis=1) - 1, 0)
     return ordered[rows, last // 2], ordered[rows, last]
-
-
-def column_medians(values: Floats) -> Floats:
-    return row_medians(values.T)
 
 
 def sampled_rows(values: Floats) -> slice:

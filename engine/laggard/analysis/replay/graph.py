@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.analysis.replay.model import Link, Model, Saving, Transfers, Variation
-from laggard.analysis.replay.profile import Part, Profile, Workers, mean, median
+from laggard.analysis.replay.profile import Part, Profile, Workers, column_medians, mean, median
 from laggard.kernels.replay import Dag, Taps, finish_times, replay_mixtures
 from laggard.timeline.columns import (
     Floats,
@@ -72,7 +72,7 @@ class GraphModel(Model):
         self._work = slice(0, len(graph.work.piece))
         self._messages = slice(self._work.stop, len(graph.cell))
         self._cell = graph.cell[self._work]
-        parts = {part: self._by_cell(spent) for part, spent in graph.work.parts.items()}
+        parts = {part: self._known(part) for part in graph.work.parts}
         own = np.asarray(sum(parts.values()))
         self.profile = Profile(graph.steps, graph.workers, graph.step_ns, own, parts)
 
@@ -91,7 +91,7 @@ class GraphModel(Model):
         return np.asarray(np.bincount(taps.slot[tapped], finish * taps.weight[tapped], taps.slots))
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
-        amounts = self._guess_blind(amounts)
+        amounts = self._guess_unknown(part, amounts)
         above = np.zeros(len(self._cell)) if evenly else self._above_peers(part)
         excess = self._totals(above)
         located, usual = (
@@ -217,7 +217,8 @@ class GraphModel(Model):
         stage = workers.stage[self._cell[owner] % len(workers.rank)]
         alike, _ = number_groups(stage, self.graph.work.piece[owner])
         average = (np.bincount(alike, np.bincount(unit, recorded)) / np.bincount(alike))[alike]
-        own, steady = mean(self.profile.own), self._by_cell(recorded)
+        own = mean(self.profile.own)
+        steady = np.where(np.isnan(self.profile.own), np.nan, self._totals(recorded))
         for number, columns in workers.stages.items():
             average[stage == number] *= own / max(mean(steady[:, columns]), 1)
         return np.asarray((recorded + 1) * (average / np.bincount(unit, recorded + 1))[unit])
@@ -235,24 +236,29 @@ class GraphModel(Model):
             :, 0
         ]
 
-    def _guess_blind(self, amounts: Floats) -> Floats:
-        """A fix goes on working in a step that was poorly recorded, as it does in those around it."""
+    def _known(self, part: Part) -> Floats:
+        """A lost wait turns up as idle time, and lost kernels as too little compute."""
+        spent, blind = self._totals(self.graph.work.parts[part]), self.graph.blind
+        spent[np.isnan(self.graph.step_ns)] = np.nan
+        if blind is not None and blind.any() and part not in (Part.GC, Part.CHECKPOINT):
+            whole = part is Part.COMPUTE and spent >= 0.9 * column_medians(
+                np.where(blind, np.nan, spent)
+            )
+            spent[blind & ~np.asarray(whole)] = np.nan
+        return spent
+
+    def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:
+        """A fix goes on working in a poorly recorded step, as it does in those around it."""
         amounts = np.nan_to_num(amounts)
         if self.graph.blind is None or not self.graph.blind.any():
             return amounts
         around = np.pad(amounts, ((1, 1), (0, 0)), mode="reflect")
-        return np.where(self.graph.blind, np.minimum(around[:-2], around[2:]), amounts)
+        unknown = self.graph.blind & np.isnan(self.profile.parts[part])
+        return np.where(unknown, np.minimum(around[:-2], around[2:]), amounts)
 
     def _totals(self, spent: NDArray[np.floating]) -> Floats:
         shape = self.graph.step_ns.shape
         return np.asarray(np.bincount(self._cell, spent, shape[0] * shape[1]), float).reshape(shape)
-
-    def _by_cell(self, spent: NDArray[np.floating]) -> Floats:
-        step_ns, total = self.graph.step_ns, self._totals(spent)
-        unknown = (
-            np.isnan(step_ns) if self.graph.blind is None else np.isnan(step_ns) | self.graph.blind
-        )
-        return np.where(unknown, np.nan, total)
 
     def _units(self, piece: Integers) -> tuple[Integers, Integers]:
         """Each node's unit, and one node of each unit."""

@@ -80,6 +80,10 @@ def row_medians(matrix: Floats) -> Floats:
     return np.asarray(skew(np.ascontiguousarray(matrix), device="cpu").median, np.float64)
 
 
+def column_medians(matrix: Floats) -> Floats:
+    return row_medians(matrix.T)
+
+
 def median(values: Floats) -> float:
     """The median of all values, skipping NaN; zero if there is none."""
     return float(np.nan_to_num(row_medians(values.reshape(1, -1))[0])) if values.size else 0.0
