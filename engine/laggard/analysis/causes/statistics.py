@@ -152,5 +152,6 @@ def usual_level(series: Floats, fewest: int) -> float:
     known = series[series == series]
     if len(known) < 2 * fewest:
         return median(known)
-    size = max(fewest, len(known) // 50)
+    # Odd, so that a block's median is a level that it held and not one between two.
+    size = (max(fewest, len(known) // 50) - 1) | 1
     return float(row_medians(known[: len(known) // size * size].reshape(-1, size)).min())
