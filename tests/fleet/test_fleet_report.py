@@ -83,7 +83,12 @@ def test_a_job_without_a_clock_counts_from_its_ingest(site):
 
 @pytest.mark.parametrize(
     "options",
-    [("--since", "soon"), ("--since", "0d"), ("--since", "2026-01-02", "--until", "2026-01-01")],
+    [
+        ("--since", "soon"),
+        ("--since", "0d"),
+        ("--html", "."),
+        ("--since", "2026-01-02", "--until", "2026-01-01"),
+    ],
 )
 def test_periods_that_make_no_sense_are_wrong_usage(site, options):
     assert site.cli("fleet", *options).status == 2

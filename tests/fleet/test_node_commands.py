@@ -46,6 +46,7 @@ def test_whether_restarting_now_pays(site, next_checkpoint, last_checkpoint, gai
         (("repair", "gpu-11"), 1, "did you mean 'gpu-1'"),
         (("history", "nowhere"), 1, "no host"),
         (("repair", "gpu-1", "--at", "2100-01-01"), 2, "future"),
+        (("repair", "gpu-1", "--note", "caf\udce9"), 2, "UTF-8"),
         (("quarantine", " ", "--new"), 2, "name of a host"),
     ],
 )

@@ -1,10 +1,13 @@
 """Which hosts are blamed, how severely, and which never are."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
 
 from laggard.api.diagnose import diagnose
+from laggard.api.ingest import ingest
 from laggard.api.nodes import node_history, nodes, record_node_action
 from support.fleets import DAY, HOUR
 
@@ -99,10 +102,22 @@ def test_a_host_does_not_inherit_the_slowness_of_a_rank_that_moved_to_it(site, r
     assert site.unhealthy() == {}
 
 
+@pytest.mark.parametrize(("after", "expected"), [(0, {"b": "replace_now"}), (0.3, {})])
+def test_a_host_swapped_out_of_a_running_job_stays_flagged_if_that_helped(site, after, expected):
+    job = site.run(slow={3: 0.3})
+    assert site.unhealthy() == {"b": "replace_now"}
+    for first in (100, 200):
+        later = lambda rows, first=first: rows.with_columns(pl.col("step") + first)  # noqa: E731
+        site.run("aecd", slow={3: after}, job=job, change=later)
+        assert site.unhealthy() == expected
+
+
 def test_slow_loading_is_only_watched_until_it_follows_the_host_to_another_rank(site):
     for _ in range(2):
         site.run("abcd", slow={0: 0.3}, part="dataload")
     assert site.unhealthy() == {"a": "watch"}
+    advice = nodes(restart_cost="1m", next_checkpoint="1d", lake=site.lake)
+    assert advice["restart_pays"].count() == 0
     site.run("bcad", slow={4: 0.3}, part="dataload")
     assert site.unhealthy() == {"a": "replace_now"}
 
@@ -175,3 +190,17 @@ def test_short_and_full_names_are_one_host(site):
     assert site.unhealthy() == {"b": "replace_now"}
     record_node_action("repair", "B.site.example", lake=site.lake)
     assert site.unhealthy() == {}
+
+
+def test_real_traces_name_the_slowed_host(site):
+    ingest(Path(__file__).parents[2] / "data" / "gloo-slow-rank", lake=site.lake)
+    assert site.unhealthy() == {"node-2": "replace_now"}
+
+
+def test_of_the_published_op_logs_only_the_slowed_worker_blames_a_machine(site, samples):
+    for name in ("AR", "SE", "ST"):
+        hosts = site.folder / "hosts.csv"
+        hosts.write_text("rank,host\n" + "".join(f"{r},{name}-{r // 8}\n" for r in range(128)))
+        ingest(samples / "osdi25-whatif" / name, hosts=hosts, lake=site.lake)
+    assert site.unhealthy() == {"AR-0": "replace_now"}
+    assert nodes(lake=site.lake)["slowdown_fraction"][0] == pytest.approx(1.0, abs=0.1)

@@ -52,7 +52,9 @@ def write_fleet_page(
     from laggard.api.report import write_report
     from laggard.report.pages.fleet_page import fleet_page
 
-    lake, folder = Lake.at(lake), Path(out).with_name(f"{Path(out).stem}-jobs")
+    if Path(out).is_dir():
+        raise UsageError(f"{out} is a folder; name the page's file, such as fleet.html")
+    lake, folder = Lake.at(lake), Path(out).parent / f"{Path(out).stem}-jobs"
     links = {}
     for job in report.worst_jobs(top)["job"]:
         page = folder / f"{layout.job_scope(job)}.html"

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 import time
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -94,6 +95,8 @@ def record_node_action(
     given = [hosts] if isinstance(hosts, str) else list(hosts)
     if not given or not all(host.strip() for host in given):
         raise UsageError("give the name of a host")
+    if re.search("[\ud800-\udfff]", "".join([*given, note or ""])):
+        raise UsageError("host names and notes must be UTF-8")
     health, sightings = _health(lake)
     names = sorted({host if new else _known(health, host) for host in given})
     rows = pl.DataFrame({"host": names}).with_columns(

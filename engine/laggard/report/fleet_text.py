@@ -84,7 +84,7 @@ def notes(report: Fleet) -> list[str]:
     said, verdicts = [], report.period.verdicts
     if report.jobs_outside_period:
         outside = counted(report.jobs_outside_period, "job")
-        said.append(f"Outside the period: {outside}. `--since all` includes every job.")
+        said.append(f"Outside the period: {outside}. Use --since all to include every job.")
     if report.undated_jobs:
         undated = counted(report.undated_jobs, "job")
         said.append(f"Counted from ingest, for lack of a wall clock: {undated}.")

@@ -15,7 +15,7 @@ def nodes_text(nodes: pl.DataFrame) -> str:
     if nodes.is_empty():
         return "No host is known yet. Ingest jobs that name their hosts, or give --hosts."
     states = dict(nodes.group_by("state", maintain_order=True).len().rows())
-    rows = nodes.drop("since_ns", "evidence")
+    rows = nodes.drop("slow_now", "since_ns", "evidence")
     return f"{table_text(rows)}\n\n{tally(states)}. `laggard nodes history HOST` has the evidence."
 
 

@@ -67,8 +67,7 @@ class Span:
 
 def slowdown_of(seen: Sighting) -> float:
     """The ideal step keeps what slows all ranks alike, such as a slow loader; findings do not."""
-    lost = sum(finding.lost_fraction or 0 for finding in seen.diagnosis.findings)
-    return max(seen.diagnosis.slowdown or 1, 1 / max(1 - lost, 0.01))
+    return max(seen.diagnosis.slowdown or 1, 1 / max(1 - seen.lost_fraction, 0.01))
 
 
 def _times_of(seen: Sighting, finding: Finding) -> tuple[int, int]:

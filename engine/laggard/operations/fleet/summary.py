@@ -122,5 +122,6 @@ def _repeat_offenders(span: Span, health: Health) -> pl.DataFrame:
 
 def _share_of_finding(charge: Charge) -> float:
     """Hosts that one finding names share its cost by how slow they are."""
-    spells = [spell for spell in charge.sighting.spells if spell.finding == charge.spell.finding]
+    seen = charge.sighting
+    spells = [spell for spell in seen.spells if seen.finding_of(spell) == charge.finding]
     return (charge.spell.slowdown or 1) / sum(spell.slowdown or 1 for spell in spells)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from laggard.analysis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.results import DEFAULT_MIN_LOSS, Finding
 from laggard.analysis.stored_diagnosis import (
     Assessment,
     assess,
@@ -37,6 +37,8 @@ class _Machines:
     basis: str
     hosts: list[str]
     spells: list[Spell]
+    # What the spells refer to, should the job grow and be diagnosed anew.
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,13 @@ def survey(lake: Lake, scheduler: str | None = None) -> Survey:
         stored, logs = stored_assessment(job), marks.logs_of(job)
         # Once a job's detail has expired, any diagnosis from before is better than a new one.
         min_loss = stored.min_loss if stored and job.expired else DEFAULT_MIN_LOSS
-        machines = stored and _stored_machines(job, stored, logs)
-        if stored and machines and is_current(job, stored, min_loss, marks):
+        machines = _stored_machines(job)
+        if (
+            stored
+            and machines
+            and machines.basis == _basis(stored, logs)
+            and is_current(job, stored, min_loss, marks)
+        ):
             sightings.append(Sighting(job, stored.result, machines.hosts, machines.spells))
         else:
             stale.append((job, _Task(lake.location, job.id, min_loss, marks.near(job), logs)))
@@ -86,8 +93,6 @@ def _outcomes(tasks: list[_Task], scheduler: str | None) -> Iterator[_Outcome]:
 
 
 def _analyse(task: _Task) -> _Outcome:
-    from laggard.operations.nodes.spells import hosts_and_spells
-
     lake = Lake(task.lake)
     if not lake.exists():
         raise LaggardError(
@@ -96,9 +101,9 @@ def _analyse(task: _Task) -> _Outcome:
     try:
         job = lake.job(task.job)
         found = assess(job, task.min_loss, task.telemetry)
-        machines = _stored_machines(job, found, task.logs) or _Machines(
-            _basis(found, task.logs), *hosts_and_spells(job, found.result)
-        )
+        machines = _stored_machines(job)
+        if machines is None or machines.basis != _basis(found, task.logs):
+            machines = _measure_machines(job, found, task.logs, machines)
     except LaggardError as error:
         return BrokenJob(task.job, str(error))
     except Exception as error:
@@ -111,11 +116,24 @@ def _basis(found: Assessment, logs: dict[str, str]) -> str:
     return f"{VERSION} {found.revision} {found.min_loss} {logs.get('placements')}"
 
 
-def _stored_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -> _Machines | None:
-    note = job.notes.get("machines")
-    if not note or note["basis"] != _basis(found, logs):
+def _stored_machines(job: StoredJob) -> _Machines | None:
+    try:
+        return msgspec.convert(job.notes.get("machines"), _Machines)
+    except msgspec.ValidationError:
         return None
-    return msgspec.convert(note, _Machines)
+
+
+def _measure_machines(
+    job: StoredJob, found: Assessment, logs: dict[str, str], before: _Machines | None
+) -> _Machines:
+    from laggard.operations.nodes.spells import hosts_and_spells, spells_of_former_hosts
+
+    hosts, spells = hosts_and_spells(job, found.result)
+    if before:
+        spells += spells_of_former_hosts(job, spells, before.spells, before.findings)
+        hosts = sorted({*hosts, *(spell.host for spell in spells)})
+    findings = found.result.findings if spells else []
+    return _Machines(_basis(found, logs), hosts, spells, findings)
 
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:

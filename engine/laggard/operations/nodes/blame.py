@@ -70,31 +70,25 @@ def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
     return len(jobs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
 
 
-def _usual_step(seen: Sighting) -> float:
-    """The job's step without what its findings cost."""
-    lost = sum(finding.lost_fraction or 0 for finding in seen.diagnosis.findings)
-    return (seen.diagnosis.step_s or 0) * (1 - lost)
-
-
 def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
     by_size = defaultdict(list)
-    for seen in sorted(sightings, key=_usual_step):
+    for seen in sorted(sightings, key=lambda seen: seen.usual_step_s):
         if seen.can_clear:
-            by_size[seen.job.info.world_size].append(_usual_step(seen))
+            by_size[seen.job.info.world_size].append(seen.usual_step_s)
     return by_size
 
 
 def _weigh(charge: Charge, same_place: list[Charge], usual_steps: list[float]) -> None:
-    if charge.spell.came_with_rank:
+    if charge.spell.moved_with_rank:
         charge.blame = "workload"
-        charge.doubt = "the rank was slow on its previous host too"
+        charge.doubt = "the rank was slow both before and after it changed host"
         return
-    step, level = _usual_step(charge.sighting), charge.spell.slowdown or 0
+    step, level = charge.sighting.usual_step_s, charge.spell.slowdown or 0
     low, high = step * (1 - _ALIKE), step * (1 + _ALIKE)
     twins = [
         other
         for other in same_place
-        if low <= _usual_step(other.sighting) <= high
+        if low <= other.sighting.usual_step_s <= high
         and level / 1.5 <= (other.spell.slowdown or 0) <= level * 1.5
     ]
     hosts = len({twin.host for twin in twins})

@@ -69,8 +69,8 @@ def _on_one_calendar(
         moments = [time for seen in sightings for time in (seen.start_ns, seen.end_ns)]
     moments += [*faults["time_ns"], *faults["end_ns"].drop_nulls()]
     warning = (
-        f"{others:,} failures are left out, because only some logs have dates; ingest the others "
-        "with --at."
+        f"Only some logs have dates, so failures of the other kind are left out ({others:,}); "
+        "ingest undated logs with --at."
     )
     return faults, moments, [warning] if others else []
 

@@ -1,6 +1,7 @@
 """What one job shows of its machines."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from laggard.analysis.results import Diagnosis, Finding
 from laggard.lake import StoredJob
@@ -29,8 +30,10 @@ class Spell:
     # Whether it was still slow at the end of the recording.
     ongoing: bool = False
     share_of_steps: float = 0.0
-    # Whether its rank had been slow on another host before a restart moved it.
-    came_with_rank: bool = False
+    # Whether a restart moved its rank, and the rank was slow on both hosts.
+    moved_with_rank: bool = False
+    # For a host that has since left the job, the finding as it stood then.
+    former_finding: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -47,22 +50,31 @@ class Sighting:
         ingested = self.job.info.ingested_ns
         return ingested if time_ns is None else min(time_ns, ingested or time_ns)
 
-    @property
+    @cached_property
     def end_ns(self) -> int:
         return self.dated(self.job.info.end_ns)
 
-    @property
+    @cached_property
     def start_ns(self) -> int:
         return min(self.dated(self.job.info.start_ns), self.end_ns)
 
-    @property
+    @cached_property
     def judged(self) -> bool:
         return self.diagnosis.verdict in ("healthy", "straggling")
 
-    @property
+    @cached_property
     def can_clear(self) -> bool:
         """Whether a slow host would have shown."""
         return self.judged and not {"comm_ns", "compute_ns"}.isdisjoint(self.job.info.measured)
 
+    @cached_property
+    def lost_fraction(self) -> float:
+        return sum(finding.lost_fraction or 0 for finding in self.diagnosis.findings)
+
+    @cached_property
+    def usual_step_s(self) -> float:
+        """The job's step without what its findings cost."""
+        return (self.diagnosis.step_s or 0) * (1 - self.lost_fraction)
+
     def finding_of(self, spell: Spell) -> Finding:
-        return self.diagnosis.findings[spell.finding]
+        return spell.former_finding or self.diagnosis.findings[spell.finding]

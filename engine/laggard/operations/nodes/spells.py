@@ -55,6 +55,23 @@ def hosts_and_spells(job: StoredJob, diagnosis: Diagnosis) -> tuple[list[str], l
     return sorted(set(host_of.values())), _worst_by_host(list(spells))
 
 
+def spells_of_former_hosts(
+    job: StoredJob, now: list[Spell], before: list[Spell], findings_before: list[Finding]
+) -> list[Spell]:
+    """The lake keeps only a rank's latest host, and swapping a slow one out must not clear it."""
+    moved = job.notes.get("host_since_step", {})
+    followed = {rank for spell in now if spell.moved_with_rank for rank in spell.ranks}
+    return [
+        replace(
+            spell,
+            former_finding=spell.former_finding or findings_before[spell.finding],
+            moved_with_rank=spell.moved_with_rank or followed.issuperset(spell.ranks),
+        )
+        for spell in before
+        if all(moved.get(str(rank), -1) > (spell.first_step or 0) for rank in spell.ranks)
+    ]
+
+
 def _spells(
     job: StoredJob,
     diagnosis: Diagnosis,
@@ -170,7 +187,7 @@ def _spell(
         end_ns=int(end) if dated else None,
         ongoing=lasting and bool(slow[-CONSECUTIVE_WINDOWS:].any()),
         share_of_steps=min(int(slow.sum()) * windows.size / job.info.steps, 1.0),
-        came_with_rank=len(before) >= CONSECUTIVE_WINDOWS and median(before) >= level / 2,
+        moved_with_rank=len(before) >= CONSECUTIVE_WINDOWS and median(before) >= level / 2,
     )
 
 

@@ -40,6 +40,8 @@ class Node:
     reason: str = ""
     evidence: list[str] = field(default_factory=list)
     slowdown: float | None = None
+    # Whether, by its own fault, it was still slow when last seen.
+    slow_now: bool = False
     changes: list[Change] = field(default_factory=list)
     # When it went from fit to needing replacement.
     flags_ns: list[int] = field(default_factory=list)
@@ -50,9 +52,11 @@ class Node:
     _forgiven_flags: int = 0
 
     def slow(self, time_ns: int, charge: Charge) -> None:
+        job = charge.sighting.job.id
+        if charge.blame == "workload" and self.state == "healthy":
+            self.reason, self.evidence = f"slow in {job}, but {charge.doubt}", _evidence(charge)
         if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
             return
-        job = charge.sighting.job.id
         earlier = [other for other in self._charges if other.sighting.job.id != job]
         self._charges.append(charge)
         self._trouble(time_ns)
@@ -60,6 +64,7 @@ class Node:
         if STATES.index(state) < STATES.index(self.state):
             return
         self.slowdown = charge.spell.slowdown
+        self.slow_now = charge.spell.ongoing and not _doubt(charge, earlier)
         if state in TO_REPLACE and self.state not in TO_REPLACE:
             self.flags_ns.append(time_ns)
             recent = [t for t in self.flags_ns[self._forgiven_flags :] if t > time_ns - _WEEK_NS]
@@ -70,6 +75,7 @@ class Node:
     def clean(self, time_ns: int, seen: Sighting) -> None:
         if self.state in ("healthy", *OUT_OF_SERVICE) or time_ns <= self._last_trouble_ns:
             return
+        self.slow_now = False
         self._clean_jobs.append(seen.job.id)
         count = len(self._clean_jobs)
         evidence = [f"It kept up with its peers in {', '.join(self._clean_jobs[-5:])}."]
@@ -100,7 +106,7 @@ class Node:
         self._last_trouble_ns, self._clean_jobs = time_ns, []
 
     def _start_afresh(self) -> None:
-        self._charges, self._clean_jobs, self.slowdown = [], [], None
+        self._charges, self._clean_jobs, self.slowdown, self.slow_now = [], [], None, False
 
     def _move(
         self,
@@ -142,7 +148,7 @@ def _doubt(charge: Charge, earlier: list[Charge]) -> str:
     if charge.finding.cause != "slow_worker" and not charge.in_hardware:
         # A rank that logs or loads for the others stalls on whichever machine it gets.
         if all(not set(other.spell.ranks).isdisjoint(spell.ranks) for other in earlier):
-            return "that can be the job's doing, and it has not followed the host to another rank"
+            return "that may be the job's doing"
     elif spell.windows < CONSECUTIVE_WINDOWS and (not earlier or spell.share_of_steps < 0.5):
         return "for too few steps to be sure"
     if not spell.ongoing and spell.share_of_steps < _LONG_SPELL and not earlier:
