@@ -87,7 +87,9 @@ def test_lengths_are_read_as_people_save_them(tmp_path, content):
     assert read_lengths(tmp_path / "lengths").tolist() == [5, 70]
 
 
-@pytest.mark.parametrize("content", ["5\n-3\n", "5\nlong\n", "", "5\n2.5\n"])
+@pytest.mark.parametrize(
+    "content", ["5\n-3\n", "5\nlong\n", "", "5\n2.5\n", "id,length\na,\nb,5\n", "1\n2\n3\n6\n"]
+)
 def test_a_bad_length_is_refused(tmp_path, content):
     (tmp_path / "lengths.txt").write_text(content)
     with pytest.raises(laggard.InputError, match=r"lengths\.txt"):

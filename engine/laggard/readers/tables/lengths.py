@@ -22,8 +22,13 @@ _LONGEST = 2**31
 def read_lengths(path: Path | str) -> NDArray[np.int64]:
     file = InputFile(Path(path))
     problems = Problems(file, ReadContext())
-    numbers, lengths = Numbers(problems), []
+    numbers, text, lengths = Numbers(problems), pl.col("length"), []
     for frame in _frames(file, problems):
+        # A length is whole, so a mark before three digits can only set off thousands.
+        grouped = text.str.contains(r"^\d{1,3}([.,]\d{3})+$")
+        frame = frame.with_columns(
+            pl.when(grouped).then(text.str.replace_all("[.,]", "")).otherwise(text)
+        )
         length = frame.select(length=numbers.integers(frame, "length"))["length"]
         usable = length.is_between(1, _LONGEST).fill_null(False)
         problems.add("without a positive whole length", frame.filter(~usable)[LINE])
@@ -32,14 +37,17 @@ def read_lengths(path: Path | str) -> NDArray[np.int64]:
         raise InputError(file.name, flaws[0].replace(" skipped:", ":"))
     if not sum(map(len, lengths)):
         raise InputError(file.name, "holds no sequence length")
-    return np.concatenate(lengths).astype(np.int64)
+    found = np.concatenate(lengths).astype(np.int64)
+    if len(found) > 3 and found[-1] == found[:-1].sum():
+        raise InputError(file.name, "its last length is the total of the others; remove that row")
+    return found
 
 
 def _frames(file: InputFile, problems: Problems) -> list[pl.DataFrame]:
     header = find_header(head_text(file), lambda names: any(name in _NAMES for name in names))
     if header is not None:
         name = next(name for name in header.names if name in _NAMES)
-        rows = DelimitedRows(header, problems, lambda own: pl.String if own == name else None)
+        rows = DelimitedRows(header, problems, lambda _: pl.String)
         return [frame.select(LINE, length=name) for frame in rows]
     text = pl.col("text").str.strip_chars().str.strip_chars('",;')
     title = column_name(head_text(file).lstrip().partition("\n")[0]) in _NAMES
