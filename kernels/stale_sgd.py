@@ -94,10 +94,10 @@ def run_continuing(
         done = _record(training, weights, now, losses, done)
         _update(training, weights, seen, k, random)
         updates += 1
-        for worker in arrived:
+        for sender in arrived:
             for i in range(size):
-                read[worker, i] = weights[i]
-            version[worker] = updates
-            took = training.fixed[worker] + training.random[worker] * random.exponential()
-            heapq.heappush(due, (now + took, worker))
+                read[sender, i] = weights[i]
+            version[sender] = updates
+            took = training.fixed[sender] + training.random[sender] * random.exponential()
+            heapq.heappush(due, (now + took, sender))
     return updates, now, ages / (updates * k)

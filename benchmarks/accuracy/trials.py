@@ -15,8 +15,8 @@ from benchmarks.accuracy.cases import Case, make_case
 from benchmarks.accuracy.scoring import DECOY, Mark, invented_causes, mark_faults, wrongly_named
 from laggard.analysis.results import Diagnosis, Finding
 from laggard.api.synth import synth
-from laggard.report.units import ranges
 from laggard.simulate.synthetic.truth import TrueFault
+from laggard.units import ranges
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,19 @@ if TYPE_CHECKING:
     from laggard.api.diagnose import diagnose
     from laggard.api.doctor import doctor
     from laggard.api.export import export_markdown, export_schema, export_table, export_trace
+    from laggard.api.fleet import fleet, write_fleet_metrics, write_fleet_page
     from laggard.api.goodput import goodput
     from laggard.api.ingest import ingest, ingest_prometheus
     from laggard.api.jobs import jobs
     from laggard.api.lake import compact_lake, expire_lake, lake_files, remove_job, verify_lake
+    from laggard.api.nodes import (
+        node_commands,
+        node_exclusions,
+        node_failures,
+        node_history,
+        nodes,
+        record_node_action,
+    )
     from laggard.api.qualify import qualify
     from laggard.api.query import query, query_list
     from laggard.api.report import write_report
@@ -46,10 +55,19 @@ _HOMES = {
     "api.diagnose": ["diagnose"],
     "api.doctor": ["doctor"],
     "api.export": ["export_markdown", "export_schema", "export_table", "export_trace"],
+    "api.fleet": ["fleet", "write_fleet_metrics", "write_fleet_page"],
     "api.goodput": ["goodput"],
     "api.ingest": ["ingest", "ingest_prometheus"],
     "api.jobs": ["jobs"],
     "api.lake": ["compact_lake", "expire_lake", "lake_files", "remove_job", "verify_lake"],
+    "api.nodes": [
+        "node_commands",
+        "node_exclusions",
+        "node_failures",
+        "node_history",
+        "nodes",
+        "record_node_action",
+    ],
     "api.qualify": ["qualify"],
     "api.query": ["query", "query_list"],
     "api.report": ["write_report"],
@@ -93,14 +111,21 @@ __all__ = [
     "export_schema",
     "export_table",
     "export_trace",
+    "fleet",
     "goodput",
     "ingest",
     "ingest_prometheus",
     "jobs",
     "lake_files",
+    "node_commands",
+    "node_exclusions",
+    "node_failures",
+    "node_history",
+    "nodes",
     "qualify",
     "query",
     "query_list",
+    "record_node_action",
     "remove_job",
     "skew",
     "skew_series",
@@ -114,6 +139,8 @@ __all__ = [
     "verify_lake",
     "watch",
     "whatif",
+    "write_fleet_metrics",
+    "write_fleet_page",
     "write_report",
     "write_simulator_page",
 ]

@@ -9,7 +9,7 @@ from laggard.report import progress
 from laggard.report.diagnosis_text import diagnosis_text
 from laggard.report.terminal import Screen, drawing_on, heatmap, sparkline
 from laggard.report.text_tables import table_text
-from laggard.report.units import cell, ranges
+from laggard.units import cell, ranges
 from support.cli import Capture, laggard
 from support.diagnoses import diagnosis, finding
 

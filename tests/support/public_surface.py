@@ -14,7 +14,7 @@ from laggard.lake.tables import TABLES
 RELEASED = Path(__file__).parents[1] / "project" / "public-surface.txt"
 LAKE_METHODS = ("sql", "query", "jobs", "stream")
 SUBMODULES = {
-    "kernels": ("rolling_quantiles", "skew", "bubbles"),
+    "kernels": ("rolling_quantiles", "rolling_moments", "skew", "bubbles"),
     "recorder": ("Recorder",),
     "simulate": laggard.simulate.__all__,
 }

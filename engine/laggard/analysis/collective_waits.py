@@ -22,7 +22,7 @@ from laggard.analysis.results import (
 )
 from laggard.lake import StoredJob
 from laggard.lake.sqltext import literal
-from laggard.wording import ranks_named, span_of_time
+from laggard.units import duration, ranks_named
 
 # The whole recording, then ever more recent parts, so that a new fault is not averaged away.
 _WINDOWS = (0, SLICES // 2, 3 * SLICES // 4, 7 * SLICES // 8, SLICES - 1)
@@ -170,7 +170,7 @@ def _doubt(job: StoredJob, slices: pl.DataFrame, min_loss: float) -> str | None:
 
 def _arrives_late(own: _Late) -> str:
     return (
-        f"rank {own.rank} reaches {own.op} on communicator {own.comm} {span_of_time(own.late_ns)} "
+        f"rank {own.rank} reaches {own.op} on communicator {own.comm} {duration(own.late_ns)} "
         f"after the other members, on average over {own.samples:,} calls"
     )
 

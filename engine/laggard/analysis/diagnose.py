@@ -125,7 +125,7 @@ def _slow_step_warnings(job: StoredJob) -> list[str]:
     """What step times can show even where they name nobody."""
     from laggard.analysis.change_points import find_change_points
     from laggard.analysis.step_matrix import read_steps
-    from laggard.wording import span_of_time
+    from laggard.units import duration
 
     chunks = [
         (chunk.steps, row_medians(chunk.values["step_ns"]))
@@ -139,15 +139,15 @@ def _slow_step_warnings(job: StoredJob) -> list[str]:
         worst = int(np.nanargmax(times))
         warnings.append(
             f"{slow.sum():,} of {len(steps):,} steps took over 1.25 times the usual "
-            f"{span_of_time(usual)}; "
-            f"the slowest is step {steps[worst]}, at {span_of_time(times[worst])}."
+            f"{duration(usual)}; "
+            f"the slowest is step {steps[worst]}, at {duration(times[worst])}."
         )
     if changes := find_change_points(times):
         before, after = np.split(times, changes)[-2:]
         warnings.append(
             f"At step {steps[changes[-1]]} the step time went from "
-            f"{span_of_time(float(np.nanmedian(before)))} "
-            f"to {span_of_time(float(np.nanmedian(after)))}."
+            f"{duration(float(np.nanmedian(before)))} "
+            f"to {duration(float(np.nanmedian(after)))}."
         )
     return warnings
 

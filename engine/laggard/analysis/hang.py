@@ -8,7 +8,7 @@ from laggard.analysis.flight_state import FlightState, Progress
 from laggard.analysis.results import Coverage, Diagnosis, Finding
 from laggard.lake import StoredJob
 from laggard.lake.sqltext import literal
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 _EVIDENCE_LINES = 8
 _NOTHING_PENDING = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from laggard.lake import StoredJob
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 _FEWEST_TO_CLEAR = 3
 

@@ -27,7 +27,7 @@ from laggard.report.files import atomic_output
 from laggard.report.markdown import diagnosis_markdown
 from laggard.report.perfetto import write_trace
 from laggard.report.schema import json_schema, rows_schema
-from laggard.report.units import ranges
+from laggard.units import ranges
 
 _RESULTS = {
     "advise": "laggard.simulate.advice.ranking:Advice",

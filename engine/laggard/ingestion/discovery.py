@@ -18,7 +18,7 @@ from laggard.readers.files import InputFile
 from laggard.readers.registry import READERS, readers_for
 from laggard.readers.tables.near_miss import missing_step_column
 from laggard.readers.tables.op_log import is_layout_file
-from laggard.wording import listed
+from laggard.units import listed
 
 
 @dataclass

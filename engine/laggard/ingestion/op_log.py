@@ -12,7 +12,7 @@ from laggard.lake.step_files import write_steps
 from laggard.readers.base import ReadContext
 from laggard.readers.tables.op_log import OpLog
 from laggard.timeline import op_log
-from laggard.wording import listed
+from laggard.units import listed
 
 _TYPE = pl.col("optype")
 _KINDS = {op_log.GC: "gc", op_log.OPTIMIZER: "optimizer"} | dict.fromkeys(

@@ -18,7 +18,7 @@ from laggard.lake.info import JobInfo
 from laggard.readers.base import ReadContext
 from laggard.readers.tables import training_log
 from laggard.readers.text.problems import shown
-from laggard.wording import listed
+from laggard.units import listed
 
 _MAX_MISSING_RANKS = 2**20
 _MAX_FILE_WARNINGS = 20

@@ -9,7 +9,7 @@ import polars as pl
 from laggard.ingestion.request import Placement
 from laggard.lake import StoredJob
 from laggard.readers.text.problems import shown
-from laggard.wording import listed, ranks_named
+from laggard.units import listed, ranks_named
 
 _FACTS = {"host": pl.String, "gpu": pl.Int32, "stage": pl.Int32, "world_size": pl.Int32}
 _KEYS = ["rank", *_FACTS, "unfinished"]

@@ -16,7 +16,7 @@ from laggard.ingestion.trace_windows import Corrections, RereadError, Window, ch
 from laggard.lake import JobWriter
 from laggard.timeline.communicators import Communicators
 from laggard.timeline.step_alignment import step_shifts
-from laggard.wording import listed
+from laggard.units import listed
 
 
 def ingest(request: Request, writer: JobWriter, corrections: Corrections | None = None) -> None:

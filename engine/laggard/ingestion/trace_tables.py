@@ -20,7 +20,7 @@ from laggard.timeline.job import JobOperations, Members
 from laggard.timeline.join import Joined, join_ranks, ranks_never_meet, sequence_numbers
 from laggard.timeline.rank import Operations, Steps
 from laggard.timeline.step_alignment import out_of_step
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 _OPS = pa.array([op.name.lower() for op in Op])
 # Sends and receives that name no communicator.

@@ -17,7 +17,7 @@ from laggard.operations.watch_tail import Cursor, Tail
 from laggard.operations.watch_traces import Diagnose, NewTraces
 from laggard.operations.webhook import Webhook
 from laggard.readers.base import ReadOptions
-from laggard.wording import listed
+from laggard.units import listed
 
 Source = Literal["steps", "traces"]
 

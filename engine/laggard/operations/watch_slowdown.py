@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from laggard.operations.watch_alerts import Condition
 from laggard.operations.watch_steps import BLOCK_STEPS
-from laggard.wording import ranks_named, span_of_time
+from laggard.units import duration, ranks_named
 
 Floats = NDArray[np.float64]
 
@@ -170,7 +170,7 @@ def _judge(trend: Trend, step: int, slowdown: float) -> bool:
         trend.condition = _straggling(trend, window[:, :, flagged], step)
     elif state == "slow":
         message = (
-            f"steps take {span_of_time(ratio * usual_ns)}, up from {span_of_time(usual_ns)}, "
+            f"steps take {duration(ratio * usual_ns)}, up from {duration(usual_ns)}, "
             "and no rank stands out; profile a few steps"
         )
         trend.condition = Condition("slow", message, step, slowdown=ratio)

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from laggard.operations.watch_alerts import Condition
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 # Starting, saving and evaluating may take this long before they count as a hang.
 _LONG_PHASE_S = 1800.0

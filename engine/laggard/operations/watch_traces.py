@@ -9,7 +9,7 @@ from laggard.analysis.results import Diagnosis
 from laggard.errors import LaggardError
 from laggard.operations.watch_alerts import Condition, State
 from laggard.operations.watch_files import Seen, as_path
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 Diagnose = Callable[[list[Path]], Diagnosis]
 

@@ -3,8 +3,8 @@
 import polars as pl
 
 from laggard.report.terminal import wrap
-from laggard.report.units import percent
 from laggard.simulate.advice.ranking import Advice, Option
+from laggard.units import percent
 
 _SCHEMA = {
     **dict.fromkeys(("mitigation", "cause", "action"), pl.String()),

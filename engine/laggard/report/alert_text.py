@@ -2,7 +2,7 @@
 
 from laggard.operations.watch_alerts import TROUBLE, Alert
 from laggard.report.terminal import paint, safe
-from laggard.report.units import moment
+from laggard.units import moment
 
 
 def alert_text(alert: Alert) -> str:

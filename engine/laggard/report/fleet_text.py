@@ -5,8 +5,8 @@ import polars as pl
 from laggard.operations.fleet.results import Fleet
 from laggard.report.terminal import paint, safe, sparkline, wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration, moment, percent
 from laggard.report.wording import gpu_time
+from laggard.units import counted, duration, moment, percent
 
 
 def fleet_text(report: Fleet, top: int = 10) -> str:

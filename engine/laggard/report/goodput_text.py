@@ -5,8 +5,8 @@ import polars as pl
 from laggard.analysis.goodput import Goodput
 from laggard.report.terminal import wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, number, percent
 from laggard.report.wording import gpu_time
+from laggard.units import counted, number, percent
 
 _MARGIN = 12
 _BAR = 30

@@ -1,7 +1,7 @@
 """What an ingest did, in a line."""
 
 from laggard.ingestion.results import Ingested
-from laggard.report.units import counted
+from laggard.units import counted
 
 
 def ingest_text(done: Ingested) -> str:

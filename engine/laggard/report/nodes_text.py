@@ -6,7 +6,7 @@ from laggard.operations.nodes.failure_rate import Failures
 from laggard.report.fleet_text import tally, to_the_second
 from laggard.report.terminal import paint, safe, wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration, moment
+from laggard.units import counted, duration, moment
 
 _HOSTS_SHOWN = 10
 

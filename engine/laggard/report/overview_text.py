@@ -2,7 +2,7 @@
 
 from laggard.analysis.overview import Overview
 from laggard.report.terminal import heatmap, paint, sparkline, width
-from laggard.report.units import duration
+from laggard.units import duration
 
 
 def overview_text(overview: Overview) -> str:

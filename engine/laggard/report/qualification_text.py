@@ -6,7 +6,7 @@ import polars as pl
 
 from laggard.operations.qualify_results import Qualification
 from laggard.report.terminal import Style, paint, safe, wrap
-from laggard.report.units import counted
+from laggard.units import counted
 
 _STYLES: dict[str, Style] = {"fail": "bad", "inconclusive": "caution", "pass": "good"}
 

@@ -7,7 +7,6 @@ import polars as pl
 
 from laggard.report.terminal import paint, sparkline, width, wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration, number, percent
 from laggard.result import Result
 from laggard.simulate import (
     AsyncResult,
@@ -16,6 +15,7 @@ from laggard.simulate import (
     NtpResult,
     PipelineResult,
 )
+from laggard.units import counted, duration, number, percent
 
 _LABEL_WIDTH = 24
 _CURVE_WIDTH = 40

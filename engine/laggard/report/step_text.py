@@ -5,7 +5,7 @@ import polars as pl
 from laggard.analysis.step_story import StepStory
 from laggard.report.terminal import paint, wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration, moment, ranges
+from laggard.units import counted, duration, moment, ranges
 
 _ROWS = 8
 _READINGS = 16

@@ -4,8 +4,8 @@ import polars as pl
 
 from laggard.report.terminal import wrap
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration
 from laggard.simulate.synthetic.truth import Truth, truth_path
+from laggard.units import counted, duration
 
 _COLUMNS = pl.Schema(
     {

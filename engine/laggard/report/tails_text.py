@@ -8,7 +8,7 @@ from laggard.analysis.changes import Change
 from laggard.analysis.tails import Tails
 from laggard.report.terminal import paint, safe
 from laggard.report.text_tables import table_text
-from laggard.report.units import counted, duration
+from laggard.units import counted, duration
 
 _MOST_ROWS = 10
 

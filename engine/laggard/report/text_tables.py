@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from laggard.report.rows import as_reader, with_times_as_text
 from laggard.report.terminal import paint, safe, screen
-from laggard.report.units import cell, counted
+from laggard.units import cell, counted
 
 _GAP = "  "
 _NARROWEST_TEXT = 12

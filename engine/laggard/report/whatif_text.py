@@ -9,7 +9,7 @@ from laggard.analysis.compare import Comparison
 from laggard.analysis.whatif import WhatIf
 from laggard.report.terminal import safe
 from laggard.report.text_tables import table_text
-from laggard.report.units import duration, percent, ranges
+from laggard.units import duration, percent, ranges
 
 _WORST_SHOWN = 8
 _VERDICTS = {

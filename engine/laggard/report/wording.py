@@ -3,7 +3,7 @@
 import re
 
 from laggard.analysis.results import Coverage, Diagnosis, Finding
-from laggard.report.units import counted, duration, number, percent, ranges
+from laggard.units import counted, duration, number, percent, ranges
 
 _CAUSES = {
     "data_loading": "slow data loading",

@@ -1,7 +1,7 @@
 """What to do about each cause."""
 
 from laggard.analysis.causes.case import Case
-from laggard.wording import listed, ranks_named
+from laggard.units import listed, ranks_named
 
 _ON_RANKS = {
     "slow_worker": "Drain {place} at the next checkpoint and test it: clocks, temperature, power "

@@ -8,7 +8,7 @@ from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import by_step_sql, steps_named
 from laggard.analysis.replay.profile import Part, median
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
@@ -29,7 +29,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
             f"{saves.sum():,} of the {steps_named(case, saves)} save a checkpoint, on {savers:,} "
             "of "
             f"{spent.shape[1]:,} ranks; a save holds its step for "
-            f"{span_of_time(median(longest[saves]))}."
+            f"{duration(median(longest[saves]))}."
         ],
         sql=by_step_sql(case, Part.CHECKPOINT, saves),
         action=action_for(case, "checkpoint"),

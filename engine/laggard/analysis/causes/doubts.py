@@ -5,7 +5,7 @@ import numpy as np
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case
 from laggard.analysis.replay.profile import column_medians, mean, median, of_ranks
-from laggard.wording import ranks_named, span_of_time
+from laggard.units import duration, ranks_named
 
 # A gap of this share of a step, on this share of a stage, is no ordinary spread.
 _FAR_AHEAD = 0.15
@@ -51,7 +51,7 @@ def _many_far_ahead(case: Case) -> str:
             else False
         )
         if steady and ahead.mean() >= _MANY:
-            gap = span_of_time(median(level) - median(level[ahead]))
+            gap = duration(median(level) - median(level[ahead]))
             return (
                 f"Most ranks work {gap} a step longer than "
                 f"{ranks_named(case.ranks(columns[ahead]))}: "

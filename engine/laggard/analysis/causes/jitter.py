@@ -9,7 +9,7 @@ from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import by_step_sql
 from laggard.analysis.replay.profile import Part, mean, median, of_ranks
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 _FEWEST_STEPS = 6
 
@@ -43,7 +43,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
         affected=everywhere,
         rotating=True,
         evidence=[
-            f"A step's slowest rank trails the median by {span_of_time(mean(lead))} on average. "
+            f"A step's slowest rank trails the median by {duration(mean(lead))} on average. "
             f"{len(np.unique(slowest)):,} different ranks were the slowest, and none stands out."
         ],
         sql=by_step_sql(case, None, everywhere),

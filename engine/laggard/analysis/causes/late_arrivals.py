@@ -16,7 +16,7 @@ from laggard.analysis.replay.profile import Part, column_medians, median, row_me
 from laggard.analysis.step_matrix import read_steps
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Floats
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 _FEWEST_STEPS = 3
 _FEWEST_COLLECTIVES = 9
@@ -66,12 +66,12 @@ def _late_host(case: Case, part: Part, peers: Peers, work: Floats) -> Suspicion 
     evidence = [
         f"Rank {rank} is the last to reach {last:,} of its {len(waits):,} synchronising "
         "collectives, "
-        f"and its peers wait at least {span_of_time(median(lead))} a step longer than it does."
+        f"and its peers wait at least {duration(median(lead))} a step longer than it does."
     ]
     if part is Part.HOST:
         evidence.append(
-            f"Its device is busy for {span_of_time(busy)} a step, against "
-            f"{span_of_time(peers_busy)} "
+            f"Its device is busy for {duration(busy)} a step, against "
+            f"{duration(peers_busy)} "
             "on its peers, so the delay is on the host, between kernels."
         )
     cause = "host_stall" if part is Part.HOST else "unknown"

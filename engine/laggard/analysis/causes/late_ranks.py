@@ -17,7 +17,7 @@ from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_wo
 from laggard.analysis.replay.model import Saving
 from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask
-from laggard.wording import ranks_named, span_of_time
+from laggard.units import duration, ranks_named
 
 # A rank can be slow over several separate stretches.
 _ROUNDS = 3
@@ -79,15 +79,15 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
         return None
     saving += _relief_of_victims(case, part, slow, healthy, affected)
     evidence = [
-        f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {span_of_time(own)} a step "
-        f"{DOING[part]}, against {span_of_time(usual)} on {len(healthy):,} of its peers; chance "
-        f"explains up to {span_of_time(group.explicable)} of the gap.",
+        f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {duration(own)} a step "
+        f"{DOING[part]}, against {duration(usual)} on {len(healthy):,} of its peers; chance "
+        f"explains up to {duration(group.explicable)} of the gap.",
         why.evidence,
     ]
     if waits[1] > waits[0]:
         evidence.append(
-            f"Communication held its peers for {span_of_time(waits[1])} a step, and it for "
-            f"{span_of_time(max(waits[0], 0))}."
+            f"Communication held its peers for {duration(waits[1])} a step, and it for "
+            f"{duration(max(waits[0], 0))}."
         )
     return Suspicion(
         cause=why.cause,

@@ -13,7 +13,7 @@ from laggard.analysis.replay.profile import median
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Floats, Mask
 from laggard.timeline.communicators import INFERRED
-from laggard.wording import listed, span_of_time
+from laggard.units import duration, listed
 
 # Healthy links differ by less than this.
 _SLOW = 1.4
@@ -42,8 +42,8 @@ def detect(case: Case) -> Iterator[Suspicion]:
     where = listed([_named(transfers.links[link]) for link in links])
     evidence = [
         f"In {steps_named(case, rows)}, transfers on {_named(transfers.links[worst])} took "
-        f"{span_of_time(median(transfers.actual[rows, worst]))} a step after the last member had "
-        f"arrived, against a usual {span_of_time(median(usual[rows, worst]))} for their size."
+        f"{duration(median(transfers.actual[rows, worst]))} a step after the last member had "
+        f"arrived, against a usual {duration(median(usual[rows, worst]))} for their size."
     ]
     if len(links) > 1:
         evidence.append(f"{len(links):,} of {len(transfers.links):,} links are slow: {where}.")
@@ -60,7 +60,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
         )
         cause, action = "unknown", "Check whether those steps are meant to communicate more."
     if "comm_ns" not in case.job.info.measured:
-        extra = span_of_time(median((transfers.actual - usual)[rows, worst]))
+        extra = duration(median((transfers.actual - usual)[rows, worst]))
         evidence = [
             f"In {steps_named(case, rows)}, steps took {extra} longer in none of the parts "
             "recorded."

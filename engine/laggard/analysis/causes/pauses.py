@@ -13,7 +13,7 @@ from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, u
 from laggard.analysis.replay.profile import Part, median
 from laggard.kernels.runs import cells_above
 from laggard.timeline.columns import Columns, Floats, Integers, Mask, number_groups
-from laggard.wording import ranks_named, span_of_time
+from laggard.units import duration, ranks_named
 
 _FAR_OUT = 6
 # Input that is odd in more than this share of steps is not an outlier but the norm.
@@ -218,7 +218,7 @@ def _suspect(
         ranks = hit if len(hit) <= max(len(case.profile.workers.rank) // 2, 1) else ()
     measured = (
         f"In {affected.sum():,} of the {steps_named(case, affected)}, {ranks_named(hit)} spent "
-        f"{span_of_time(median(spikes.excess))} more than usual {DOING[part]}."
+        f"{duration(median(spikes.excess))} more than usual {DOING[part]}."
     )
     return Suspicion(
         cause=cause,

@@ -11,7 +11,7 @@ from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_step_sql, steps
 from laggard.analysis.causes.kernel_speed import compare_kernels
 from laggard.analysis.replay.profile import Part, median, row_medians
 from laggard.timeline.columns import Floats, Mask
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 # Work drifts with temperature and data by a few percent, with nothing wrong.
 _DRIFT = 0.08
@@ -87,8 +87,8 @@ def _suspect(case: Case, part: Part, rises: list[tuple[Peers, tuple[Mask, float]
     who = "most ranks" if stage is None else f"stage {stage}"
     evidence = [
         f"In {steps_named(case, affected)}, {who} spent "
-        f"{span_of_time(median(peers.typical[affected]))} "
-        f"a step {DOING[part]}, against {span_of_time(usual)} at other times."
+        f"{duration(median(peers.typical[affected]))} "
+        f"a step {DOING[part]}, against {duration(usual)} at other times."
     ]
     if stage is not None and len(peers.columns) == 1:
         # With no replica to compare it with, a rank's own past is its peer.

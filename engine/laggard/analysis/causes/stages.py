@@ -11,7 +11,7 @@ from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_stage_sql
 from laggard.analysis.causes.kernel_speed import compare_kernels
 from laggard.analysis.replay.profile import Part, column_medians, mean, median
 from laggard.timeline.columns import Floats
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 # A lone stage may idle or load this share of a step more than the others by design.
 _BY_DESIGN = 0.15
@@ -58,9 +58,9 @@ def _stalled_stage(case: Case, part: Part) -> Suspicion | None:
         ranks=ranks,
         stage=peers.stage,
         evidence=[
-            f"Stage {peers.stage} spends {span_of_time(levels.max())} a step {DOING[part]}, "
+            f"Stage {peers.stage} spends {duration(levels.max())} a step {DOING[part]}, "
             "against "
-            f"{span_of_time(others)} on the other stages. It has no replica to compare it with."
+            f"{duration(others)} on the other stages. It has no replica to compare it with."
         ],
         sql=by_stage_sql(case, part, everywhere),
         action=action_for(case, CAUSE_OF[part], ranks),
@@ -94,8 +94,8 @@ def _heavy_stage(case: Case, part: Part) -> Suspicion | None:
         amounts[:, peers.columns] = peers.values * (1 - even / level) if level > 0 else 0
     others = float(np.delete(levels, np.argmax(levels)).mean())
     evidence = [
-        f"Stage {heavy.stage} spends {span_of_time(levels.max())} a step {DOING[part]}, against "
-        f"{span_of_time(others)} on the other stages.",
+        f"Stage {heavy.stage} spends {duration(levels.max())} a step {DOING[part]}, against "
+        f"{duration(others)} on the other stages.",
         _without_replicas(case, heavy)
         if _has_no_replica(case, heavy)
         else f"{np.count_nonzero(replicas > even):,} of its {len(replicas):,} ranks are above the "

@@ -8,7 +8,7 @@ from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import by_rank_sql
 from laggard.analysis.replay.profile import Part, median
-from laggard.wording import span_of_time
+from laggard.units import duration
 
 # Every job waits a little for input. These shares of a step are worth a remark, and a finding.
 _NOTABLE = 0.1
@@ -35,8 +35,7 @@ def detect(case: Case) -> Iterator[Suspicion]:
         affected=everywhere,
         subject=f"period of {Part.DATALOAD}",
         evidence=[
-            f"A typical rank waits {span_of_time(waiting)} a step for input, {share:.0%} of the "
-            "step."
+            f"A typical rank waits {duration(waiting)} a step for input, {share:.0%} of the step."
         ],
         sql=by_rank_sql(case, Part.DATALOAD, everywhere),
         action=action_for(case, "data_loading"),

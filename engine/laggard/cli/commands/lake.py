@@ -37,7 +37,7 @@ def verify(
       laggard lake verify --job run-17
     """
     from laggard.api.lake import verify_lake
-    from laggard.report.units import counted
+    from laggard.units import counted
 
     result = verify_lake(job=job, lake=lake)
     emit(result, format, out, text=_verification_text, rows=lambda result: result.problems)
@@ -130,7 +130,7 @@ def files(
 
 
 def _verification_text(result: "Verification") -> str:
-    from laggard.report.units import counted
+    from laggard.units import counted
 
     lines = [f"{file}: {problem}" for _, file, problem in result.problems.iter_rows()]
     found = counted(len(lines), "problem") if lines else "no problems"
@@ -139,7 +139,7 @@ def _verification_text(result: "Verification") -> str:
 
 def _report(result: "Upkeep", verb: str, format: Format | None, out: Path | None) -> None:
     from laggard.report.text_tables import table_text
-    from laggard.report.units import counted, size
+    from laggard.units import counted, size
 
     def text(result: "Upkeep") -> str:
         changes = result.changes

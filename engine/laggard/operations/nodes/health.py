@@ -17,17 +17,17 @@ from laggard.operations.nodes.faults import read_faults
 from laggard.operations.nodes.sightings import Sighting
 from laggard.operations.nodes.states import STATES, Change, Node
 
-_TEXT, _LINES = pl.String, pl.List(pl.String)
+_TEXT, _LINES = pl.String(), pl.List(pl.String)
 _NODE_COLUMNS = pl.Schema(
     {
         "host": _TEXT,
         "state": _TEXT,
-        "slowdown_fraction": pl.Float64,
-        "slow_now": pl.Boolean,
-        "jobs": pl.Int64,
-        "slow_jobs": pl.Int64,
+        "slowdown_fraction": pl.Float64(),
+        "slow_now": pl.Boolean(),
+        "jobs": pl.Int64(),
+        "slow_jobs": pl.Int64(),
         "reason": _TEXT,
-        "since_ns": pl.Int64,
+        "since_ns": pl.Int64(),
         "evidence": _LINES,
     }
 )

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from laggard.operations.nodes.blame import Charge
 from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Sighting
-from laggard.wording import ranks_named
+from laggard.units import ranks_named
 
 State = Literal[
     "healthy", "watch", "replace_at_checkpoint", "replace_now", "quarantined", "retired"

@@ -9,8 +9,8 @@ from laggard.analysis.overview import Overview
 from laggard.analysis.overview_job import JobOverview
 from laggard.analysis.step_timeline import StepTimeline
 from laggard.report.pages.page import render_page
-from laggard.report.units import duration
 from laggard.simulate.advice.ranking import Advice
+from laggard.units import duration
 
 _SCRIPTS = ("timeline.js", "job_figures.js", "job.js")
 _FINDINGS_SHOWN = 20

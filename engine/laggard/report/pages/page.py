@@ -11,7 +11,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from laggard.report import units, wording
+from laggard import units
+from laggard.report import wording
 from laggard.report.documents import json_text
 
 

@@ -106,7 +106,8 @@ def _offers(
 ) -> Iterator[tuple[Case, dict[_Key, Remedy]]]:
     causes, baselines = {finding.cause for finding in diagnosis.findings}, dict[object, float]()
     for window in windows(job):
-        case, offered = Case(job, window.model, min_loss, baselines), {}
+        case = Case(job, window.model, min_loss, baselines)
+        offered: dict[_Key, Remedy] = {}
         for priced in investigate(case):
             problem = Problem(case, priced.suspicion, facts)
             for mitigation in MITIGATIONS if priced.suspicion.cause in causes else ():

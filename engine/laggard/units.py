@@ -1,7 +1,7 @@
 """Numbers as people read them. A column's suffix gives its unit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -113,3 +113,13 @@ def _quantity(column: str, value: float) -> str:
     if isinstance(value, int):
         return str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def listed(items: Sequence[object], limit: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in items[:limit])
+    return f"{shown} and {len(items) - limit:,} more" if len(items) > limit else shown
+
+
+def ranks_named(ranks: Sequence[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {ranges(ranks)}"
