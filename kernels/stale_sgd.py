@@ -99,5 +99,5 @@ def run_continuing(
                 read[sender, i] = weights[i]
             version[sender] = updates
             took = training.fixed[sender] + training.random[sender] * random.exponential()
-            heapq.heappush(due, (now + took, sender))
+            heapq.heappush(due, (now + took, int(sender)))
     return updates, now, ages / (updates * k)
