@@ -2,7 +2,8 @@
 --
 -- One row for each attempt of the jobs that had several. Needs the output of `sacct -D`.
 --
--- param job VARCHAR = NULL: only this Slurm job id, or the jobs ingested with this --job
+-- param job VARCHAR = NULL: only the Slurm jobs ingested with this job
+-- param id VARCHAR = NULL: only this Slurm job id
 -- column scheduler_job: Slurm's job id
 -- column attempt: its number, from 1
 -- column start_ns: Unix time at which it started
@@ -18,7 +19,8 @@ WITH attempts AS (
         lag(hosts, 1, hosts) OVER in_order AS earlier
     FROM allocations
     WHERE scheduler = 'slurm' AND start_ns IS NOT NULL
-      AND ($job IS NULL OR $job IN (scheduler_job, job))
+      AND ($job IS NULL OR job = $job)
+      AND ($id IS NULL OR scheduler_job = $id)
     WINDOW in_order AS (PARTITION BY scheduler_job ORDER BY start_ns)
     QUALIFY count(*) OVER (PARTITION BY scheduler_job) > 1
 )

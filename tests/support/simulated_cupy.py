@@ -118,9 +118,17 @@ def _as_cuda_array(array, sync=True):
     return _memory(array)
 
 
+def _shared_array(self, shape, dtype):
+    """The simulator's own looks and then sets, so two threads of a block can get two arrays."""
+    caller = sys._getframe(1)
+    place = (caller.f_code.co_filename, caller.f_lineno)
+    return self._allocations.setdefault(place, _garbage(shape, dtype))
+
+
 def install():
     """Take CuPy's name, and give Numba's simulator the two bridges to it that it lacks."""
     from numba import cuda
+    from numba.cuda.simulator import kernelapi
 
     cupy, cupyx = types.ModuleType("cupy"), types.ModuleType("cupyx")
     functions = "arange argsort ascontiguousarray concatenate flatnonzero full repeat unique zeros"
@@ -136,4 +144,5 @@ def install():
     cupyx.empty_pinned = lambda shape, dtype: _garbage(shape, dtype).view(Pinned)
     sys.modules.update(cupy=cupy, cupyx=cupyx)
     cuda.external_stream, cuda.as_cuda_array = _external_stream, _as_cuda_array
+    kernelapi.FakeCUDAShared.array = _shared_array
     return cupy

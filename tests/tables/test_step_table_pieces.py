@@ -76,7 +76,7 @@ def test_a_restart_on_fewer_ranks_leaves_none_of_the_old_attempt_behind(tmp_path
     assert attempts(job) == {1: (0, 19, 160), 2: (20, 39, 80)}
     assert attempts(job, "redone_steps") == {1: (20, 29, 80)}
     assert "world size changes: 8 from step 0, 4 from step 20" in warned(job)
-    assert "ranks 4, 5, 6, 7 stop early" in warned(job)
+    assert "ranks 4-7 stop early" in warned(job)
 
 
 @pytest.mark.parametrize(

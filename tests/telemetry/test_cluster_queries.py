@@ -216,4 +216,4 @@ def test_restarts_name_the_replaced_nodes():
         ("7", 1, 0, "NODE_FAIL", 100, _, [], []),
         ("7", 2, 130, "RUNNING", _, 30, ["b"], ["c"]),
     ]
-    assert ask("restarts", job="8") == []
+    assert ask("restarts", id="8") == []

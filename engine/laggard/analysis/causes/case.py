@@ -1,5 +1,6 @@
 """What detectors are given, and what they hand back."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from laggard.analysis.causes.statistics import fewest_steps, typical_of_rows
+from laggard.analysis.causes.statistics import fewest_steps, robust_sigma, typical_of_rows
 from laggard.analysis.replay.model import Link, Model, Saving
-from laggard.analysis.replay.profile import Part, median, of_ranks
+from laggard.analysis.replay.profile import Part, median, of_ranks, row_medians
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats, Integers, Mask
 
@@ -94,6 +95,12 @@ class Case:
     def least_blocked(self) -> Floats:
         """For each step, how long communication held up the rank that it held up least."""
         return np.asarray(np.fmin.reduce(self.profile.step_ns - self.profile.own, axis=1))
+
+    @cached_property
+    def unrest(self) -> float:
+        """How much a typical rank's own time changes from one step to the next."""
+        own = self.profile.own
+        return robust_sigma(np.diff(row_medians(own[:, :: -(-own.shape[1] // 16)]))) / math.sqrt(2)
 
     @cached_property
     def ideal_times(self) -> Floats:

@@ -101,7 +101,12 @@ def _test(
     slow = _with_same_run(
         peers, alike[~settled[alike] | (alike == column)], column, run, size, noise
     )
-    return Outliers(slow, healthy, first, last, size, explicable), tail * tries < FALSE_ALARM
+    restless = max(noise, min(statistics.robust_sigma(peers.typical), 2 * noise))
+    explicable = max(
+        explicable, statistics.wander(restless, int(np.count_nonzero(own == own)) or 1)
+    )
+    certain = tail * tries < FALSE_ALARM and size > explicable
+    return Outliers(slow, healthy, first, last, size, explicable), certain
 
 
 def _healthy_range(level: Floats, work: float, tries: float) -> tuple[float, float]:

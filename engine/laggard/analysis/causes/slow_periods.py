@@ -41,7 +41,10 @@ def lasting_rise(
         run = statistics.rise_over_usual(left, usual, max(least, _DRIFT * usual), fewest)
         if run is None:
             break
-        left[run[0] : run[1] + 1] = np.nan
+        inside = slice(run[0], run[1] + 1)
+        if median(left[inside]) - usual < statistics.wander(case.unrest, run[1] + 1 - run[0]):
+            break
+        left[inside] = np.nan
         # A slow start that passes is warming up.
         if case.warm[0] or run[0] > 1 or run[1] >= max(fewest, case.job.info.steps // 10):
             affected |= case.rows(*run)

@@ -18,6 +18,7 @@ _SAMPLE = 2**15
 _FEW_RANKS = 32
 # Healthy ranks vary from step to step by up to this share of their work.
 _ORDINARY_NOISE = 0.04
+_WANDER = 10
 
 
 def typical_of_rows(values: Floats) -> tuple[Floats, Floats]:
@@ -92,6 +93,11 @@ def chance_of_at_least(hits: int, trials: int, chance: float) -> float:
     first = ways + hits * math.log(chance) + (trials - hits) * math.log1p(-chance)
     ratio = (trials - hits) * chance / ((hits + 1) * (1 - chance))
     return min(math.exp(first) / (1 - ratio), 1.0)
+
+
+def wander(noise: float, steps: int) -> float:
+    """How far a noisy series strays for that many steps. Bad luck comes in runs, not step by step."""
+    return _WANDER * noise / math.sqrt(steps)
 
 
 def fewest_steps(recorded: int) -> int:
