@@ -9,8 +9,8 @@ from support.step_jobs import ingested, step_rows, warned
 @pytest.fixture
 def tiny_batches(monkeypatch):
     monkeypatch.setattr("laggard.lake.step_files.FILE_ROWS", 40)
-    monkeypatch.setattr("laggard.ingestion.step_table_sort._RUN_ROWS", 30)
-    monkeypatch.setattr("laggard.ingestion.step_table_sort._PIECE_ROWS", 7)
+    monkeypatch.setattr("laggard.ingestion.step_table.sort._RUN_ROWS", 30)
+    monkeypatch.setattr("laggard.ingestion.step_table.sort._PIECE_ROWS", 7)
 
 
 def attempts(job, table="steps"):

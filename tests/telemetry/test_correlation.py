@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from laggard.analysis.correlate import add_details, culprit_telemetry
-from laggard.analysis.correlate_hosts import match_hosts
+from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Lake, StoredJob
 from support.telemetry import T0, S, finding, load, save, store_job
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from laggard.errors import InputError, UsageError
-from laggard.ingestion.telemetry_pull import pull_prometheus
+from laggard.ingestion.telemetry.pull import pull_prometheus
 from laggard.lake import Lake
 from laggard.readers.durations import parse_duration
 from support.cli import laggard

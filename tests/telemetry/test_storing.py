@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from laggard.errors import InputError
-from laggard.ingestion import telemetry_samples
+from laggard.ingestion.telemetry import samples
 from laggard.lake import Lake
 from support.cli import laggard
 from support.lakes import INFO, put, rows
@@ -18,7 +18,7 @@ def table(folder, name, seconds, value=1):
 
 
 def test_overlapping_files_and_ingests_store_each_sample_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(telemetry_samples, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(samples, "_BATCH_ROWS", 3)
     hours = [3600 * hour for hour in range(9)]
     assert load(table(tmp_path, "a", hours[:5] * 2), table(tmp_path, "b", hours[3:7])) == ""
     assert load(table(tmp_path, "c", hours[2:])) == ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
-from laggard.analysis.correlate_hosts import rank_places
+from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.critical_path import critical_path
 from laggard.analysis.expired import expiry_note
 from laggard.analysis.step_story_layers import Span, events_around, telemetry_around

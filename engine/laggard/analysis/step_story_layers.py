@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from laggard.analysis import correlate_readings as readings
-from laggard.analysis.correlate_clues import NEARBY_NS
-from laggard.analysis.correlate_hosts import about
+from laggard.analysis.correlate import readings
+from laggard.analysis.correlate.clues import NEARBY_NS
+from laggard.analysis.correlate.hosts import about
 from laggard.lake import StoredJob
 
 Span = tuple[int, int]

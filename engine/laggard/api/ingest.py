@@ -78,7 +78,7 @@ def ingest_prometheus(
     lake: Lake | Location | None = None,
 ) -> Ingested:
     """Pull telemetry from a live Prometheus server. `since` is a time, or a length such as "2h"."""
-    from laggard.ingestion.telemetry_pull import pull_prometheus
+    from laggard.ingestion.telemetry.pull import pull_prometheus
 
     with Lake.at(lake).write_cluster() as writer:
         warnings = pull_prometheus(url, since, until, writer, options=options, match=match)

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import polars as pl
 
-from laggard.analysis.correlate_hosts import match_hosts
+from laggard.analysis.correlate.hosts import match_hosts
 from laggard.api.sql import lake_to_read
 from laggard.api.targets import Location
 from laggard.errors import LakeError, UsageError

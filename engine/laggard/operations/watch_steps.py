@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 import polars as pl
 
-from laggard.ingestion.step_table_work import with_work_and_wait
+from laggard.ingestion.step_table.work import with_work_and_wait
 
 # Steps are judged this many at a time.
 BLOCK_STEPS = 10

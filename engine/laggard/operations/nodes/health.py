@@ -10,7 +10,7 @@ from functools import partial
 
 import polars as pl
 
-from laggard.analysis.correlate_hosts import match_hosts
+from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Snapshot
 from laggard.operations.nodes.blame import Charge, charges
 from laggard.operations.nodes.faults import read_faults

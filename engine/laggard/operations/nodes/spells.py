@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from laggard.analysis.correlate_hosts import rank_places
+from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.replay.profile import median, row_medians
 from laggard.analysis.results import Diagnosis, Finding
 from laggard.analysis.step_matrix import StepMatrix, read_steps

@@ -9,8 +9,8 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
-from laggard.ingestion.telemetry_records import Records
-from laggard.ingestion.telemetry_samples import Samples
+from laggard.ingestion.telemetry.records import Records
+from laggard.ingestion.telemetry.samples import Samples
 from laggard.lake import StoredJob, Writer
 from laggard.lake.snapshot import frame_schema
 from laggard.readers.base import ReadContext

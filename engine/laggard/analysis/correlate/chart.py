@@ -2,10 +2,9 @@
 
 import polars as pl
 
-from laggard.analysis import correlate_readings as readings
-from laggard.analysis import correlate_signals as signals
-from laggard.analysis.correlate_clues import NEARBY_NS, Suspects
-from laggard.analysis.correlate_hosts import rank_places
+from laggard.analysis.correlate import readings, signals
+from laggard.analysis.correlate.clues import NEARBY_NS, Suspects
+from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
 

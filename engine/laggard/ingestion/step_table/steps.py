@@ -9,10 +9,10 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
-from laggard.ingestion.step_table_attempts import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Attempts
-from laggard.ingestion.step_table_ranks import Ranks, Roster
-from laggard.ingestion.step_table_sort import Piece, Spill, merge
-from laggard.ingestion.step_table_work import with_work_and_wait
+from laggard.ingestion.step_table.attempts import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Attempts
+from laggard.ingestion.step_table.ranks import Ranks, Roster
+from laggard.ingestion.step_table.sort import Piece, Spill, merge
+from laggard.ingestion.step_table.work import with_work_and_wait
 from laggard.lake import DataFile, JobWriter, StoredJob, step_files
 from laggard.lake.info import JobInfo
 from laggard.readers.base import ReadContext

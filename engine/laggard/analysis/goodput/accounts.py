@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
-from laggard.analysis.correlate_periods import SECOND_NS
-from laggard.analysis.goodput_allocations import attempts, job_allocations
-from laggard.analysis.goodput_energy import reported
-from laggard.analysis.goodput_gaps import gaps, gpu_time, merged, runs_of
-from laggard.analysis.goodput_steps import divide_steps, rank_totals
+from laggard.analysis.correlate.periods import SECOND_NS
+from laggard.analysis.goodput.allocations import attempts, job_allocations
+from laggard.analysis.goodput.energy import reported
+from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, runs_of
+from laggard.analysis.goodput.steps import divide_steps, rank_totals
 from laggard.analysis.results import Diagnosis
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
-from laggard.analysis.correlate_periods import SECOND_NS, Intervals
+from laggard.analysis.correlate.periods import SECOND_NS, Intervals
 from laggard.lake import StoredJob
 
 # A recording that begins later than this step has missed training, not just start-up.

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from laggard.analysis.correlate_hosts import HOST_KEY_SQL, gpus_by_address, host_key, with_our_hosts
+from laggard.analysis.correlate.hosts import HOST_KEY_SQL, gpus_by_address, host_key, with_our_hosts
 from laggard.lake import StoredJob
 
 SERIES = ("host", "gpu", "device", "metric")

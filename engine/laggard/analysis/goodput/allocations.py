@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from laggard.analysis.correlate_hosts import host_key
+from laggard.analysis.correlate.hosts import host_key
 from laggard.lake import StoredJob
 
 _ID = ["scheduler", "scheduler_job"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from laggard.analysis.correlate_readings import increases
+from laggard.analysis.correlate.readings import increases
 from laggard.readers.telemetry import vocabulary
 
 Read = Callable[[pl.DataFrame], pl.DataFrame]

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from laggard.errors import InputError, UsageError
-from laggard.ingestion.telemetry import ClusterStore
-from laggard.ingestion.telemetry_server import Server, TooMuchError
+from laggard.ingestion.telemetry.files import ClusterStore
+from laggard.ingestion.telemetry.server import Server, TooMuchError
 from laggard.lake import Writer
 from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.durations import is_duration, parse_duration

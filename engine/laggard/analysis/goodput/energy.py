@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from laggard.analysis import correlate_readings as readings
-from laggard.analysis.correlate_hosts import about, rank_places
-from laggard.analysis.correlate_periods import SECOND_NS, Intervals
+from laggard.analysis.correlate import readings
+from laggard.analysis.correlate.hosts import about, rank_places
+from laggard.analysis.correlate.periods import SECOND_NS, Intervals
 from laggard.lake import StoredJob
 
 _METRICS = "^(gpu_utilization_percent|power_w|energy_j_total)$"

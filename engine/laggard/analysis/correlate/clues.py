@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from laggard.analysis import correlate_signals as signals
-from laggard.analysis.correlate_hosts import about
-from laggard.analysis.correlate_periods import SECOND_NS, Periods
-from laggard.analysis.correlate_readings import SERIES
-from laggard.analysis.correlate_signals import Signal
+from laggard.analysis.correlate import signals
+from laggard.analysis.correlate.hosts import about
+from laggard.analysis.correlate.periods import SECOND_NS, Periods
+from laggard.analysis.correlate.readings import SERIES
+from laggard.analysis.correlate.signals import Signal
 
 # A suspect's level must be this many times its peers', and this many times its own in normal steps.
 _OVER_PEERS, _OVER_NORMAL = 3, 2

@@ -6,9 +6,8 @@ from functools import cache
 
 import polars as pl
 
-from laggard.analysis import correlate_readings as readings
-from laggard.analysis.correlate_chart import culprit_telemetry
-from laggard.analysis.correlate_clues import (
+from laggard.analysis.correlate import readings
+from laggard.analysis.correlate.clues import (
     NEARBY_NS,
     Clue,
     Suspects,
@@ -16,9 +15,9 @@ from laggard.analysis.correlate_clues import (
     signal_clue,
     socket_clue,
 )
-from laggard.analysis.correlate_hosts import rank_places
-from laggard.analysis.correlate_periods import Periods, job_steps, periods
-from laggard.analysis.correlate_signals import (
+from laggard.analysis.correlate.hosts import rank_places
+from laggard.analysis.correlate.periods import Periods, job_steps, periods
+from laggard.analysis.correlate.signals import (
     CLOCK,
     COOLING,
     HEAT,
@@ -31,8 +30,6 @@ from laggard.analysis.correlate_signals import (
 )
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
-
-__all__ = ["add_details", "culprit_telemetry"]
 
 # In the order in which they win over each other.
 _ACTIONS = {
