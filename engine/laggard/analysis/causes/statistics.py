@@ -96,7 +96,7 @@ def chance_of_at_least(hits: int, trials: int, chance: float) -> float:
 
 
 def wander(noise: float, steps: int) -> float:
-    """How far a noisy series strays for that many steps. Bad luck comes in runs, not step by step."""
+    """How far a noisy series strays for that many steps, given that bad luck comes in runs."""
     return _WANDER * noise / math.sqrt(steps)
 
 
