@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import Figure, Setting, benchmark
-from laggard.operations.watch_alerts import DEFAULT_SLOWDOWN, Condition
-from laggard.operations.watch_slowdown import Trend, follow
-from laggard.operations.watch_steps import Progress, StepJoiner
+from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Condition
+from laggard.operations.watch.slowdown import Trend, follow
+from laggard.operations.watch.steps import Progress, StepJoiner
 
 NOISES = (0.01, 0.03, 0.05)
 

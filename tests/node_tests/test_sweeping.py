@@ -9,8 +9,8 @@ import time
 import pytest
 
 from laggard.errors import UsageError
-from laggard.operations.sweep_launch import Launch, find_launch
-from laggard.operations.sweep_pairs import next_round
+from laggard.operations.sweep.launch import Launch, find_launch
+from laggard.operations.sweep.pairs import next_round
 from support.cli import laggard
 from support.node_tests import qualify, sweep_file, sweep_run, verdicts
 

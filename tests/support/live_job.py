@@ -5,7 +5,7 @@ import os
 import msgspec
 import numpy as np
 
-from laggard.operations.watch import Memory, Settings, Watcher
+from laggard.operations.watch.watcher import Memory, Settings, Watcher
 from laggard.readers.base import ReadOptions
 
 HEADER = "step,rank,host,step_time,wait_time,dataload_time,checkpoint_time,tokens\n"

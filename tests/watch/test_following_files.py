@@ -6,7 +6,7 @@ import shutil
 import msgspec
 import pytest
 
-from laggard.operations import watch_tail
+from laggard.operations.watch import tail
 from support.live_job import HEADER, LiveJob
 
 FOUND = [("straggling", [2])]
@@ -76,7 +76,7 @@ def test_a_restart_from_an_earlier_step_is_still_watched(job):
 
 
 def test_a_backlog_of_pieces_is_read_in_order_and_in_small_batches(job, monkeypatch):
-    monkeypatch.setattr(watch_tail, "BATCH_LINES", 280)
+    monkeypatch.setattr(tail, "BATCH_LINES", 280)
     job.run(200, piece="-9").run(100, piece="-10", slow=[2])
     job.step = 250
     job.run(200, piece="-11")

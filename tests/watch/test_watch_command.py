@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from laggard.api.watch import watch
-from laggard.operations import webhook
+from laggard.operations.watch import webhook
 from support.cli import laggard
 from support.live_job import LiveJob
 

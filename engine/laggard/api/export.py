@@ -22,7 +22,7 @@ from laggard.errors import InputError, UsageError
 from laggard.lake import Lake, StoredJob
 from laggard.lake.snapshot import frame_schema
 from laggard.lake.tables import TABLES
-from laggard.operations.watch_alerts import Alert
+from laggard.operations.watch.alerts import Alert
 from laggard.report.files import atomic_output
 from laggard.report.markdown import diagnosis_markdown
 from laggard.report.perfetto import write_trace
@@ -38,7 +38,7 @@ _RESULTS = {
     "goodput": "laggard.analysis.goodput:Goodput",
     "ingest": "laggard.ingestion.results:Ingested",
     "nodes-failures": "laggard.operations.nodes.failure_rate:Failures",
-    "qualify": "laggard.operations.qualify_results:Qualification",
+    "qualify": "laggard.operations.qualify.results:Qualification",
     "step": "laggard.analysis.step_story:StepStory",
     "tails": "laggard.analysis.tails:Tails",
     "whatif": "laggard.analysis.whatif:WhatIf",

@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 
 from laggard.errors import UsageError
-from laggard.operations.qualify import qualify_nodes
-from laggard.operations.qualify_results import DEFAULT_TOLERANCE, Qualification
+from laggard.operations.qualify.results import DEFAULT_TOLERANCE, Qualification
+from laggard.operations.qualify.verdicts import qualify_nodes
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 

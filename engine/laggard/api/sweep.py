@@ -8,8 +8,8 @@ import msgspec
 
 from laggard.api.qualify import check_tolerance, qualify
 from laggard.errors import LaggardError, UsageError
-from laggard.operations.qualify_results import DEFAULT_TOLERANCE, Qualification
-from laggard.operations.sweep_launch import find_launch
+from laggard.operations.qualify.results import DEFAULT_TOLERANCE, Qualification
+from laggard.operations.sweep.launch import find_launch
 from laggard.readers.health.sweep import SweepFile
 from laggard.report.files import atomic_output
 
@@ -37,7 +37,7 @@ def sweep(
         raise UsageError("each test must last longer than zero seconds")
     if importlib.util.find_spec("torch") is None:
         raise LaggardError("a sweep needs PyTorch: pip install 'laggard[sweep]'")
-    from laggard.operations.sweep import Plan, run_sweep
+    from laggard.operations.sweep.runner import Plan, run_sweep
 
     def save(results: SweepFile) -> None:
         with atomic_output(out) as stream:

@@ -16,10 +16,10 @@ from laggard.api.ingest import placements
 from laggard.api.targets import Location, resolve
 from laggard.errors import InputError, UsageError
 from laggard.lake import Lake
-from laggard.operations.watch import Memory, Settings, Watcher
-from laggard.operations.watch_alerts import DEFAULT_SLOWDOWN, Poll
-from laggard.operations.watch_traces import SETTLE_S
-from laggard.operations.webhook import Webhook
+from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Poll
+from laggard.operations.watch.traces import SETTLE_S
+from laggard.operations.watch.watcher import Memory, Settings, Watcher
+from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
 from laggard.report.files import atomic_output
 

@@ -1,6 +1,6 @@
 """A watched job's alert as one line for the terminal."""
 
-from laggard.operations.watch_alerts import TROUBLE, Alert
+from laggard.operations.watch.alerts import TROUBLE, Alert
 from laggard.report.terminal import paint, safe
 from laggard.units import moment
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import polars as pl
 
-from laggard.operations.qualify_results import Qualification
+from laggard.operations.qualify.results import Qualification
 from laggard.report.terminal import Style, paint, safe, wrap
 from laggard.units import counted
 

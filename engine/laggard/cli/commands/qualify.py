@@ -9,11 +9,11 @@ from laggard.cli.messages import CONDITION_MET
 from laggard.cli.options import FormatOption, OutOption
 from laggard.cli.output import emit
 from laggard.errors import UsageError
-from laggard.operations.qualify_results import DEFAULT_TOLERANCE
+from laggard.operations.qualify.results import DEFAULT_TOLERANCE
 from laggard.report.formats import Format
 
 if TYPE_CHECKING:
-    from laggard.operations.qualify_results import Qualification
+    from laggard.operations.qualify.results import Qualification
 
 Tolerance = Annotated[
     float, typer.Option(metavar="FRACTION", help="How much slower than its like a node may be.")

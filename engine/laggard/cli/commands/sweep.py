@@ -7,7 +7,7 @@ import typer
 
 from laggard.cli.commands.qualify import FailOn, Tolerance, show
 from laggard.cli.options import Device, FormatOption
-from laggard.operations.qualify_results import DEFAULT_TOLERANCE
+from laggard.operations.qualify.results import DEFAULT_TOLERANCE
 
 
 def sweep(

@@ -9,7 +9,7 @@ from laggard.cli.messages import CONDITION_MET, tell
 from laggard.cli.options import Inputs
 from laggard.cli.output import destination, emit
 from laggard.errors import UsageError
-from laggard.operations.watch_alerts import DEFAULT_SLOWDOWN, TROUBLE
+from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, TROUBLE
 from laggard.report.formats import Format
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from laggard.operations.qualify_results import Check, Outcome
+from laggard.operations.qualify.results import Check, Outcome
 from laggard.readers.health.results import SpeedRun
 
 _LARGE_BYTES = 16 * 2**20

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from laggard.operations.watch_alerts import Condition
-from laggard.operations.watch_steps import BLOCK_STEPS
+from laggard.operations.watch.alerts import Condition
+from laggard.operations.watch.steps import BLOCK_STEPS
 from laggard.units import duration, ranks_named
 
 Floats = NDArray[np.float64]

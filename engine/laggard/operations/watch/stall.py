@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from laggard.operations.watch_alerts import Condition
+from laggard.operations.watch.alerts import Condition
 from laggard.units import ranks_named
 
 # Starting, saving and evaluating may take this long before they count as a hang.

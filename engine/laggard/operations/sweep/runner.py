@@ -12,10 +12,10 @@ import torch
 import torch.distributed as dist
 
 from laggard.errors import LaggardError, UsageError
-from laggard.operations import sweep_loads
-from laggard.operations.qualify_speed import sustained
-from laggard.operations.sweep_launch import Launch
-from laggard.operations.sweep_pairs import Pair, next_round
+from laggard.operations.qualify.speed import sustained
+from laggard.operations.sweep import loads
+from laggard.operations.sweep.launch import Launch
+from laggard.operations.sweep.pairs import Pair, next_round
 from laggard.readers.health.sweep import SweepFile, SweepRun
 from laggard.recorder.identity import physical_gpu
 
@@ -124,7 +124,7 @@ class _Sweep:
 
     def _compute(self) -> SweepRun:
         size = self._plan.matrix_size or (8192 if self._on_gpu else 512)
-        rates, correct = sweep_loads.compute_rates(self._device, size, self._plan.compute_s)
+        rates, correct = loads.compute_rates(self._device, size, self._plan.compute_s)
         gpu = physical_gpu(self._device.index)
         if gpu == 0 and torch.cuda.device_count() < len(self._ranks[self._plan.host]):
             # A task that is confined to one GPU sees it as 0, whichever it is.
@@ -136,7 +136,7 @@ class _Sweep:
             gpu=gpu,
             rank=self._rank,
             device=self._model,
-            setup=str(sweep_loads.compute_type(self._device)),
+            setup=str(loads.compute_type(self._device)),
             unit="TFLOP/s",
             size=size,
             seconds=self._plan.compute_s,
@@ -164,7 +164,7 @@ class _Sweep:
         """The result on the team's first rank; None on the others, who measured the same."""
         size = self._plan.message_bytes or (2**30 if self._on_gpu else 2**22)
         seconds = self._plan.collective_s
-        rates, correct = sweep_loads.all_reduce_rates(self._device, group, size, seconds)
+        rates, correct = loads.all_reduce_rates(self._device, group, size, seconds)
         if self._rank != ranks[0]:
             return None
         return SweepRun(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from laggard.analysis.results import Diagnosis
 from laggard.errors import LaggardError
-from laggard.operations.watch_alerts import Condition, State
-from laggard.operations.watch_files import Seen, as_path
+from laggard.operations.watch.alerts import Condition, State
+from laggard.operations.watch.files import Seen, as_path
 from laggard.units import ranks_named
 
 Diagnose = Callable[[list[Path]], Diagnosis]

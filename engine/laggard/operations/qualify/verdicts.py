@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from laggard.operations.qualify_inputs import read_results, with_hosts
-from laggard.operations.qualify_results import Check, NodeVerdict, Outcome, Qualification
-from laggard.operations.qualify_speed import judge_speed
+from laggard.operations.qualify.inputs import read_results, with_hosts
+from laggard.operations.qualify.results import Check, NodeVerdict, Outcome, Qualification
+from laggard.operations.qualify.speed import judge_speed
 from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.health.results import SelfTest
 

@@ -8,14 +8,14 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from laggard.operations import watch_slowdown
-from laggard.operations.watch_alerts import TROUBLE, Alert, Condition, Poll
-from laggard.operations.watch_files import Seen, scan
-from laggard.operations.watch_stall import Stall, judge_stall
-from laggard.operations.watch_steps import Progress, StepJoiner
-from laggard.operations.watch_tail import Cursor, Tail
-from laggard.operations.watch_traces import Diagnose, NewTraces
-from laggard.operations.webhook import Webhook
+from laggard.operations.watch.alerts import TROUBLE, Alert, Condition, Poll
+from laggard.operations.watch.files import Seen, scan
+from laggard.operations.watch.slowdown import Trend, follow
+from laggard.operations.watch.stall import Stall, judge_stall
+from laggard.operations.watch.steps import Progress, StepJoiner
+from laggard.operations.watch.tail import Cursor, Tail
+from laggard.operations.watch.traces import Diagnose, NewTraces
+from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
 from laggard.units import listed
 
@@ -33,7 +33,7 @@ class Memory(msgspec.Struct):
     files: dict[bytes, Seen] = {}
     cursors: dict[bytes, Cursor] = {}
     progress: Progress = msgspec.field(default_factory=Progress)
-    trend: watch_slowdown.Trend = msgspec.field(default_factory=watch_slowdown.Trend)
+    trend: Trend = msgspec.field(default_factory=Trend)
     announced: dict[Source, Condition] = {}
     # The Unix times of the latest row and of the latest poll.
     progress_s: float = 0.0
@@ -105,7 +105,7 @@ class Watcher:
 
     def _judged(self, blocks: Iterable[pl.DataFrame]) -> Iterator[Condition]:
         for rows in blocks:
-            yield from watch_slowdown.follow(self.memory.trend, rows, self._settings.slowdown)
+            yield from follow(self.memory.trend, rows, self._settings.slowdown)
 
     def _hang_limit_s(self) -> float:
         trend = self.memory.trend

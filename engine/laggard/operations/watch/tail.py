@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from laggard.errors import InputError
-from laggard.operations.watch_files import TOP_BYTES, Seen, Table, as_path
+from laggard.operations.watch.files import TOP_BYTES, Seen, Table, as_path
 from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.tables import step_delimited, step_json

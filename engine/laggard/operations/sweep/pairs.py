@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from laggard.operations.qualify_speed import joint_reference
+from laggard.operations.qualify.speed import joint_reference
 
 Pair = tuple[str, str]
 

@@ -1,0 +1,1 @@
+"""Verdicts on nodes, from the results of their tests."""

@@ -1,0 +1,1 @@
+"""Sustained tests of nodes, through torch.distributed."""

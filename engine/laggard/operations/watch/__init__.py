@@ -1,0 +1,1 @@
+"""Live alerts on a running job."""
