@@ -64,6 +64,19 @@ def test_a_job_across_the_boundary_is_split_and_its_loss_goes_where_it_happened(
     assert both == pytest.approx(8 * 1050 / 3600, rel=0.01)
 
 
+def test_a_job_resumed_after_weeks_counts_only_when_it_ran(site):
+    job = site.run(slow={3: 0.5}, ago=30 * DAY)
+    site.run(job=job, ago=DAY, change=lambda rows: rows.with_columns(pl.col("step") + 100))
+    hours = 8 * 100 / 3600
+    report = fleet(lake=site.lake)
+    assert report.period.gpu_hours == pytest.approx(hours, rel=0.01)
+    assert (report.period.lost_gpu_hours, report.period.slow_jobs) == (0, 0)
+    assert report.previous.jobs == report.worst_jobs().height == 0
+    then = fleet(until="25d", lake=site.lake)
+    assert then.period.lost_gpu_hours == pytest.approx(0.5 * hours, rel=0.03)
+    assert then.jobs["slowdown"].to_list() == pytest.approx([1.5], rel=0.02)
+
+
 def test_until_shows_the_fleet_as_it_stood(site):
     site.run(slow={3: 0.3}, ago=3 * DAY)
     record_node_action("repair", "b", at="1d", lake=site.lake)

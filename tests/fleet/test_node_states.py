@@ -28,6 +28,25 @@ def test_tiers_follow_how_much_the_host_slows_a_step(site, extra, state):
     assert nodes(lake=site.lake)["slowdown_fraction"][0] == pytest.approx(extra, rel=0.03)
 
 
+def without_parts(rows):
+    return rows.drop("compute_time", "dataload_time")
+
+
+def own_times(rows):
+    own = pl.col("compute_time") + 0.15
+    return rows.select("step", "rank", "host", "timestamp", step_time=own)
+
+
+@pytest.mark.parametrize("change", [without_parts, own_times])
+def test_tables_without_a_breakdown_are_judged_by_step_time(site, change):
+    site.run(slow={3: 0.17}, change=change)
+    site.run("efgh", slow={5: 0.3}, change=change)
+    site.run("ijkl", slow={0: 0.3}, change=change)
+    assert site.unhealthy() == {"g": "replace_now", "b": "replace_at_checkpoint", "i": "watch"}
+    slowdowns = nodes(lake=site.lake)["slowdown_fraction"][:2].to_list()
+    assert slowdowns == pytest.approx([0.3, 0.17], rel=0.03)
+
+
 def test_a_fault_that_began_late_counts_in_full(site):
     site.run(slow={3: 0.3}, steps=2000, rows=slice(1950, None))
     assert site.unhealthy() == {"b": "replace_now"}
@@ -62,9 +81,10 @@ def test_a_spell_that_passed_is_watched_until_it_comes_back(site):
     assert site.unhealthy() == {"b": "replace_at_checkpoint"}
 
 
-def test_more_tokens_are_the_workload(site):
+@pytest.mark.parametrize("keep", [lambda rows: rows, without_parts])
+def test_more_tokens_are_the_workload(site, keep):
     tokens = pl.when(pl.col("rank") == 3).then(1350).otherwise(1000)
-    job = site.run(slow={3: 0.3}, change=lambda rows: rows.with_columns(tokens=tokens))
+    job = site.run(slow={3: 0.3}, change=lambda rows: keep(rows).with_columns(tokens=tokens))
     assert diagnose(job, lake=site.lake).findings[0].ranks == [3]
     assert site.unhealthy() == {}
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from laggard.analysis.results import Finding, Verdict
 from laggard.operations.fleet.results import Period
-from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.sightings import Sighting, Stretch
 
 SLOW_JOB = 1.1
 _NS_PER_HOUR = 3.6e12
@@ -26,16 +26,22 @@ class Span:
         return max(min(end_ns, self.end_ns) - max(start_ns, self.start_ns), 0) / (end_ns - start_ns)
 
     def jobs(self, sightings: Sequence[Sighting]) -> list[Sighting]:
-        return [seen for seen in sightings if self.share_of(seen.start_ns, seen.end_ns)]
+        return [seen for seen in sightings if any(self._shares(seen.stretches))]
 
     def gpu_hours(self, seen: Sighting) -> float:
-        diagnosis = seen.diagnosis
-        recorded_ns = (diagnosis.step_s or 0) * 1e9 * diagnosis.steps or seen.end_ns - seen.start_ns
-        whole = recorded_ns * seen.job.info.world_size / _NS_PER_HOUR
-        return whole * self.share_of(seen.start_ns, seen.end_ns)
+        return self._recorded_ns(seen.stretches) * seen.job.info.world_size / _NS_PER_HOUR
 
     def lost_to(self, seen: Sighting, finding: Finding) -> float:
-        return (finding.lost_gpu_hours or 0) * self.share_of(*_times_of(seen, finding))
+        parts = _stretches_of(finding, seen)
+        share = self._recorded_ns(parts) / max(sum(part.recorded_ns for part in parts), 1)
+        return (finding.lost_gpu_hours or 0) * share
+
+    def slowdown(self, seen: Sighting) -> float:
+        """The ideal step keeps what slows all ranks alike, as a slow loader; findings do not."""
+        used = self.gpu_hours(seen)
+        if used and min(self._shares(seen.stretches)) < 1:
+            return 1 / max(1 - self.lost(seen) / used, 0.01)
+        return max(seen.diagnosis.slowdown or 1, 1 / max(1 - seen.lost_fraction, 0.01))
 
     def lost(self, seen: Sighting) -> float:
         return sum((self.lost_to(seen, finding) for finding in seen.diagnosis.findings), 0.0)
@@ -49,7 +55,7 @@ class Span:
                 if hours := self.lost_to(seen, finding):
                     by_cause[finding.cause] = by_cause.get(finding.cause, 0) + hours
         used, lost = sum(map(self.gpu_hours, judged), 0.0), sum(by_cause.values(), 0.0)
-        slow = sum(slowdown_of(seen) >= SLOW_JOB for seen in judged)
+        slow = sum(self.slowdown(seen) >= SLOW_JOB for seen in judged)
         verdicts = Counter(seen.diagnosis.verdict for seen in jobs)
         return Period(
             start_ns=self.start_ns,
@@ -64,20 +70,27 @@ class Span:
             lost_gpu_hours_by_cause=dict(sorted(by_cause.items(), key=lambda pair: -pair[1])),
         )
 
+    def _shares(self, parts: Sequence[Stretch]) -> list[float]:
+        return [self.share_of(part.start_ns, part.end_ns) for part in parts]
 
-def slowdown_of(seen: Sighting) -> float:
-    """The ideal step keeps what slows all ranks alike, such as a slow loader; findings do not."""
-    return max(seen.diagnosis.slowdown or 1, 1 / max(1 - seen.lost_fraction, 0.01))
+    def _recorded_ns(self, parts: Sequence[Stretch]) -> float:
+        return sum(part.recorded_ns * self.share_of(part.start_ns, part.end_ns) for part in parts)
 
 
-def _times_of(seen: Sighting, finding: Finding) -> tuple[int, int]:
-    """When the finding's steps ran, taking the job's steps to be evenly spaced."""
-    info, length = seen.job.info, seen.end_ns - seen.start_ns
-    if finding.first_step is None or finding.last_step is None or not info.steps:
-        return seen.start_ns, seen.end_ns
-    first = info.first_step or 0
-    steps = (info.last_step or 0) + 1 - first
-    return (
-        seen.start_ns + length * (finding.first_step - first) // steps,
-        seen.start_ns + length * (finding.last_step + 1 - first) // steps,
-    )
+def _stretches_of(finding: Finding, seen: Sighting) -> list[Stretch]:
+    """The job's stretches, cut down to the finding's steps."""
+    if finding.first_step is None or finding.last_step is None:
+        return seen.stretches
+    parts = []
+    for part in seen.stretches:
+        first = max(part.first_step, finding.first_step)
+        last = min(part.last_step, finding.last_step)
+        if first <= last:
+            steps, length = part.last_step + 1 - part.first_step, part.end_ns - part.start_ns
+            start, end = (
+                part.start_ns + length * (step - part.first_step) // steps
+                for step in (first, last + 1)
+            )
+            recorded_ns = part.recorded_ns * (last + 1 - first) // steps
+            parts.append(Stretch(start, end, first, last, recorded_ns))
+    return parts or seen.stretches

@@ -58,4 +58,5 @@ class Fleet(Result):
     jobs_analysed: int
 
     def worst_jobs(self, count: int = 10) -> pl.DataFrame:
-        return self.jobs.filter(pl.col("verdict").is_in(("hung", "straggling"))).head(count)
+        troubled = (pl.col("verdict") == "hung") | (pl.col("lost_gpu_hours") > 0)
+        return self.jobs.filter(troubled).head(count)

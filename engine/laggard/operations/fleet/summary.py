@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from laggard.operations.fleet.costs import Span, slowdown_of
+from laggard.operations.fleet.costs import Span
 from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.survey import Survey
 from laggard.operations.nodes.blame import Charge
@@ -82,7 +82,7 @@ def _job_rows(span: Span, jobs: Sequence[Sighting]) -> pl.DataFrame:
                 seen.job.id,
                 seen.diagnosis.verdict,
                 seen.job.info.world_size,
-                slowdown_of(seen) if seen.judged else None,
+                span.slowdown(seen) if seen.judged else None,
                 used,
                 lost if seen.judged else None,
                 min(lost / used, 1.0) if seen.judged and used else None,

@@ -18,7 +18,7 @@ from laggard.analysis.telemetry_marks import TelemetryMarks
 from laggard.errors import LaggardError
 from laggard.lake import Lake, StoredJob, layout, manifest
 from laggard.operations.fleet.results import BrokenJob
-from laggard.operations.nodes.sightings import Sighting, Spell
+from laggard.operations.nodes.sightings import Sighting, Spell, Stretch
 from laggard.version import VERSION
 
 
@@ -39,6 +39,10 @@ class _Machines:
     spells: list[Spell]
     # What the spells refer to, should the job grow and be diagnosed anew.
     findings: list[Finding]
+    stretches: list[Stretch]
+
+    def sighting(self, job: StoredJob, found: Assessment) -> Sighting:
+        return Sighting(job, found.result, self.hosts, self.spells, self.stretches)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def survey(lake: Lake, scheduler: str | None = None) -> Survey:
             and machines.basis == _basis(stored, logs)
             and is_current(job, stored, min_loss, marks)
         ):
-            sightings.append(Sighting(job, stored.result, machines.hosts, machines.spells))
+            sightings.append(machines.sighting(job, stored))
         else:
             stale.append((job, _Task(lake.location, job.id, min_loss, marks.near(job), logs)))
     current = len(sightings)
@@ -80,7 +84,7 @@ def survey(lake: Lake, scheduler: str | None = None) -> Survey:
             continue
         found, machines = outcome
         store_assessment(job, found, machines=msgspec.to_builtins(machines))
-        sightings.append(Sighting(job, found.result, machines.hosts, machines.spells))
+        sightings.append(machines.sighting(job, found))
     sightings.sort(key=lambda seen: seen.job.id)
     return Survey(sightings, sorted(broken, key=lambda b: b.job), len(sightings) - current)
 
@@ -126,6 +130,7 @@ def _stored_machines(job: StoredJob) -> _Machines | None:
 def _measure_machines(
     job: StoredJob, found: Assessment, logs: dict[str, str], before: _Machines | None
 ) -> _Machines:
+    from laggard.operations.fleet.stretches import stretches_of
     from laggard.operations.nodes.spells import hosts_and_spells, spells_of_former_hosts
 
     hosts, spells = hosts_and_spells(job, found.result)
@@ -133,7 +138,7 @@ def _measure_machines(
         spells += spells_of_former_hosts(job, spells, before.spells, before.findings)
         hosts = sorted({*hosts, *(spell.host for spell in spells)})
     findings = found.result.findings if spells else []
-    return _Machines(_basis(found, logs), hosts, spells, findings)
+    return _Machines(_basis(found, logs), hosts, spells, findings, stretches_of(job, found.result))
 
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:

@@ -1,6 +1,6 @@
 """What one job shows of its machines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laggard.analysis.results import Diagnosis, Finding
@@ -32,8 +32,21 @@ class Spell:
     share_of_steps: float = 0.0
     # Whether a restart moved its rank, and the rank was slow on both hosts.
     moved_with_rank: bool = False
+    # Whether the table has a rank's own time only as a whole, so that no cause can be found.
+    undivided: bool = False
     # For a host that has since left the job, the finding as it stood then.
     former_finding: Finding | None = None
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steps that ran without a long break, and are taken to be evenly spaced."""
+
+    start_ns: int
+    end_ns: int
+    first_step: int
+    last_step: int
+    recorded_ns: int
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,8 @@ class Sighting:
     diagnosis: Diagnosis
     hosts: list[str]
     spells: list[Spell]
+    # Empty for a job that ran without a break.
+    between_breaks: list[Stretch]
 
     def dated(self, time_ns: int | None) -> int:
         """Without a wall clock, or with one that runs ahead, a job counts from its ingest."""
@@ -57,6 +72,22 @@ class Sighting:
     @cached_property
     def start_ns(self) -> int:
         return min(self.dated(self.job.info.start_ns), self.end_ns)
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        info, diagnosis = self.job.info, self.diagnosis
+        recorded_ns = round((diagnosis.step_s or 0) * 1e9 * diagnosis.steps)
+        whole = Stretch(
+            self.start_ns,
+            self.end_ns,
+            info.first_step or 0,
+            info.last_step or 0,
+            recorded_ns or self.end_ns - self.start_ns,
+        )
+        return [
+            replace(part, start_ns=self.dated(part.start_ns), end_ns=self.dated(part.end_ns))
+            for part in self.between_breaks
+        ] or [whole]
 
     @cached_property
     def judged(self) -> bool:

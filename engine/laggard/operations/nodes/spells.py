@@ -24,6 +24,7 @@ _SHORTEST_WINDOW, _LONGEST_WINDOW = 2, 10
 # A window is slow if the rank lengthens its median step by this much.
 _SLOW = 0.02
 _CELLS_PER_CHUNK = 2**20
+_TOKEN_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class _Windows:
     # When each window's last step began; NaN without a clock.
     time_ns: Floats
     step_ns: Floats
+    # The work of the median rank that is not suspected.
+    work_ns: Floats
     # By window and rank: work beyond the peers' median.
     excess_ns: Floats
 
@@ -92,11 +95,24 @@ def _spells(
     if places["stage"].n_unique() > 1:
         windows = _less_what_bubbles_absorb(windows, diagnosis, list(suspected.values()))
     worst = np.fmax.reduce(windows.excess_ns, axis=1, initial=0)
-    healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.step_ns / 100, 1))
+    # Where each rank reports its own time alone, the median step holds no lateness to take off.
+    healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.work_ns, 1))
     for finding, blank in blanks:
         slowdown = windows.excess_ns[:, windows.ranks.searchsorted(blank.ranks[0])] / healthy_step
-        if spell := _spell(job, finding, blank, windows, slowdown):
+        spell = _spell(job, finding, blank, windows, slowdown)
+        if spell and not (spell.undivided and _has_more_tokens(job, spell)):
             yield spell
+
+
+def _has_more_tokens(job: StoredJob, spell: Spell) -> bool:
+    if "tokens" not in job.info.measured or spell.last_step is None:
+        return False
+    first = max(spell.first_step or 0, spell.last_step - _TOKEN_STEPS)
+    rows = job.read("steps", ["rank", "tokens"], steps=(first, spell.last_step))
+    by_rank = rows.group_by("rank").agg(pl.col("tokens").mean())
+    own = pl.col("tokens").filter(pl.col("rank").is_in(spell.ranks)).mean()
+    usual = pl.col("tokens").quantile(0.5, "lower")
+    return bool(by_rank.select(own > usual * (1 + (spell.slowdown or 0) / 2)).item())
 
 
 def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _Windows:
@@ -122,10 +138,10 @@ def _span(job: StoredJob, finding: Finding) -> tuple[int, int]:
 
 def _windows_of(
     chunk: StepMatrix, size: int, suspects: Integers, stages: Integers
-) -> tuple[Integers, Integers, Floats, Floats, Floats]:
+) -> tuple[Integers, Integers, Floats, Floats, Floats, Floats]:
     work, columns = chunk.values["work_ns"], chunk.ranks.searchsorted(suspects)
     innocent = ~np.isin(chunk.ranks, suspects)
-    excess = work[:, columns]
+    excess, innocents = work[:, columns], work[:, innocent] if innocent.any() else work
     for stage in np.unique(stages[columns]):
         peers = (stages == stage) & innocent
         usual = row_medians(work[:, peers if peers.any() else stages == stage])
@@ -137,6 +153,7 @@ def _windows_of(
         chunk.steps[last],
         row_medians(chunk.values["start_ns"][last]),
         _window_medians(row_medians(chunk.values["step_ns"])[:, None], size)[:, 0],
+        _window_medians(row_medians(innocents)[:, None], size)[:, 0],
         _window_medians(excess, size),
     )
 
@@ -187,6 +204,9 @@ def _spell(
         end_ns=int(end) if dated else None,
         ongoing=lasting and bool(slow[-CONSECUTIVE_WINDOWS:].any()),
         share_of_steps=min(int(slow.sum()) * windows.size / job.info.steps, 1.0),
+        undivided=finding.cause == "unknown"
+        and job.info.source == "step_table"
+        and "compute_ns" not in job.info.measured,
         moved_with_rank=len(before) >= CONSECUTIVE_WINDOWS and median(before) >= level / 2,
     )
 

@@ -126,7 +126,8 @@ class Node:
 
 def _tier(charge: Charge, earlier: list[Charge]) -> tuple[State, str]:
     spell, finding = charge.spell, charge.finding
-    what = f"{finding.detail or finding.cause} in {charge.sighting.job.id}"
+    cause = "extra work time" if finding.cause == "unknown" else finding.cause
+    what = f"{finding.detail or cause} in {charge.sighting.job.id}"
     if spell.slowdown is None:
         return "watch", f"named for {what}"
     reason = f"slows steps by {spell.slowdown:.0%}: {what}"
@@ -145,7 +146,9 @@ def _doubt(charge: Charge, earlier: list[Charge]) -> str:
     if charge.blame != "host":
         return charge.doubt
     earlier = [other for other in earlier if other.blame == "host"]
-    if charge.finding.cause != "slow_worker" and not charge.in_hardware:
+    # Without a breakdown, step time is all there is to go by; but rank 0 has chores of its own.
+    by_step_time = spell.undivided and spell.ranks != [0]
+    if charge.finding.cause != "slow_worker" and not (charge.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.
         if all(not set(other.spell.ranks).isdisjoint(spell.ranks) for other in earlier):
             return "that may be the job's doing"

@@ -1,0 +1,42 @@
+"""When a job's steps ran. One that was resumed weeks later used nothing in between."""
+
+import numpy as np
+
+from laggard.analysis.replay.profile import row_medians
+from laggard.analysis.results import Diagnosis
+from laggard.analysis.step_matrix import StepMatrix, map_steps
+from laggard.lake import StoredJob
+from laggard.operations.nodes.sightings import Stretch
+from laggard.timeline.columns import Floats, Integers
+
+_BREAK_NS = 600e9
+_MOST_BREAKS = 255
+
+
+def stretches_of(job: StoredJob, diagnosis: Diagnosis) -> list[Stretch]:
+    """The runs of steps between the job's longest breaks; none if it had no break."""
+    info, recorded_ns = job.info, (diagnosis.step_s or 0) * 1e9 * diagnosis.steps
+    if info.start_ns is None or info.end_ns is None or not job.files("steps"):
+        return []
+    if info.end_ns - info.start_ns - recorded_ns < _BREAK_NS:
+        return []
+    chunks = map_steps(job, ["start_ns", "step_ns"], _times)
+    steps, starts, lengths = map(np.concatenate, zip(*chunks, strict=True))
+    ends = starts + lengths
+    if np.isnan(ends).any():
+        return []
+    gaps = np.abs(starts[1:] - ends[:-1])
+    longest = np.argsort(gaps)[-_MOST_BREAKS:]
+    firsts = np.sort(np.append(longest[gaps[longest] >= _BREAK_NS] + 1, 0))
+    columns = (
+        np.minimum.reduceat(starts, firsts),
+        np.maximum.reduceat(ends, firsts),
+        steps[firsts],
+        np.maximum.reduceat(steps, firsts),
+        np.add.reduceat(lengths, firsts),
+    )
+    return [Stretch(*map(int, row)) for row in zip(*columns, strict=True)]
+
+
+def _times(chunk: StepMatrix) -> tuple[Integers, Floats, Floats]:
+    return chunk.steps, row_medians(chunk.values["start_ns"]), row_medians(chunk.values["step_ns"])
