@@ -10,7 +10,7 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Placement, Request
-from laggard.ingestion.trace_windows import RereadError
+from laggard.ingestion.trace.windows import RereadError
 from laggard.lake import JobWriter, Lake, Writer
 
 Progress = Callable[[int, int], None]

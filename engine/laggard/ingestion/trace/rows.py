@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input
-from laggard.ingestion.trace_windows import WindowFacts
+from laggard.ingestion.trace.windows import WindowFacts
 from laggard.lake import JobWriter
 from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.spans import Kind, ProcessGroup, RankTrace

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from laggard.ingestion.request import Placement
-from laggard.ingestion.trace_windows import Window, WindowFacts
+from laggard.ingestion.trace.windows import Window, WindowFacts
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from laggard.errors import LakeError
-from laggard.ingestion.trace_windows import Window, WindowFacts
+from laggard.ingestion.trace.windows import Window, WindowFacts
 from laggard.lake import JobWriter, StoredJob
 from laggard.readers.spans import ProcessGroup
 from laggard.timeline.communicators import Communicators

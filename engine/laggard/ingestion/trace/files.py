@@ -8,11 +8,11 @@ import numpy as np
 
 from laggard import limits
 from laggard.errors import InputError
-from laggard.ingestion import trace_history
 from laggard.ingestion.request import Request
-from laggard.ingestion.trace_rows import RankRows, place, read_file, write_rank
-from laggard.ingestion.trace_tables import TracedJob, write_joined
-from laggard.ingestion.trace_windows import Corrections, RereadError, Window, check_one_job
+from laggard.ingestion.trace import history
+from laggard.ingestion.trace.rows import RankRows, place, read_file, write_rank
+from laggard.ingestion.trace.tables import TracedJob, write_joined
+from laggard.ingestion.trace.windows import Corrections, RereadError, Window, check_one_job
 from laggard.lake import JobWriter
 from laggard.timeline.communicators import Communicators
 from laggard.timeline.step_alignment import step_shifts
@@ -21,19 +21,19 @@ from laggard.units import listed
 
 def ingest(request: Request, writer: JobWriter, corrections: Corrections | None = None) -> None:
     corrections = corrections or Corrections()
-    known = trace_history.stored_communicators(writer.previous)
-    windows = trace_history.stored_windows(writer.previous)
-    warnings: list[str] = list(writer.notes.get(trace_history.WARNINGS_NOTE, []))
+    known = history.stored_communicators(writer.previous)
+    windows = history.stored_windows(writer.previous)
+    warnings: list[str] = list(writer.notes.get(history.WARNINGS_NOTE, []))
     windows += _read(request, writer, known, corrections, warnings)
 
     replaced = check_one_job(windows, corrections)
-    trace_history.forget(writer, replaced)
+    history.forget(writer, replaced)
     windows = [window for window in windows if not any(window is old for old in replaced)]
     outdated = tuple(f"{window.facts.file}: " for window in replaced)
-    stored = writer.notes.get(trace_history.WARNINGS_NOTE, [])
+    stored = writer.notes.get(history.WARNINGS_NOTE, [])
     warnings = [w for w in warnings if not (w in stored and w.startswith(outdated))]
-    writer.notes[trace_history.GROUPS_NOTE] = [dataclasses.astuple(g) for g in known.groups]
-    writer.notes[trace_history.WARNINGS_NOTE] = warnings = warnings + corrections.warnings
+    writer.notes[history.GROUPS_NOTE] = [dataclasses.astuple(g) for g in known.groups]
+    writer.notes[history.WARNINGS_NOTE] = warnings = warnings + corrections.warnings
 
     job = TracedJob(windows, known, request.hosts, writer.previous)
     if not corrections.steps_aligned:
