@@ -174,3 +174,20 @@ def test_an_event_that_goes_on_repeating_stays_one_row(tmp_path):
     assert stored("cluster_events", "t, host, repeats, message") == [
         (0, "n1", 5, "see https://host/log")
     ]
+
+
+@pytest.mark.parametrize(
+    ("chatter", "line", "table"),
+    [
+        (
+            "[Thu May 28 20:00:00 2026] audit: denied",
+            f"[Thu May 28 20:26:40 2026] {XID}",
+            "cluster_events",
+        ),
+        ("May 28 20:00:00 n1 CRON: opened", f"May 28 20:26:40 n1 kernel: {XID}", "cluster_events"),
+        ("loading a shard of the data set", "n1:1:2 [0] NCCL INFO Using network IB", "placements"),
+    ],
+)
+def test_a_log_is_known_by_lines_far_below_its_top(tmp_path, chatter, line, table):
+    load(save(tmp_path, f"{chatter}\n" * 3000 + f"{line}\n"), host="n1")
+    assert stored(table, "t, host") == [(0, "n1")]

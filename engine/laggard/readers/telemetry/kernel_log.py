@@ -10,7 +10,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch, messages
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.lines import head_text, read_lines
+from laggard.readers.text.lines import head_text, holds_further_down, read_lines
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
@@ -21,18 +21,24 @@ _XID = (
 _UPTIME = r"\[ *([0-9]{1,9}\.[0-9]{3,9})\]"
 _DATED = (
     r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?"
-    r"|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d \d{4})"
+    r"|[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d \d{4}|^\d{10}\.\d+)"
 )
 _WITHOUT_YEAR = r"([A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?) "
 # As syslog names the host, and as pdsh and clush do.
-_HOSTS = (r":\d\d\S* (?:[A-Z]{3,4} )?([\w.-]+) kernel:", r"^([\w.-]+): +[\[\d]")
+_HOSTS = (r"[:.]\d\d\S* (?:[A-Z]{3,4} )?([\w.-]+) kernel:", r"^([\w.-]+): +[\[\d]")
 _SIGNS = re.compile(r"(?m)NVRM: |\] Linux version \d|^.{15,35} [\w.-]+ kernel: ")
+# A ring buffer that has wrapped, or a busy syslog, may have none of the signs near its top.
+_STAMPED = re.compile(
+    r"(?:(?:\[ *\d+\.\d{6}\]|\[\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}\]"
+    r"|(?:\w{3} [ \d]\d [\d:]{8}|\d{4}-\d\d-\d\dT\S+) [\w.-]+ [\w./-]+\[\d+\]:) .*\n){20}"
+)
 
 
 def _recognises(file: InputFile) -> bool:
     head = head_text(file)
-    # A ring buffer that has wrapped may have none of the signs near its top.
-    return bool(_SIGNS.search(head) or re.match(r"(?:\[ *\d+\.\d{6}\] .*\n){20}", head))
+    return bool(
+        _SIGNS.search(head) or _STAMPED.match(head) or holds_further_down(file, b"NVRM: Xid")
+    )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:

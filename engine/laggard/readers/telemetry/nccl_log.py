@@ -11,7 +11,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import Batch, from_records, messages
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.lines import head_text, read_lines
+from laggard.readers.text.lines import head_text, holds_further_down, read_lines
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
@@ -83,7 +83,9 @@ class _Process:
 
 def _recognises(file: InputFile) -> bool:
     pattern = r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) "
-    return re.search(pattern, head_text(file)) is not None
+    return re.search(pattern, head_text(file)) is not None or holds_further_down(
+        file, b"] NCCL INFO "
+    )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,9 +12,10 @@ import polars as pl
 from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
-from laggard.readers.files import InputFile, TruncatedError
+from laggard.readers.files import HEAD_BYTES, InputFile, TruncatedError
 
 BLOCK_BYTES = 8 * 2**20
+_SEARCH_BYTES = 32 * 2**20
 COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]"
 _BOM = codecs.BOM_UTF8
 # UTF-32 first: its little-endian mark starts with that of UTF-16.
@@ -58,6 +60,22 @@ def head_text(file: InputFile) -> str:
 def _head_text(head: bytes) -> str:
     data = b"".join(_as_utf8([head], _wide_encoding(head)))
     return re.sub(COLOUR_CODES, "", _tidy(data).decode())
+
+
+def holds_further_down(file: InputFile, marker: bytes) -> bool:
+    """Whether a log has the marker past its head, below whatever else was printed into it."""
+    head = file.head
+    if len(head) < HEAD_BYTES or b"\0" in head or re.match(rb'\s*(?:\[\s*)?\{\s*"', head):
+        return False
+    searched, rest = 0, b""
+    with suppress(InputError):
+        for piece in file.blocks():
+            if marker in rest + piece:
+                return True
+            searched, rest = searched + len(piece), piece[-len(marker) :]
+            if searched >= _SEARCH_BYTES:
+                break
+    return False
 
 
 def text_blocks(
