@@ -50,11 +50,15 @@ def stored(table, columns, where="true"):
     return Lake().sql(f"SELECT {columns} FROM ({timed}) WHERE {where} ORDER BY ALL").rows()
 
 
-def store_job(steps=100, slow=range(50, 100), *, gpus=True, offsets=None, source="trace"):
+def store_job(
+    steps=100, slow=range(50, 100), *, gpus=True, offsets=None, source="trace", break_before=None
+):
     """Job "run": 8 ranks, two to a host. From T0, its steps take 10 s, or 15 s if slow."""
     offsets = np.zeros(8, np.int64) if offsets is None else np.array(offsets) * S
     length = np.array([15 if step in slow else 10 for step in range(steps)]) * S
     start = T0 * S + np.cumsum(length) - length
+    if break_before:
+        start[break_before:] += 300 * S
     rank = np.arange(8)
     with Lake().write("run") as writer:
         table = {

@@ -62,6 +62,8 @@ FAULTS = [
     ("storage", "data_loading", "storage_latency_ms", 4, 90, None),
     ("cpu_contention", "host_stall", "cpu_pressure_s_total", 0.01, 0.6, None),
     ("cpu_contention", "host_stall", "cpu_idle_s_total", 0.6, 0.01, "7"),
+    ("cpu_contention", "host_stall", "cpu_utilization", 45, 99, None),
+    ("storage", "data_loading", "disk_busy_s_total", 0.4, 0.99, None),
 ]
 
 
@@ -110,9 +112,12 @@ def test_the_neighbouring_gpu_is_not_the_culprit_unless_gpus_are_unknown(every_g
     assert found.detail == "thermal_throttle" and "does not say which GPU" in found.evidence[-1]
 
 
-def test_heat_alone_is_no_throttling_but_with_a_low_clock_it_is():
+@pytest.mark.parametrize(
+    ("metric", "hot"), [("gpu_temperature_c", 88), ("memory_temperature_c", 96)]
+)
+def test_heat_alone_is_no_throttling_but_with_a_low_clock_it_is(metric, hot):
     job = store_job()
-    record("gpu_temperature_c", 78, 88, when=ALWAYS)
+    record(metric, 78, hot, when=ALWAYS)
     assert detailed(job).detail is None
     record("sm_clock_mhz", 1980, 1200)
     assert detailed(job).detail == "thermal_throttle"
@@ -266,6 +271,13 @@ def test_socket_fallback(tmp_path, sockets, first_step, detail):
     assert detailed(job, "network", ranks=[], steps=(first_step, 99)).detail == detail
 
 
+def test_socket_fallback_after_a_relaunch(tmp_path):
+    job = store_job(break_before=50)
+    load(nccl_log(tmp_path, [4, 5]), job="run")
+    found = detailed(job, "network", ranks=[])
+    assert (found.detail, found.hosts) == ("socket_fallback", ["n2"])
+
+
 @pytest.mark.parametrize(("rank", "detail"), [(5, "link_errors"), (4, None)])
 def test_link_errors_must_be_on_the_rank_s_own_nic(tmp_path, rank, detail):
     job = store_job()
@@ -375,3 +387,36 @@ def test_a_warm_inlet_is_evidence_and_explains_a_low_clock():
     assert found.detail is None and "39 C" in found.evidence[1]
     record("sm_clock", 1980, 1300)
     assert detailed(job).detail == "thermal_throttle"
+
+
+@pytest.mark.parametrize(
+    ("metric", "odd", "cause"),
+    [("clock_reasons_mask", 0x20, "slow_worker"), ("pcie_replays_total", 9, "unknown")],
+)
+def test_throttling_shows_an_unexplained_late_rank_to_be_a_slow_worker(metric, odd, cause):
+    job = store_job()
+    record(metric, 0, odd)
+    found = detailed(job, "unknown")
+    assert found.cause == cause and found.detail
+
+
+@pytest.mark.parametrize(("at", "hosts"), [(("n2",), ["n2"]), (HOSTS, [])])
+def test_a_network_finding_names_the_one_host_with_a_bad_link(at, hosts):
+    job = store_job()
+    record("ib_symbol_errors_total", 0, 5, at=at, part="mlx5_1:1")
+    found = detailed(job, "network", ranks=[])
+    assert (found.detail, found.ranks, found.hosts) == ("link_errors", [], hosts)
+
+
+@pytest.mark.parametrize(("second", "detail"), [(475, "xid"), (440, None)])
+def test_an_xid_shortly_before_a_long_slowness_explains_it(tmp_path, second, detail):
+    job = store_job()
+    line = f"{T0 + second}.000000 n2 kernel: NVRM: Xid (PCI:0000:9b:00): 63, pid=7\n"
+    load(save(tmp_path, line))
+    assert detailed(job).detail == detail
+
+
+def test_a_record_that_ended_before_the_job_explains_nothing():
+    job = store_job(slow=range(100))
+    record("clock_reasons_mask", 0, 0x20, when=ALWAYS, at=("n2",), shift=-1260)
+    assert detailed(job, steps=(0, 99)).detail is None

@@ -17,6 +17,7 @@ _OVER_PEERS, _OVER_NORMAL = 3, 2
 NEARBY_NS = 60 * SECOND_NS
 # An increase over a longer gap than this cannot be placed in time.
 _LONGEST_GAP_NS = 600 * SECOND_NS
+_LONGEST_WARNING_NS = 30 * SECOND_NS
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Clue:
     # The machine and its part, in words.
     where: str
     signal: Signal | None = None
+    # Whether the other hosts show it too.
+    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def signal_clue(
         level >= signal.floor, pl.col("sum") >= signal.least
     )
     # A GPU is hot for a while before it throttles.
-    if signal not in (signals.HEAT, signals.COOLING):
+    if signal not in signals.WARMTH:
         candidates = candidates.filter(level >= _OVER_NORMAL * normal.fill_null(0))
     for row in candidates.sort("level", *SERIES, descending=True).head(8).iter_rows(named=True):
         peers = _peers(suspects.peers_of(summary, row["host"], row["gpu"]), row)
@@ -94,7 +97,7 @@ def signal_clue(
             shared = not apart and peers.height > 0
             evidence = _evidence(signal, row, peers, where)
             where = "the job's hosts" if shared else where
-            return Clue(signal.detail, evidence, row["host"], row["gpu"], where, signal)
+            return Clue(signal.detail, evidence, row["host"], row["gpu"], where, signal, shared)
     return None
 
 
@@ -113,10 +116,12 @@ def _weighted(rows: pl.DataFrame, periods: Periods) -> pl.DataFrame:
     # An exporter may repeat its last reading for one more scrape.
     lag = min(int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1, NEARBY_NS)
     in_normal = periods.normal.near(times)
+    # A record that ended before a long slowness began says nothing about it.
+    before = NEARBY_NS if last - first < NEARBY_NS else 1
     rows = rows.with_columns(
         slow=periods.slow.near(times),
         normal=in_normal & ~periods.slow.near(times, lag, lag),
-        nearby=periods.slow.near(times, NEARBY_NS, NEARBY_NS) & ~in_normal,
+        nearby=periods.slow.near(times, before, NEARBY_NS) & ~in_normal,
         increase=0.0,
     )
     return rows.with_columns(
@@ -201,6 +206,9 @@ def _timed(rows: pl.DataFrame, periods: Periods | None) -> pl.DataFrame:
     # A fault comes a moment before the steps that it slows, and logs keep whole seconds.
     lead = max(2 * periods.step_ns, 2 * SECOND_NS)
     slow = periods.slow.near(times, lead) | (periods.slow.near(times, NEARBY_NS) & ~in_normal)
+    # The longer the slowness lasts, the less likely is an event just before it to be chance.
+    first, last = periods.span
+    slow |= (times <= first) & (first - times <= min((last - first) // 10, _LONGEST_WARNING_NS))
     return rows.with_columns(slow=slow | undated, normal=in_normal & ~slow & ~undated)
 
 

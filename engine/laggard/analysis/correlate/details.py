@@ -19,11 +19,11 @@ from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.correlate.periods import Periods, job_steps, periods
 from laggard.analysis.correlate.signals import (
     CLOCK,
-    COOLING,
     HEAT,
     OVERHEATING,
     SIGNALS,
     SLOWDOWN,
+    WARMTH,
     Signal,
     pattern,
     rows_of,
@@ -66,6 +66,10 @@ _EXPLAINS: dict[str, set[str | None]] = {
     "hang": {"xid", "ecc", "link_errors"},
     "unknown": {*_ACTIONS, None},
 }
+# A clock held down is the slow GPU itself, seen without any kernel timings.
+_THROTTLES = ("thermal_throttle", "power_cap")
+# Faults of one machine, as opposed to loads that come from elsewhere.
+_OF_A_HOST = (*_THROTTLES, "ecc", "xid", "pcie", "link_errors", "socket_fallback")
 _SAMPLES_HELD = 2_000_000
 _EVIDENCE_LINES = 5
 
@@ -133,7 +137,7 @@ def _clues(
     margin = max(last - first, 2 * NEARBY_NS)
     span = (first - margin, last + margin)
     clues = event_clues(readings.events(job, places, span), when, suspects)
-    if _from_the_start(job, finding) and (clue := socket_clue(suspects)):
+    if (clue := socket_clue(suspects)) and _from_a_launch(job, finding, when):
         clues.append(clue)
     if when:
         signals = [signal for signal in SIGNALS if signal.detail in possible]
@@ -146,10 +150,11 @@ def _clues(
     return sorted((c for c in clues if c.detail in possible), key=lambda c: order.index(c.detail))
 
 
-def _from_the_start(job: StoredJob, finding: Finding) -> bool:
+def _from_a_launch(job: StoredJob, finding: Finding, when: Periods | None) -> bool:
     """NCCL picks its transport once, so that choice cannot explain a slowness that begins later."""
     first, last = job.info.first_step or 0, job.info.last_step or 0
-    return (finding.first_step or first) - first <= max(2, (last - first) // 10)
+    early = (finding.first_step or first) - first <= max(2, (last - first) // 10)
+    return early or (when is not None and when.follows_a_break)
 
 
 def _without_harmless_caps(clues: list[Clue], samples: pl.DataFrame) -> list[Clue]:
@@ -167,10 +172,10 @@ def _with_inferred_heat(clues: list[Clue], samples: pl.DataFrame) -> list[Clue]:
     """
     found = {clue.signal: clue for clue in clues}
     clues = [clue for clue in clues if clue.signal is not OVERHEATING]
-    if any(clue.detail in ("thermal_throttle", "power_cap") for clue in clues):
+    if any(clue.detail in _THROTTLES for clue in clues):
         return clues
     slowed = found.get(CLOCK) or found.get(SLOWDOWN)
-    hot = found.get(HEAT) or found.get(COOLING)
+    hot = next((found[signal] for signal in WARMTH if signal in found), None)
     if slowed and hot and slowed.host == hot.host and hot.gpu in (None, slowed.gpu):
         throttled = dataclasses.replace(slowed, detail="thermal_throttle")
         return [throttled if clue is slowed else clue for clue in clues]
@@ -197,6 +202,10 @@ def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Find
     action = _ACTIONS[str(best.detail)].format(best.where)
     if suspects.blamed and len(hosts) > 1:
         action += f" As for the rest: {finding.action}"
+    if not hosts and best.detail in _OF_A_HOST and not best.shared:
+        hosts = [best.host]
+    throttled = suspects.blamed and len(hosts) == 1 and best.detail in _THROTTLES
+    cause = "slow_worker" if throttled else finding.cause
     return dataclasses.replace(
-        finding, detail=best.detail, hosts=hosts, evidence=evidence, action=action
+        finding, cause=cause, detail=best.detail, hosts=hosts, evidence=evidence, action=action
     )

@@ -15,6 +15,7 @@ Times = NDArray[np.int64]
 SECOND_NS = 10**9
 # A hang has no slow steps. What stopped a rank shows around the end of the recording.
 _AROUND_A_HANG_NS = 600 * SECOND_NS
+_SHORTEST_RELAUNCH_NS = 10 * SECOND_NS
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Periods:
     slow: Intervals
     normal: Intervals
     step_ns: int
+    # Whether the job stood still just before the first slow step, long enough to be relaunched.
+    follows_a_break: bool = False
 
     @property
     def span(self) -> tuple[int, int]:
@@ -80,7 +83,15 @@ def periods(
         normal_steps &= ~_slow(steps, length, other)
     if not slow_steps.any():
         return None
-    return Periods(_runs(steps, slow_steps), _runs(steps, normal_steps), int(np.median(length)))
+    pause = (steps["start_ns"] - steps["end_ns"].shift()).fill_null(0)
+    # A table may hold only every nth step, and then each row follows a pause.
+    stopped = pause > max(_SHORTEST_RELAUNCH_NS, 3 * float(np.median(pause.to_numpy())))
+    return Periods(
+        _runs(steps, slow_steps),
+        _runs(steps, normal_steps),
+        int(np.median(length)),
+        bool(stopped[int(slow_steps.argmax())]),
+    )
 
 
 def _slow(steps: pl.DataFrame, length: Times, finding: Finding) -> NDArray[np.bool_]:

@@ -69,10 +69,13 @@ def _time_share(rows: pl.DataFrame) -> pl.DataFrame:
     return _levels(increases(rows), pl.col("increase") / _seconds * 100)
 
 
-def _saturation(rows: pl.DataFrame) -> pl.DataFrame:
-    """How far cores are beyond 80% busy."""
-    busy = (100 - pl.col("increase") / _seconds * 100).clip(0)
-    return _levels(increases(rows), (busy - 80).clip(0), busy)
+def _idle_as_busy(rows: pl.DataFrame) -> pl.DataFrame:
+    return _levels(increases(rows), (100 - pl.col("increase") / _seconds * 100).clip(0))
+
+
+def _beyond(harmless: float, read: Read) -> Read:
+    """A share cannot pass 100%, so only its excess can be several times that of busy peers."""
+    return lambda rows: read(rows).with_columns(level=(pl.col("level") - harmless).clip(0))
 
 
 def _latency_ms(seconds: str) -> Read:
@@ -107,6 +110,7 @@ _AIR = "(.*_)?(inlet|intake|ambient|coolant|supply)"
 _THROTTLED = "(throttl(e|ed|ing)|slowdown)(_active)?"
 _LINK = "(ib|infiniband|roce|rdma|net|network|nvlink|nic|switch|port|link)_(.*_)?"
 _STORE = "(storage|disk|nvme|nfs|lustre|gpfs|weka|ceph|s3|fs|io|read|write)_(.*_)?"
+_BUSY = "(busy|usage|util|utili[sz]ation)(_percent|_pct)?"
 # A table's counters need not end in _total.
 _COUNT = "(_count)?(_total)?"
 
@@ -116,7 +120,9 @@ SLOWDOWN = Signal(None, "hardware slowdown", _SHARE, _MASK, _flag(vocabulary.HAR
 # No GPU slows down below 80 C, and data-centre GPUs have begun to by about 87 C.
 HEAT = Signal(None, "temperature", "C", _GPU_DEGREES, _heat(80), 5)
 OVERHEATING = Signal("thermal_throttle", "temperature", "C", _GPU_DEGREES, _heat(87), 10)
+MEMORY_HEAT = Signal(None, "memory temperature", "C", f"(memory|hbm)_{_DEGREES}", _heat(90), 5)
 COOLING = Signal(None, "cooling", "C", f"{_AIR}_({_DEGREES}|c)", _heat(0), 5)
+WARMTH = (HEAT, MEMORY_HEAT, COOLING)
 # Only for charts.
 POWER = Signal(None, "power", "W", "power_w", _shortfall, 1)
 UTILIZATION = Signal(None, "reported utilisation", "%", "gpu_utilization_percent", _shortfall, 1)
@@ -137,9 +143,8 @@ SIGNALS = (
     Signal("power_cap", "power limit", "W", "(gpu_)?power_limit(_w|_watts)?", _shortfall, 0.08),
     CLOCK,
     SLOWDOWN,
-    HEAT,
+    *WARMTH,
     OVERHEATING,
-    COOLING,
     Signal("ecc", "uncorrected memory errors", "/s",
            f"(gpu_)?(ecc_(uncorrect(ed|able)|dbe)(_lifetime|_errors)?|rows_remapped_uncorrected)"
            f"{_COUNT}", _rate, _ANY, 1),
@@ -175,10 +180,13 @@ SIGNALS = (
     Signal("storage", "NFS latency", "ms",
            "nfs_request_s_total|nfs_requests_total", _latency_ms("nfs_request_s_total"), 10),
     Signal("storage", "I/O wait", _TIME, "(io_pressure|cpu_iowait)_s_total", _time_share, 10),
-    Signal("storage", "disk busy", _TIME, "disk_busy_s_total", _time_share, 70),
+    Signal("storage", "disk busy", _TIME, "disk_busy_s_total", _beyond(50, _time_share), 20),
+    Signal("storage", "disk busy", _TIME, f"(disk|nvme|storage)_{_BUSY}", _beyond(50, _gauge), 20),
     Signal("cpu_contention", "waiting for a CPU", _TIME,
            "cpu_(pressure|queue|steal)_s_total", _time_share, 10),
-    Signal("cpu_contention", "CPUs busy", _TIME, "cpu_idle_s_total", _saturation, 10),
+    Signal("cpu_contention", "CPUs busy", _TIME, "cpu_idle_s_total",
+           _beyond(80, _idle_as_busy), 10),
+    Signal("cpu_contention", "CPUs busy", _TIME, f"cpu_{_BUSY}", _beyond(80, _gauge), 10),
     Signal("cpu_contention", "load average", "tasks",
            "(cpu_)?load(_average|_avg|avg|1)|cpu_load", _gauge, 16),
 )
