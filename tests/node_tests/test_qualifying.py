@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.cli import laggard
@@ -24,6 +26,34 @@ def test_only_like_is_compared_with_like(tmp_path):
     }
     expected = dict.fromkeys("abcdf", "pass") | dict.fromkeys("eg", "inconclusive")
     assert verdicts(qualify(tmp_path, files)) == expected
+
+
+def test_a_slow_majority_does_not_set_the_standard(tmp_path):
+    result = verdicts(qualify(tmp_path / "five", pairs(a=480, b=300, c=301, d=479, e=299)))
+    assert result == dict.fromkeys("bce", "fail") | dict.fromkeys("ad", "pass")
+    result = verdicts(qualify(tmp_path / "three", pairs(a=480, b=300, c=301)))
+    assert result == {"a": "pass", "b": "inconclusive", "c": "inconclusive"}
+    result = qualify(tmp_path / "four", pairs(a=480, b=300, c=301, d=299))
+    assert set(verdicts(result).values()) == {"pass"}
+    assert "far faster than the reference: a." in result["warnings"][0]
+
+
+def test_a_shorter_run_is_compared_at_a_size_that_it_has(tmp_path):
+    files = pairs(a=480, b=480, c=480) | {"d.log": nccl_log(["d"], 300, top=26)}
+    result = qualify(tmp_path, files)
+    assert verdicts(result) == {"d": "fail"} | dict.fromkeys("abc", "pass")
+    assert len(result["checks"]) == 4
+
+
+def test_a_batch_of_logs_without_device_lists_is_compared_by_shape(tmp_path):
+    logs = pairs(a=480, b=478, c=300) | {"d.log": nccl_log(["d"], 300, gpus=4)}
+    result = qualify(tmp_path, {n: re.sub("#  Rank.*\n", "", log) for n, log in logs.items()})
+    assert verdicts(result) == {"c": "fail", "d": "inconclusive", "a": "pass", "b": "pass"}
+    assert "taken to be from like hardware" in result["warnings"][-1]
+
+
+def test_pairs_that_all_share_a_node_come_with_a_caveat(tmp_path):
+    assert "a took part in every run" in qualify(tmp_path, pairs(ab=99, ac=98))["warnings"][0]
 
 
 def test_a_slow_pair_blames_the_node_whose_partner_is_fast_elsewhere(tmp_path):

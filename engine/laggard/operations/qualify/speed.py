@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from laggard.operations.qualify.results import Check, Outcome
 from laggard.readers.health.results import SpeedRun
 
 _LARGE_BYTES = 16 * 2**20
+# Logs that list no devices are taken to be from like hardware once this many have one shape.
+_A_BATCH = 3
 
 
 def sustained(rates: Sequence[float]) -> float:
@@ -91,18 +93,20 @@ def judge_speed(
     sound = [run for run in runs if run.rates and run.complete and not run.error]
     known_good = _by_kind(run for run in baseline if not run.error)
     checks: list[Check] = []
-    for kind, alike in _by_kind(sound).items():
-        for scores in _at_shared_sizes(alike, known_good.get(kind, [])):
+    for kind, alike in _comparable(sound, known_good, warnings):
+        for scores, subjects in _at_shared_sizes(alike, known_good.get(kind, [])):
             size = scores[0].size
             given = [sustained(r.rates[size]) for r in known_good.get(kind, []) if size in r.rates]
             # Rates of tiny messages are printed as 0.00, which every run would match.
-            reference = (statistics.median(given) if given else _peer_reference(scores)) or None
+            reference = statistics.median(given) if given else _peer_reference(scores, tolerance)
+            reference = reference or None
             if len(scores[0].run.hosts) > 1:
                 found = _judge_joint(scores, reference, tolerance, warnings)
             else:
                 found = _judge_alone(scores, reference, tolerance)
+                found = found if given else _unless_outrun(list(found), tolerance, warnings)
             noise = _noise(scores)
-            checks += (_unless_noise(check, tolerance, noise) for check in found)
+            checks += (_unless_noise(c, tolerance, noise) for c in found if c.host in subjects)
     yield from checks
     yield from _judge_broken(runs, checks)
 
@@ -114,14 +118,35 @@ def _title(run: SpeedRun) -> str:
 def _by_kind(runs: Iterable[SpeedRun]) -> dict[object, list[SpeedRun]]:
     kinds: dict[object, list[SpeedRun]] = defaultdict(list)
     for run in runs:
-        # A run on unknown hardware is like no other.
-        hardware = run.device or id(run)
+        hardware = run.device or tuple(run.rates)
         kinds[run.test, len(run.hosts), run.ranks, hardware, run.setup, run.unit].append(run)
     return kinds
 
 
-def _at_shared_sizes(runs: list[SpeedRun], baseline: list[SpeedRun]) -> Iterator[list[_Score]]:
-    """Groups runs by the largest size that most of them have; small sizes show only latency."""
+def _comparable(
+    runs: list[SpeedRun], known_good: Container[object], warnings: list[str]
+) -> Iterator[tuple[object, list[SpeedRun]]]:
+    for kind, alike in _by_kind(runs).items():
+        if alike[0].device:
+            yield kind, alike
+        elif kind in known_good or len({run.hosts for run in alike}) >= _A_BATCH:
+            warnings.append(
+                f"Some {alike[0].test} logs ({len(alike)}) list no devices; having the same sizes "
+                "and ranks, they are taken to be from like hardware"
+            )
+            yield kind, alike
+        else:
+            yield from ((kind, [run]) for run in alike)
+
+
+def _at_shared_sizes(
+    alike: list[SpeedRun], baseline: list[SpeedRun]
+) -> Iterator[tuple[list[_Score], set[str]]]:
+    """Scores at the largest size that most runs have, and the hosts to be judged by them.
+
+    Runs that lack that size come next, beside all that have theirs. Small sizes show only latency.
+    """
+    runs = alike
     while runs:
         counts = Counter(size for run in runs for size in _large_sizes(run))
         given = {size for run in baseline for size in run.rates}
@@ -129,10 +154,11 @@ def _at_shared_sizes(runs: list[SpeedRun], baseline: list[SpeedRun]) -> Iterator
         size = max(given & set(counts) or {size for size, n in counts.items() if n >= most})
         # Of several runs on the same hardware, the worst counts.
         worst: dict[object, _Score] = {}
-        for score in (_Score(run, size) for run in runs if size in _large_sizes(run)):
+        for score in (_Score(run, size) for run in alike if size in _large_sizes(run)):
             subject = (score.run.hosts, score.run.gpu, score.run.rank)
             worst[subject] = min(worst.get(subject, score), score, key=lambda s: s.value)
-        yield list(worst.values())
+        subjects = {host for run in runs if size in _large_sizes(run) for host in run.hosts}
+        yield list(worst.values()), subjects
         runs = [run for run in runs if size not in _large_sizes(run)]
 
 
@@ -141,12 +167,38 @@ def _large_sizes(run: SpeedRun) -> list[int]:
     return [size for size in run.rates if size >= least]
 
 
-def _peer_reference(scores: list[_Score]) -> float | None:
+def _peer_reference(scores: list[_Score], tolerance: float) -> float | None:
     if len({score.run.hosts for score in scores}) < 2:
         return None
     if len(scores[0].run.hosts) > 1:
         return joint_reference((score.run.hosts, score.value) for score in scores)
-    return statistics.median_high(score.value for score in scores)
+    median = statistics.median_high(score.value for score in scores)
+    # Nothing makes sound hardware much faster: if several nodes are, the median one is slow.
+    ahead = [score for score in scores if _far_ahead(score.value, median, tolerance)]
+    if len({score.run.hosts for score in ahead}) > 1 and 4 * len(ahead) >= len(scores):
+        return statistics.median_low(score.value for score in ahead)
+    return median
+
+
+def _far_ahead(value: float | None, reference: float | None, tolerance: float) -> bool:
+    return bool(value and reference and value * (1 - tolerance) ** 2 > reference)
+
+
+def _unless_outrun(checks: list[Check], tolerance: float, warnings: list[str]) -> Iterator[Check]:
+    """A lone node far ahead may be a fluke, or the only sound one."""
+    ahead = {c.host for c in checks if _far_ahead(c.value, c.reference, tolerance)}
+    hosts = {check.host for check in checks}
+    if ahead and len(hosts) > 1:
+        warnings.append(
+            f"In {checks[0].test}, far faster than the reference: {_listed(ahead)}. "
+            "The rest may all be slow; give --baseline"
+        )
+    for check in checks:
+        if ahead and check.verdict == "pass" and check.host not in ahead and len(hosts) <= 3:
+            detail = f"{check.detail}; but {_listed(ahead)} is far faster: give --baseline"
+            yield replace(check, verdict="inconclusive", detail=detail)
+        else:
+            yield check
 
 
 def _noise(scores: list[_Score]) -> float:
@@ -210,6 +262,12 @@ def _judge_joint(
         else:
             detail += "; either may be at fault: test it with a node that passed"
             yield best.check(host, "inconclusive", reference, detail)
+    for host, own in by_host.items():
+        if len(own) == len(scores) > 1 and not slow:
+            warnings.append(
+                f"{host} took part in every run of {_title(own[0].run)}, so if it is slow, all "
+                "are; test a pair without it"
+            )
     for score in slow:
         if cleared.issuperset(score.run.hosts):
             warnings.append(

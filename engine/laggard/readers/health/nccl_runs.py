@@ -1,5 +1,6 @@
 """One run of nccl-tests, however it was written down, and what it says about speed."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -56,10 +57,11 @@ class NcclRun:
                 if row.size:
                     rates.setdefault(row.size, []).append(row.busbw if on_bus else row.algbw)
             wrong = sum(row.wrong for row in rows)
+            test = self._collective(file_name, rows)
             yield SpeedRun(
-                test=self._collective(file_name, rows),
+                test=test,
                 hosts=tuple(sorted({host for host, _ in self.devices.values()})),
-                ranks=len(self.devices) or None,
+                ranks=len(self.devices) or _ranks_implied(test, rows),
                 device=" and ".join(sorted({model for _, model in self.devices.values()})) or None,
                 setup=" ".join(filter(None, ("nccl-tests", type, redop))),
                 unit="GB/s",
@@ -87,6 +89,17 @@ class NcclRun:
         if row.busbw == row.algbw and len(self.devices) > 2:
             return "sendrecv"
         return "sendrecv" if _named_in(file_name) == "sendrecv" else "all_reduce"
+
+
+def _ranks_implied(test: str, rows: list[Row]) -> int | None:
+    """Bus bandwidth is (n - 1) / n of the algorithm's, or twice that; it is printed rounded."""
+    row = max(rows, key=lambda row: row.algbw, default=None)
+    if row is None or not row.algbw:
+        return None
+    rest = 1 - row.busbw / row.algbw / (2 if test == "all_reduce" else 1)
+    if rest <= 0:
+        return None
+    return round(1 / rest) if 1 / rest < 40 else 1 << round(-math.log2(rest))
 
 
 def _named_in(text: str) -> str | None:
