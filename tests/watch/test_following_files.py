@@ -85,9 +85,20 @@ def test_a_backlog_of_pieces_is_read_in_order_and_in_small_batches(job, monkeypa
     assert 200 < alerts[0].step < 250
 
 
-def test_a_rank_whose_rows_stop_does_not_blind_the_watcher(job):
+def test_a_rank_whose_rows_stop_does_not_blind_the_watcher(job, caplog):
     assert job.run(50).changes() == []
     assert job.run(200, slow=[2], silent=[0]).changes() == FOUND
+    assert job.run(200, slow=[2], silent=[0]).changes() == []
+    assert [message[:24] for message in caplog.messages] == ["going on without rank 0,"]
+
+
+def test_two_jobs_below_one_folder_get_one_warning(job, caplog):
+    jobs = [LiveJob(job.folder / name, seed=seed) for seed, name in enumerate("ab")]
+    for _ in range(2):
+        for each in jobs:
+            each.run(10)
+        job.poll()
+    assert ["if those are two jobs" in message for message in caplog.messages] == [True]
 
 
 def test_the_state_does_not_grow_with_the_run(job):

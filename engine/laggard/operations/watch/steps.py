@@ -1,12 +1,14 @@
 """Holds rows that arrive rank by rank until every rank has given a step."""
 
 import io
+import logging
 from collections.abc import Iterator
 
 import msgspec
 import polars as pl
 
 from laggard.ingestion.step_table.work import with_work_and_wait
+from laggard.units import ranks_named
 
 # Steps are judged this many at a time.
 BLOCK_STEPS = 10
@@ -18,6 +20,7 @@ _COLUMNS = (
     *("gc_ns", "checkpoint_ns", "tokens", "stage", "world_size"),
 )
 _SCHEMA = dict.fromkeys(_COLUMNS, pl.Int64)
+_log = logging.getLogger("laggard")
 
 
 class Progress(msgspec.Struct):
@@ -60,9 +63,13 @@ class StepJoiner:
         since_ns = later_ns + idle_s * 1e9
         overdue = times.filter(since_ns > _PATIENCE_NS)["step"]
         if overdue.len():
-            progress.expected = {
-                r for r in progress.expected if progress.last_step[r] >= overdue[-1]
-            }
+            if silent := {r for r in progress.expected if progress.last_step[r] < overdue[-1]}:
+                _log.warning(
+                    "going on without %s, whose rows stop before step %d",
+                    ranks_named(sorted(silent)),
+                    overdue[-1],
+                )
+            progress.expected -= silent
             yield from self._release()
         buffer = io.BytesIO()
         self._held.write_ipc(buffer, compression="zstd")

@@ -44,6 +44,7 @@ class Tail:
         self.modified_ns = 0
         # By first rank: the pieces with lines to read, oldest first.
         self._queues: dict[int, list[tuple[Seen, Table, Cursor]]] = defaultdict(list)
+        known = set(cursors)
         for cursor in cursors.values():
             cursor.polls_missing += 1
         for path, seen, table in _largest_copies(files):
@@ -56,6 +57,8 @@ class Tail:
                 self._queues[table.first_rank].append((seen, table, cursor))
         for key in [key for key, c in cursors.items() if c.polls_missing > _POLLS_REMEMBERED]:
             del cursors[key]
+        if not cursors.keys() <= known:
+            self._warn_of_mixed_jobs()
 
     @property
     def has_more(self) -> bool:
@@ -82,6 +85,17 @@ class Tail:
                 del self._queues[rank]
         frames = [f for header, alike in chunks.items() for f in self._parse_all(header, alike)]
         return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame()
+
+    def _warn_of_mixed_jobs(self) -> None:
+        for rank, queue in self._queues.items():
+            folders = sorted({as_path(cursor.path).parent for _, _, cursor in queue})
+            if len(folders) > 1:
+                _log.warning(
+                    "rank %d has rows in both %s and %s; if those are two jobs, watch each apart",
+                    rank,
+                    *folders[:2],
+                )
+                return
 
     def _parse_all(self, header: bytes, chunks: list[tuple[bytes, bytes]]) -> list[pl.DataFrame]:
         """Parses many files' lines at once; one by one only to say which has a problem."""
