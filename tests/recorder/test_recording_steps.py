@@ -38,6 +38,15 @@ def collect(pass_time, milliseconds):
     gc.callbacks.remove(during)
 
 
+def test_an_iterator_of_batches_stays_an_iterator(tmp_path, pass_time):
+    with Recorder(tmp_path, rank=0) as recorder:
+        batches = recorder.loader(pass_time(3) or number for number in range(3))
+        assert batches
+        assert (next(batches), list(batches), next(batches, None)) == (0, [1, 2], None)
+        recorder.step(0)
+    assert seconds(rows(tmp_path, 0)[0], "dataload") == pytest.approx(0.009)
+
+
 def test_each_part_of_a_step_gets_its_own_time(tmp_path, pass_time):
     def batches():
         pass_time(3)

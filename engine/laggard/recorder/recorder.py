@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from threading import get_ident
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 from laggard.recorder import clocks, identity
 from laggard.recorder.clocks import CHECKPOINT, COMPUTE, LOADING, PAUSED, PHASES, WAITING
@@ -95,9 +95,15 @@ class Recorder:
         except Exception as error:
             self._give_up(error)
 
+    @overload
+    def loader(self, batches: Iterator[T]) -> Iterator[T]: ...
+
+    @overload
+    def loader(self, batches: Iterable[T]) -> Iterable[T]: ...
+
     def loader(self, batches: Iterable[T]) -> Iterable[T]:
         """`batches`, with the time to fetch each one counted as loading."""
-        return _TimedLoader(batches, self)
+        return (_TimedIterator if hasattr(batches, "__next__") else _TimedLoader)(batches, self)
 
     def loading(self) -> AbstractContextManager[None]:
         """Counts a block as loading data."""
@@ -236,5 +242,19 @@ class _TimedLoader(Generic[T]):
     def __len__(self) -> int:
         return len(self._batches)  # type: ignore[arg-type]
 
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_batches"), name)
+
+
+class _TimedIterator(_TimedLoader[T]):
+    """For loops that call `next`, as those that accumulate microbatches do."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        with self._recorder.loading():
+            return next(self._batches)  # type: ignore[call-overload,no-any-return]
