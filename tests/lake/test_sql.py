@@ -149,6 +149,18 @@ def test_a_damaged_file_is_named_and_other_jobs_work(lake, harm, victim):
     assert lake.job("c").read("steps").height == 2
 
 
+def test_a_flipped_bit_that_still_decodes_gives_no_wrong_number(lake, monkeypatch):
+    monkeypatch.setattr(database, "_CHECKED_BYTES", database._BYTES_TO_OPEN)
+    work = np.random.default_rng(0).integers(2**40, size=5000)
+    steps = pl.DataFrame({"step": range(5000), "work_ns": work}).with_columns(rank=0)
+    path = path_of(put(lake, "z", steps=steps), "steps")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(LakeError, match=f"{path.name}: damaged"):
+        lake.sql("SELECT sum(work_ns) FROM steps WHERE job = 'z'")
+
+
 def test_a_damaged_manifest_hides_only_its_job(lake, caplog):
     with open(f"{lake.location}/_manifests/job=b.json", "w") as file:  # noqa: PTH123
         file.write('{"files": [{"key": "../../x", "rows": 1, "size": 1, "digest": ""}]}')

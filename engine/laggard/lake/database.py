@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,11 @@ from laggard.lake.snapshot import Params
 from laggard.lake.sqltext import literal
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
+from laggard.lake.verify import ALTERED, fault_of
 
 _BATCH_ROWS = 2**17
+# What a query may spend on checking files; each file counts as at least the second figure.
+_CHECKED_BYTES, _BYTES_TO_OPEN = 32 * 2**20, 2**17
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -65,10 +69,12 @@ class Database:
             file: file.key for m in manifests.values() for file in m.files if file.table in tables
         }
         self._tables = tables
+        self._altered: set[DataFile] = set()
         self._stand_ins = _temporary_name()
         self._connection: Any = None
 
     def execute(self, query: str, params: Params) -> pa.RecordBatchReader:
+        self._altered = self._find_altered(f"{query} {params}")
         self._connection = connect()
         self.store.attach(self._connection)
         for table in self._tables:
@@ -98,6 +104,22 @@ class Database:
         self.keys = dict(zip(before, self.store.map(locate, before), strict=True))
         return self.keys != before
 
+    def _find_altered(self, request: str) -> set[DataFile]:
+        """DuckDB ignores page checksums, and would decode a flipped bit into a wrong number."""
+        if not self.store.is_local:
+            return set()
+        altered, left = set(), _CHECKED_BYTES
+        for file in sorted(
+            self.keys, key=lambda f: f"'{layout.job_of(f.partition)}'" not in request
+        ):
+            if (cost := max(file.size, _BYTES_TO_OPEN)) <= left:
+                left -= cost
+                # One that cannot be read is no matter unless the query needs it.
+                with suppress(OSError):
+                    if fault_of(self.store, file) == ALTERED:
+                        altered.add(file)
+        return altered
+
     def _create_view(self, table: str) -> None:
         if table == "jobs":
             infos = {layout.job_of(s) or "": m.info for s, m in self.manifests.items() if m.info}
@@ -123,7 +145,7 @@ class Database:
         return True
 
     def _path(self, file: DataFile) -> str:
-        if key := self.keys[file]:
+        if (key := self.keys[file]) and file not in self._altered:
             return self.store.sql_path(key)
         # A missing file fails every query of the view; an empty one, only those that read it.
         stand_in = self._stand_ins / file.key

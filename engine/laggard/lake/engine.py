@@ -31,6 +31,7 @@ _NEEDS_EVERY_VIEW = re.compile(
     r"\b(show|information_schema|pragma|query\w*|duckdb_\w+|\w+_master)\b"
 )
 _QUERY_AT_FAULT = re.compile(r"(Parser|Binder|Catalog|Conversion|Out of Range) Error")
+_ABOUT_A_FILE = re.compile(r"(?i)parquet|bitpacked|delta_|decompress")
 _FAILURES = (duckdb.Error, OSError, pa.ArrowException)
 
 
@@ -115,7 +116,7 @@ def _explain(database: Database, message: str) -> LaggardError:
         return UsageError(f"no table named {unknown[1]}; {hint}")
     if message.startswith("Out of Memory"):
         return LakeError(f"{message.splitlines()[0]}; LAGGARD_SQL_MEMORY sets the limit")
-    bad_value = message.startswith("Invalid Input") and "parquet" not in message.lower()
+    bad_value = message.startswith("Invalid Input") and not _ABOUT_A_FILE.search(message)
     if bad_value or _QUERY_AT_FAULT.match(message):
         return UsageError(message)
     if database.relocate():

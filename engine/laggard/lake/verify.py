@@ -9,6 +9,8 @@ from laggard.lake.manifest import DamagedError, DataFile
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 
+ALTERED = "not as it was written"
+
 
 class Problem(NamedTuple):
     job: str | None
@@ -42,7 +44,7 @@ def verify(store: Store, scopes: list[str], *, whole_lake: bool) -> tuple[int, l
 def fault_of(store: Store, file: DataFile) -> str | None:
     try:
         with store.open(file.key) as content:
-            return None if digest_of(content) == file.digest else "not as it was written"
+            return None if digest_of(content) == file.digest else ALTERED
     except FileNotFoundError:
         return "missing"
 

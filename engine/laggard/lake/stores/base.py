@@ -41,6 +41,8 @@ class Store(ABC):
     location: str
     # Whether a writer can lose its lock and yet live on to attempt its commit.
     locks_expire: bool
+    # Whether reading a file through is cheap.
+    is_local: bool
 
     def url(self, key: str) -> str:
         """The name by which users and their tools know a file."""

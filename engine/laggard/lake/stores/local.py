@@ -23,6 +23,7 @@ class LocalStore(Store):
     """Locks end with their process, so they alone order the commits and versions go unused."""
 
     locks_expire = False
+    is_local = True
 
     def __init__(self, folder: str) -> None:
         self._root = Path(folder).expanduser().absolute()

@@ -19,6 +19,7 @@ _SQL_PROTOCOL = "lake"
 
 class S3Store(Store):
     locks_expire = True
+    is_local = False
 
     def __init__(self, url: str) -> None:
         name, path = split_url(url)
