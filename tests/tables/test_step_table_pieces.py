@@ -124,3 +124,15 @@ def test_a_rank_that_moves_keeps_its_latest_host(tmp_path, hosts, since, togethe
     assert job.read("ranks")["host"].to_list() == ["z", "b"]
     assert job.notes["host_since_step"] == {"1": since}
     assert len(job.info.warnings) == 1 and f"on 'b' since step {since}" in warned(job)
+
+
+def test_step_times_that_the_timestamps_contradict_are_doubted(tmp_path):
+    rows = step_rows(range(5), range(2), start=0).with_columns(step_time=1000)
+    assert "1.00 s apart; if step_time is not in seconds" in warned(ingested(tmp_path, a=rows))
+
+
+def test_exact_copies_of_rows_count_once_with_a_warning(tmp_path):
+    rows = step_rows(range(5), range(2), gpu=pl.format("cuda:{}", "rank"))
+    job = ingested(tmp_path, a=pl.concat([rows, rows.filter(rank=1)]))
+    assert warned(job).startswith("Some rows repeat others exactly")
+    assert (job.read("steps").height, job.read("ranks")["gpu"].to_list()) == (10, [0, 1])

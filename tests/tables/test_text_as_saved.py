@@ -217,3 +217,14 @@ def test_hosts_table(tmp_path, content):
 def test_a_flawed_hosts_table_is_refused(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         read_hosts(saved(tmp_path, content).path)
+
+
+@pytest.mark.parametrize("below", ["", "\n", "\n\n"])
+def test_a_row_of_totals_is_not_data(tmp_path, below):
+    rows, [warning] = table(tmp_path, "name,n,size\né,1,1234.5\nb,2,0.25\nTotal,3,1234.75" + below)
+    assert rows == ROWS and "a row of totals (line 4" in warning
+
+
+def test_a_bad_cell_is_quoted_without_its_credentials(tmp_path):
+    _, [warning] = table(tmp_path, CLEAN + "3,c,https://me:hunter2@host/x?key=hunter2\n")
+    assert "'https://host/x'" in warning and "hunter2" not in warning

@@ -191,3 +191,8 @@ def test_an_event_that_goes_on_repeating_stays_one_row(tmp_path):
 def test_a_log_is_known_by_lines_far_below_its_top(tmp_path, chatter, line, table):
     load(save(tmp_path, f"{chatter}\n" * 3000 + f"{line}\n"), host="n1")
     assert stored(table, "t, host") == [(0, "n1")]
+
+
+def test_sacct_with_elapsed_seconds_and_no_end(tmp_path):
+    load(save(tmp_path, f"JobID|State|Start|ElapsedRaw\n7|FAILED|{T0}|90\n"))
+    assert stored("allocations", "end_ns - start_ns") == [(90 * S,)]

@@ -199,7 +199,8 @@ def test_dmon_rounds_count_back_from_the_last(tmp_path):
         #Entity   SMCLK   TVIOL
         ID        MHz
         GPU 0     1155    9223372036854775794
-        GPU 1     1400
+        GPU 1             5000000000
+        GPU 2   1400
         """
     warnings = load(save(tmp_path, text), host="n1", at=str(T0))
     assert stored("telemetry", SAMPLE) == [
@@ -207,8 +208,9 @@ def test_dmon_rounds_count_back_from_the_last(tmp_path):
         (-1, "n1", 0, "thermal_throttle_s_total", 2),
         (-1, "n1", 1, "sm_clock_mhz", 1500),
         (0, "n1", 0, "sm_clock_mhz", 1155),
+        (0, "n1", 1, "thermal_throttle_s_total", 5),
     ]
-    assert "1 s apart" in warnings and "line 8" in warnings
+    assert "1 s apart" in warnings and "line 9" in warnings
 
 
 def test_dmon_with_times_put_before_its_lines(tmp_path):
@@ -245,3 +247,38 @@ def test_a_plain_table_in_parquet(tmp_path):
 def test_the_manual_lists_the_whole_vocabulary():
     manual = (Path(__file__).parents[2] / "docs" / "telemetry.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize(("readings", "percent"), [((0.25, 1), [25, 100]), ((1, 97), [1, 97])])
+def test_dcgm_names_with_their_units_in_them(tmp_path, readings, percent):
+    lines = [("GPU_UTIL_RATIO", gpu, value) for gpu, value in enumerate(readings)]
+    lines += [("SM_CLOCK_HERTZ", 0, 1.98e9), ("FB_USED_BYTES", 0, 2**30)]
+    lines += [("GPU_THERMAL_THROTTLE_SECONDS_TOTAL", 0, 7), ("GPU_UTIL_RATIO", 2, 2**47)]
+    text = "".join(f'DCGM_FI_DEV_{name}{{gpu="{gpu}"}} {value}\n' for name, gpu, value in lines)
+    load(save(tmp_path, text))
+    assert stored("telemetry", "metric, value") == [
+        *(("gpu_utilization_percent", value) for value in percent),
+        ("memory_used_mib", 1024),
+        ("sm_clock_mhz", 1980),
+        ("thermal_throttle_s_total", 7),
+    ]
+
+
+def test_one_decimal_mark_holds_for_all_of_nvidia_smi_s_columns(tmp_path):
+    load(save(tmp_path, "index;clocks.sm [MHz];power.draw [W]\n0;1.410 MHz;388,20 W\n"))
+    assert stored("telemetry", "metric, value") == [("power_w", 388.2), ("sm_clock_mhz", 1410)]
+
+
+def test_a_plain_table_as_dashboards_export_it(tmp_path):
+    text = f"""
+        time,host,gpu,metric,value
+        {T0},n1:9100,N/A,inlet_c,21.5 °C
+        {T0},n1,-1,pump_on,true
+        {T0},n1,cuda:3,power_w,7
+        """
+    assert load(save(tmp_path, text)) == ""
+    assert stored("telemetry", "host, metric, gpu, value") == [
+        ("n1", "inlet_c", None, 21.5),
+        ("n1", "power_w", 3, 7),
+        ("n1", "pump_on", None, 1),
+    ]

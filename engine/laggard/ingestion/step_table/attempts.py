@@ -38,6 +38,8 @@ class Attempts:
     from_logs: bool
     # The steps found to have been run again, as inclusive ranges.
     redone: list[list[int]] = field(default_factory=list)
+    # Whether new rows were taken for copies of each other with no timestamp to prove it.
+    assumed_copies: bool = False
     _last_seen: int | None = None
 
     @property
@@ -72,6 +74,8 @@ class Attempts:
             rows = rows.join(
                 known, on=KEY + GIVEN, how="anti", nulls_equal=True, maintain_order="left"
             )
+        undated = rows.filter(pl.col("order") != IN_THE_LAKE, _START.is_null())
+        self.assumed_copies |= undated.n_unique(KEY + GIVEN) < undated.height
         # Of identical rows the last stays, as a restart may repeat an earlier value by chance.
         rows = rows.unique(KEY + GIVEN, keep="last", maintain_order=True)
         if self.from_logs:

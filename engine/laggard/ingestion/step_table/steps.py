@@ -18,10 +18,14 @@ from laggard.lake.info import JobInfo
 from laggard.readers.base import ReadContext
 from laggard.readers.tables import training_log
 from laggard.readers.text.problems import shown
-from laggard.units import listed
+from laggard.units import duration, listed
 
 _MAX_MISSING_RANKS = 2**20
 _MAX_FILE_WARNINGS = 20
+_COPIES_WARNING = (
+    "Some rows repeat others exactly, and count once. If they come from a restart, a timestamp "
+    "column would show it."
+)
 _LOG_WARNING = (
     "A training log times the job as a whole, shown here as rank 0: it can show slow steps but no "
     "slow rank. To find one, collect a profiler trace or a step table with a row for every rank."
@@ -66,6 +70,8 @@ def ingest(request: Request, writer: JobWriter) -> None:
     current = [_LOG_WARNING] if from_logs else ranks.warnings(stride)
     lasting = [text for text in info.warnings if text not in writer.notes.get("rank_warnings", [])]
     lasting += _capped(reading.context.warnings) + _restart_warnings(attempts)
+    if attempts.assumed_copies and not from_logs:
+        lasting.append(_COPIES_WARNING)
     writer.info = dataclasses.replace(info, warnings=tuple(dict.fromkeys(current + lasting)))
     writer.notes |= ranks.notes()
     writer.notes |= {"rank_warnings": current, "unfinished_rows": reading.unfinished}
@@ -84,11 +90,14 @@ def _from_logs(request: Request, writer: JobWriter) -> bool:
 def _read(item: Input, reading: _Reading, spill: Spill) -> None:
     # A copy, so that the sniffed heads of thousands of files do not stay in memory.
     file = dataclasses.replace(item.file)
-    order, first_steps = len(reading.files) << ROW_BITS, []
+    order = len(reading.files) << ROW_BITS
+    first_steps: list[int] = []
     for rows in item.reader.read(file, reading.context):
         if rows.is_empty():
             continue
         reading.roster.add(rows)
+        if not (reading.files or first_steps) and (doubt := _unit_doubt(rows)):
+            reading.context.warn(file, doubt)
         first_steps.append(rows["step"].min())
         if "unfinished" in rows:
             reading.unfinished += map(list, rows.select(KEY).rows())
@@ -105,6 +114,24 @@ def _read(item: Input, reading: _Reading, spill: Spill) -> None:
     if not first_steps:
         reading.context.warn(file, "has no usable rows")
     reading.files.append((file.name, min(first_steps, default=0)))
+
+
+def _unit_doubt(rows: pl.DataFrame) -> str | None:
+    """A step cannot be far longer than the time until the next one starts."""
+    if "start_ns" not in rows:
+        return None
+    own = rows.filter(rank=rows["rank"][0]).drop_nulls("start_ns")
+    span, steps, length = own.select(
+        span=pl.max("start_ns") - pl.min("start_ns"),
+        steps=pl.col("step").n_unique() - 1,
+        length=pl.median("step_ns"),
+    ).row(0)
+    if not span or not steps or length < 100 * span / steps:
+        return None
+    return (
+        f"its steps last {duration(length)} and start {duration(span / steps)} apart; "
+        "if step_time is not in seconds, say so with --time-unit"
+    )
 
 
 def _measured(rows: pl.DataFrame) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from laggard.readers.files import InputFile
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import Header, find_header
 from laggard.readers.text.lines import head_text
-from laggard.readers.text.numbers import Numbers
+from laggard.readers.text.numbers import Numbers, without_gpu_prefix
 from laggard.readers.text.problems import Problems
 
 _NAMES = {
@@ -55,6 +55,8 @@ def _header(file: InputFile) -> Header:
 
 def _placements(frame: pl.DataFrame, numbers: Numbers, problems: Problems) -> pl.DataFrame:
     frame = frame.select(LINE, **{_NAMES[n]: pl.col(n) for n in frame.columns if n != LINE})
+    if "gpu" in frame:
+        frame = frame.with_columns(without_gpu_prefix(frame["gpu"]))
     table = frame.select(
         LINE,
         rank=numbers.integers(frame, "rank"),

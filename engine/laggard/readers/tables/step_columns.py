@@ -16,7 +16,7 @@ import polars as pl
 from laggard import limits
 from laggard.errors import InputError, UsageError
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.numbers import BLANK, Numbers
+from laggard.readers.text.numbers import BLANK, Numbers, without_gpu_prefix
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import NANOSECONDS, Times
 
@@ -151,6 +151,8 @@ class StepRows:
         return values.round().cast(pl.Int64)
 
     def _count(self, cells: pl.DataFrame, name: str, meaning: str) -> pl.Series:
+        if meaning == "gpu":
+            cells = cells.with_columns(without_gpu_prefix(cells[name]))
         values, limit = self._numbers.integers(cells, name), COUNTS[meaning]
         if meaning in REQUIRED and _bounds(values)[1] > limit:
             over = (values > limit).arg_true()

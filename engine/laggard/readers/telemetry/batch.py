@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from laggard.readers.text.secrets import without_secrets
+
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS
 # The year 2200, a little short of what 64 bits of nanoseconds can hold.
@@ -45,14 +47,6 @@ def pci_address(text: str) -> str | None:
     """DCGM's 00000000:9B:00.0 as the kernel writes it: 0000:9b:00."""
     match = re.fullmatch(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.\d)?", text.lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
-
-
-def without_secrets(text: str) -> str:
-    """Text with the credentials and the query cut from every URL in it."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"://[^/\s]*@", "://", text)
-    return re.sub(r"(://[^\s?\"',]{0,2000})\?[^\s\"',]*", r"\1", text)
 
 
 def message(text: str) -> str:

@@ -3,11 +3,13 @@
 import polars as pl
 
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.numbers import BLANK, Numbers
+from laggard.readers.text.numbers import BLANK, Numbers, without_gpu_prefix
 from laggard.readers.text.problems import Problems
 
-_UNIT = r"(?i)(\d)\s*(?:w|mhz|%|mib|us|c)$"
-_FLAGS = {"active": "1", "yes": "1", "not active": "0", "no": "0"}
+_UNIT = r"(?i)(\d)\s*(?:w|mhz|%|mib|us|°? ?c|℃)$"
+_FLAGS = dict.fromkeys(("active", "yes", "true"), "1") | dict.fromkeys(
+    ("not active", "no", "false"), "0"
+)
 _LAST_GPU = 99_999
 
 
@@ -32,7 +34,11 @@ def _bare(cells: pl.Series) -> pl.Series:
 def gpu_indexes(rows: pl.DataFrame, name: str, problems: Problems) -> pl.DataFrame:
     """The rows with a column `gpu`, less those whose cell is neither an index nor empty."""
     cells = rows[name].cast(pl.String)
-    gpu = cells.str.extract(r"(?i)^(?:gpu ?|cuda:)?(\d+)(?:[.,]0*)?$").cast(pl.Int32, strict=False)
-    sound = (gpu <= _LAST_GPU).fill_null(False) | cells.is_null()
+    gpu = without_gpu_prefix(cells).str.extract(r"^(\d+)(?:[.,]0*)?$").cast(pl.Int32, strict=False)
+    sound = (gpu <= _LAST_GPU).fill_null(False) | _about_no_gpu(cells)
     problems.add("skipped: no GPU index", rows[LINE].filter(~sound), cells.filter(~sound))
     return rows.with_columns(gpu=gpu).filter(sound)
+
+
+def _about_no_gpu(cells: pl.Series) -> pl.Series:
+    return (cells.str.contains(BLANK) | (cells == "-1")).fill_null(True)

@@ -9,7 +9,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch
 from laggard.readers.telemetry.cells import readings
-from laggard.readers.telemetry.series import is_dcgm_blank
+from laggard.readers.telemetry.series import in_our_units
 from laggard.readers.telemetry.vocabulary import translate
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.lines import head_text, read_lines
@@ -17,12 +17,11 @@ from laggard.readers.text.numbers import Numbers
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
-_TITLES = r"(?i)#\s?Entity\s+(\S.*)"
+_HEADER = r"(?i)(#\s?Entity\s+\S.*)"
+_BEFORE_TITLES = r"(?i)#\s?Entity\s+"
 _UNITS = r"(?i)(?:^|\s)ID(?:\s|$)"
-_ROW = (
-    r"^\[?(?<time>.*?)\]?\s*\b(?<kind>GPU|GPU-I|GPU-CI|Switch|Link|CPU|Core)\s+(?<index>\d{1,5})"
-    r"\s+(?<cells>.*)$"
-)
+_KINDS = "(?:GPU|GPU-I|GPU-CI|Switch|Link|CPU|Core)"
+_ROW = rf"^\[?(?<time>.*?)\]?\s*\b(?<kind>{_KINDS})\s+(?<index>\d{{1,5}})\s+(?<cells>.*)$"
 
 
 def _recognises(file: InputFile) -> bool:
@@ -38,32 +37,51 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         rounds = _Rounds(file)
         titles = None
         for lines in read_lines(file, context):
-            header = pl.col("text").str.extract(_TITLES).str.replace_all(r"\s+", " ")
+            header = pl.col("text").str.extract(_HEADER)
             lines = lines.with_columns(header=header, titles=header.forward_fill())
             lines = lines.with_columns(pl.col("titles").fill_null(pl.lit(titles, pl.String)))
             titles = lines["titles"][-1]
-            rows = rounds.aged(_split(lines.drop_nulls("titles"), problems))
+            rows = rounds.aged(_split(lines.drop_nulls("titles")))
             rows = rows.with_columns(time_ns=times.parse(rows, "time"))
             rows = rows.filter(pl.col("time").is_null() | pl.col("time_ns").is_not_null())
             if rows.filter(pl.col("time").is_null(), pl.col("age_ns") > 0).height:
                 problems.note("dmon prints no times; its rounds were taken to be 1 s apart")
-            for (names,), part in rows.group_by("titles", maintain_order=True):
-                yield from _samples(part, str(names).split(), numbers)
+            for (above,), part in rows.group_by("titles", maintain_order=True):
+                places = _places(str(above))
+                yield from _samples(_in_columns(part, places, problems), places, numbers)
 
 
-def _split(lines: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+def _split(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    rows = (
+    return (
         lines.filter(pl.col("header").is_null(), ~text.str.contains(_UNITS))
         .with_columns(text.str.extract_groups(_ROW).struct.unnest())
         .with_columns(pl.col("cells").str.extract_all(r"\S+"), pl.col("time").replace("", None))
         .rename({"line": LINE})
     )
-    # With a cell left empty, nothing says which columns the others belong to.
-    fits = pl.col("cells").list.len() == pl.col("titles").str.count_matches(r"\S+")
-    wrong = rows.filter(~fits.fill_null(False))
+
+
+def _places(header: str) -> list[tuple[str, int]]:
+    """Each title, and where it starts in the line."""
+    titles = re.sub(_BEFORE_TITLES, lambda match: " " * len(match[0]), header)
+    return [(title[0], title.start()) for title in re.finditer(r"\S+", titles)]
+
+
+def _in_columns(
+    rows: pl.DataFrame, places: list[tuple[str, int]], problems: Problems
+) -> pl.DataFrame:
+    """The rows with one cell for each title. Where some are empty, the rest must line up."""
+    cells = pl.col("cells")
+    whole = cells.list.len() == len(places)
+    if rows.select(whole.fill_null(False).all()).item():
+        return rows
+    line = pl.col("text").str.extract(rf"\b({_KINDS}\s+\d.*)")
+    under = pl.concat_list(line.str.slice(at - 1).str.extract(r"^ (\S+)") for _, at in places)
+    lined_up = under.list.drop_nulls().list.len() == cells.list.len()
+    rows = rows.with_columns(cells=pl.when(whole).then(cells).when(lined_up).then(under))
+    wrong = rows.filter(cells.is_null())
     problems.add("skipped: not one cell for each title", wrong[LINE], wrong["text"])
-    return rows.filter(fits)
+    return rows.drop_nulls("cells")
 
 
 class _Rounds:
@@ -91,7 +109,9 @@ def _entity() -> pl.Expr:
     return pl.concat_str(pl.col("text").str.extract(_ROW, 2), pl.col("text").str.extract(_ROW, 3))
 
 
-def _samples(rows: pl.DataFrame, titles: list[str], numbers: Numbers) -> Iterator[Batch]:
+def _samples(
+    rows: pl.DataFrame, places: list[tuple[str, int]], numbers: Numbers
+) -> Iterator[Batch]:
     is_gpu = pl.col("kind") == "GPU"
     keys = rows.select(
         "time_ns",
@@ -99,14 +119,13 @@ def _samples(rows: pl.DataFrame, titles: list[str], numbers: Numbers) -> Iterato
         gpu=pl.when(is_gpu).then(pl.col("index").cast(pl.Int32, strict=False)),
         device=pl.when(~is_gpu).then(pl.concat_str("kind", "index", separator=" ")),
     )
-    for place, title in enumerate(titles):
+    for place, (title, _) in enumerate(places):
         metric, factor = translate(title, dmon=True) or (title, 1.0)
         cells = rows.select(LINE, pl.col("cells").list.get(place).alias(f"{title} cell"))
         samples = keys.with_columns(value=readings(cells, cells.columns[1], numbers))
-        samples = samples.filter(~is_dcgm_blank(pl.col("value")))
-        yield Batch(
-            "telemetry", samples.with_columns(pl.col("value") * factor, metric=pl.lit(metric))
-        )
+        value = in_our_units(pl.lit(factor), from_dcgm=pl.lit(True))
+        samples = samples.with_columns(value=value, metric=pl.lit(metric))
+        yield Batch("telemetry", samples.drop_nulls("value"))
 
 
 READER = Reader("dcgmi dmon", Family.TELEMETRY, _recognises, _read)

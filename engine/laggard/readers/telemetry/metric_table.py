@@ -11,7 +11,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import Batch
 from laggard.readers.telemetry.cells import gpu_indexes, readings
-from laggard.readers.telemetry.series import is_dcgm_blank
+from laggard.readers.telemetry.series import in_our_units
 from laggard.readers.telemetry.vocabulary import translate
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import column_name, find_header
@@ -103,13 +103,14 @@ def _samples(
 
 def _translated(samples: pl.DataFrame) -> pl.DataFrame:
     known = {name: found for name in samples["metric"].unique() if (found := translate(name))}
-    metric, value = pl.col("metric"), pl.col("value")
+    metric = pl.col("metric")
     factors = {name: factor for name, (_, factor) in known.items()}
-    blank = metric.str.starts_with("DCGM_") & is_dcgm_blank(value)
     factor = metric.replace_strict(factors, default=1.0, return_dtype=pl.Float64)
     return samples.with_columns(
         metric.replace({name: ours for name, (ours, _) in known.items()}),
-        value=pl.when(~blank).then(value * factor),
+        # A table exported from Prometheus has the exporter's port after each host.
+        pl.col("host").str.replace(r"^([\w.-]+):\d{4,5}$", "$1"),
+        value=in_our_units(factor, metric.str.starts_with("DCGM_")),
     )
 
 

@@ -76,6 +76,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         table = DelimitedRows(header, problems, lambda n: pl.String if _field(n) in _USED else None)
         for rows in table:
             rows = rows.rename(lambda name: name if name == LINE else _field(name))
+            numbers.settle(rows)
             rows = _dated(_identified(rows, problems), times, problems)
             keys = rows.select("time_ns", "host", "gpu", "device")
             samples = [

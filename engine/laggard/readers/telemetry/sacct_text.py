@@ -18,7 +18,7 @@ from laggard.readers.text.times import Times
 
 _FIELDS = (
     *("jobid", "jobidraw", "jobname", "state", "submit", "start", "end", "elapsed"),
-    *("nodelist", "alloctres", "exitcode"),
+    *("elapsedraw", "nodelist", "alloctres", "exitcode"),
 )
 _ADVICE = "run sacct -D -P -o JobID,JobName,State,Submit,Start,End,NodeList,AllocTRES,ExitCode"
 _ELAPSED = r"^(?:([0-9]{1,5})-)?(?:([0-9]{1,5}):)?([0-9]{2}):([0-9]{2})$"
@@ -163,7 +163,8 @@ def _hosts(rows: pl.DataFrame, problems: Problems) -> pl.Series:
 def _elapsed() -> pl.Expr:
     parts = [pl.col("elapsed").str.extract(_ELAPSED, i).cast(pl.Int64) for i in range(1, 5)]
     hours = parts[0].fill_null(0) * 24 + parts[1].fill_null(0)
-    return ((hours * 60 + parts[2]) * 60 + parts[3]) * SECOND_NS
+    raw = pl.col("elapsedraw").str.extract(r"^([0-9]{1,9})$").cast(pl.Int64)
+    return pl.coalesce((hours * 60 + parts[2]) * 60 + parts[3], raw) * SECOND_NS
 
 
 def _gpus() -> pl.Expr:

@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from laggard.readers.telemetry.batch import Batch, gpus, pci_address, without_secrets
-from laggard.readers.telemetry.vocabulary import translate
+from laggard.readers.telemetry.batch import Batch, gpus, pci_address
+from laggard.readers.telemetry.vocabulary import RATIO_OR_PERCENT, translate
+from laggard.readers.text.secrets import without_secrets
 
 Labels = Mapping[str, str]
 
@@ -50,14 +51,20 @@ def describe(series: Sequence[Labels], names: Mapping[str, str]) -> pl.DataFrame
 def to_batches(samples: pl.DataFrame, described: pl.DataFrame) -> list[Batch]:
     """Samples (series, time_ns, value) in our units, and the GPUs that they tell of."""
     rows = samples.join(described, on="series", maintain_order="left")
-    value = pl.col("value")
-    blank = pl.col("dcgm") & is_dcgm_blank(value)
-    rows = rows.with_columns(value=pl.when(~blank).then(value * pl.col("factor")))
+    rows = rows.with_columns(value=in_our_units(pl.col("factor"), pl.col("dcgm")))
     columns = ("time_ns", "host", "gpu", "metric", "value", "device")
     return [Batch("telemetry", rows.select(columns)), gpus(rows)]
 
 
-def is_dcgm_blank(value: pl.Expr) -> pl.Expr:
+def in_our_units(factor: pl.Expr, from_dcgm: pl.Expr) -> pl.Expr:
+    """The column `value` times its factor, and null for DCGM's blanks."""
+    value = pl.when(~(from_dcgm & _is_dcgm_blank(pl.col("value")))).then("value")
+    either = factor == RATIO_OR_PERCENT
+    in_percent = either & (either & (value.fill_nan(None) > 1)).any()
+    return pl.when(in_percent).then(value).otherwise(value * factor)
+
+
+def _is_dcgm_blank(value: pl.Expr) -> pl.Expr:
     """DCGM reports a missing reading as one of four reserved numbers for each type."""
     int32, double, int64 = 2**31 - 16, 2**47, 2.0**63 - 16
     return (

@@ -21,11 +21,34 @@ def _metric(name: str, unit: str, names: str = "", factor: float = 1.0, **others
 _DEV, _PROF = "DCGM_FI_DEV_", "DCGM_FI_PROF_"
 _IB = "node_infiniband_"
 _REASON_TIME = "clocks_event_reasons_counters."
+_PER_MIB = 2.0**-20
+# DCGM_FI_DEV_GPU_UTIL_RATIO runs to 1 from exporter 4.9. Before, it was an alias that ran to 100.
+RATIO_OR_PERCENT = 100.0
+
+
+def _nvlink_errors(kind: str) -> str:
+    return f"{_DEV}NVLINK_{kind}_ERROR_COUNT_TOTAL {_DEV}NVLINK_{kind}_ERROR_TOTAL"
+
 
 _GPU = (
-    _metric("sm_clock_mhz", "MHz", f"{_DEV}SM_CLOCK clocks.sm clocks.current.sm SMCLK"),
-    _metric("max_sm_clock_mhz", "MHz", f"{_DEV}MAX_SM_CLOCK clocks.max.sm SMMAX"),
-    _metric("memory_clock_mhz", "MHz", f"{_DEV}MEM_CLOCK clocks.mem clocks.current.memory MMCLK"),
+    _metric(
+        "sm_clock_mhz",
+        "MHz",
+        f"{_DEV}SM_CLOCK clocks.sm clocks.current.sm SMCLK",
+        DCGM_FI_DEV_SM_CLOCK_HERTZ=1e-6,
+    ),
+    _metric(
+        "max_sm_clock_mhz",
+        "MHz",
+        f"{_DEV}MAX_SM_CLOCK clocks.max.sm SMMAX",
+        DCGM_FI_DEV_SM_MAX_CLOCK_HERTZ=1e-6,
+    ),
+    _metric(
+        "memory_clock_mhz",
+        "MHz",
+        f"{_DEV}MEM_CLOCK clocks.mem clocks.current.memory MMCLK",
+        DCGM_FI_DEV_MEMORY_CLOCK_HERTZ=1e-6,
+    ),
     _metric(
         "gpu_temperature_c", "C", f"{_DEV}GPU_TEMP {_DEV}GPU_TEMP_CELSIUS temperature.gpu TMPTR"
     ),
@@ -45,20 +68,56 @@ _GPU = (
     _metric(
         "power_limit_w",
         "W",
-        f"{_DEV}ENFORCED_POWER_LIMIT {_DEV}POWER_MGMT_LIMIT enforced.power.limit power.limit PMLMT",
+        f"{_DEV}ENFORCED_POWER_LIMIT {_DEV}BOARD_POWER_LIMIT_ENFORCED_WATTS "
+        f"{_DEV}POWER_MGMT_LIMIT enforced.power.limit power.limit PMLMT",
     ),
-    _metric("energy_j_total", "J", DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION=1e-3, TOTEC=1e-3),
     _metric(
-        "gpu_utilization_percent", "%", f"{_DEV}GPU_UTIL {_DEV}GPU_UTIL_RATIO utilization.gpu GPUTL"
+        "energy_j_total",
+        "J",
+        f"{_DEV}GPU_ENERGY_JOULES_TOTAL",
+        DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION=1e-3,
+        TOTEC=1e-3,
     ),
-    _metric("memory_utilization_percent", "%", f"{_DEV}MEM_COPY_UTIL utilization.memory MCUTL"),
-    _metric("memory_used_mib", "MiB", f"{_DEV}FB_USED memory.used FBUSD"),
-    _metric("memory_free_mib", "MiB", f"{_DEV}FB_FREE memory.free FBFRE"),
-    _metric("memory_total_mib", "MiB", f"{_DEV}FB_TOTAL memory.total FBTTL"),
-    _metric("graphics_active_ratio", "ratio", f"{_PROF}GR_ENGINE_ACTIVE GRACT"),
+    _metric(
+        "gpu_utilization_percent",
+        "%",
+        f"{_DEV}GPU_UTIL utilization.gpu GPUTL",
+        DCGM_FI_DEV_GPU_UTIL_RATIO=RATIO_OR_PERCENT,
+    ),
+    _metric(
+        "memory_utilization_percent",
+        "%",
+        f"{_DEV}MEM_COPY_UTIL utilization.memory MCUTL",
+        DCGM_FI_DEV_MEMORY_UTIL_RATIO=RATIO_OR_PERCENT,
+    ),
+    _metric(
+        "memory_used_mib",
+        "MiB",
+        f"{_DEV}FB_USED memory.used FBUSD",
+        DCGM_FI_DEV_FB_USED_BYTES=_PER_MIB,
+    ),
+    _metric(
+        "memory_free_mib",
+        "MiB",
+        f"{_DEV}FB_FREE memory.free FBFRE",
+        DCGM_FI_DEV_FB_FREE_BYTES=_PER_MIB,
+    ),
+    _metric(
+        "memory_total_mib",
+        "MiB",
+        f"{_DEV}FB_TOTAL memory.total FBTTL",
+        DCGM_FI_DEV_FB_CAPACITY_BYTES=_PER_MIB,
+    ),
+    _metric(
+        "graphics_active_ratio",
+        "ratio",
+        f"{_PROF}GR_ENGINE_ACTIVE {_PROF}GR_ENGINE_UTIL_RATIO GRACT",
+    ),
     _metric("sm_active_ratio", "ratio", f"{_PROF}SM_ACTIVE {_PROF}SM_UTIL_RATIO SMACT"),
-    _metric("tensor_active_ratio", "ratio", f"{_PROF}PIPE_TENSOR_ACTIVE TENSO"),
-    _metric("dram_active_ratio", "ratio", f"{_PROF}DRAM_ACTIVE DRAMA"),
+    _metric(
+        "tensor_active_ratio", "ratio", f"{_PROF}PIPE_TENSOR_ACTIVE {_PROF}TENSOR_UTIL_RATIO TENSO"
+    ),
+    _metric("dram_active_ratio", "ratio", f"{_PROF}DRAM_ACTIVE {_PROF}DRAM_UTIL_RATIO DRAMA"),
     _metric(
         "clock_reasons_mask",
         "bit mask",
@@ -71,18 +130,34 @@ _GPU = (
         f"{_REASON_TIME}sw_thermal_slowdown",
         1e-6,
         DCGM_FI_DEV_THERMAL_VIOLATION=1e-9,
+        DCGM_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN_NS=1e-9,
+        DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL=1,
         TVIOL=1e-9,
     ),
-    _metric("hardware_thermal_throttle_s_total", "s", f"{_REASON_TIME}hw_thermal_slowdown", 1e-6),
+    _metric(
+        "hardware_thermal_throttle_s_total",
+        "s",
+        f"{_REASON_TIME}hw_thermal_slowdown",
+        1e-6,
+        DCGM_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN_NS=1e-9,
+    ),
     _metric(
         "power_throttle_s_total",
         "s",
         f"{_REASON_TIME}sw_power_cap",
         1e-6,
         DCGM_FI_DEV_POWER_VIOLATION=1e-9,
+        DCGM_FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP_NS=1e-9,
+        DCGM_FI_DEV_GPU_POWER_THROTTLE_SECONDS_TOTAL=1,
         PVIOL=1e-9,
     ),
-    _metric("power_brake_s_total", "s", f"{_REASON_TIME}hw_power_brake_slowdown", 1e-6),
+    _metric(
+        "power_brake_s_total",
+        "s",
+        f"{_REASON_TIME}hw_power_brake_slowdown",
+        1e-6,
+        DCGM_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN_NS=1e-9,
+    ),
     _metric(
         "ecc_corrected_total",
         "errors",
@@ -106,14 +181,20 @@ _GPU = (
     _metric(
         "rows_remapped_corrected_total",
         "rows",
-        f"{_DEV}CORRECTABLE_REMAPPED_ROWS remapped_rows.correctable",
+        f"{_DEV}CORRECTABLE_REMAPPED_ROWS {_DEV}ROW_REMAP_CORRECTABLE_TOTAL "
+        "remapped_rows.correctable",
     ),
     _metric(
         "rows_remapped_uncorrected_total",
         "rows",
-        f"{_DEV}UNCORRECTABLE_REMAPPED_ROWS remapped_rows.uncorrectable",
+        f"{_DEV}UNCORRECTABLE_REMAPPED_ROWS {_DEV}ROW_REMAP_UNCORRECTABLE_TOTAL "
+        "remapped_rows.uncorrectable",
     ),
-    _metric("row_remap_failed", "0 or 1", f"{_DEV}ROW_REMAP_FAILURE remapped_rows.failure"),
+    _metric(
+        "row_remap_failed",
+        "0 or 1",
+        f"{_DEV}ROW_REMAP_FAILURE {_DEV}ROW_REMAP_FAILED remapped_rows.failure",
+    ),
     _metric("xid_last_code", "code", f"{_DEV}XID_ERRORS {_DEV}XID_ERROR XIDER"),
     _metric(
         "pcie_replays_total", "replays", f"{_DEV}PCIE_REPLAY_COUNTER {_DEV}PCIE_REPLAY_TOTAL RPCTR"
@@ -138,10 +219,10 @@ _GPU = (
     _metric("pcie_max_transfers_per_s", "1/s", "node_pcidevice_max_link_transfers_per_second"),
     _metric("pcie_tx_bytes_per_s", "B/s", f"{_PROF}PCIE_TX_BYTES PCITX"),
     _metric("pcie_rx_bytes_per_s", "B/s", f"{_PROF}PCIE_RX_BYTES PCIRX"),
-    _metric("nvlink_flit_errors_total", "errors", f"{_DEV}NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL"),
-    _metric("nvlink_data_errors_total", "errors", f"{_DEV}NVLINK_CRC_DATA_ERROR_COUNT_TOTAL"),
-    _metric("nvlink_replays_total", "replays", f"{_DEV}NVLINK_REPLAY_ERROR_COUNT_TOTAL"),
-    _metric("nvlink_recoveries_total", "recoveries", f"{_DEV}NVLINK_RECOVERY_ERROR_COUNT_TOTAL"),
+    _metric("nvlink_flit_errors_total", "errors", _nvlink_errors("CRC_FLIT")),
+    _metric("nvlink_data_errors_total", "errors", _nvlink_errors("CRC_DATA")),
+    _metric("nvlink_replays_total", "replays", _nvlink_errors("REPLAY")),
+    _metric("nvlink_recoveries_total", "recoveries", _nvlink_errors("RECOVERY")),
 )
 
 _NETWORK = (

@@ -16,6 +16,8 @@ LINE = "#line"
 _LINES_IN_A_CELL = 8
 _LINES_THAT_SET_A_FORMAT = 20
 _SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
+# A spreadsheet's last row, whose sums would pass for one more row of data.
+_TOTALS = r'(?i)^[\s",;|]*(?:(?:grand |sub)?totals?|sum(?:me)?|average|mean)[:" ]*(?:[,;|\t]| +\d)'
 _QUOTED = r' *"(?:[^"]|"")*" *'
 
 # For a column name: None to leave it out, else the type that clean cells have.
@@ -76,6 +78,7 @@ class DelimitedRows:
             or data.count(header.separator.encode()) != rows * (width - 1)
             or any(mark in data for mark in (b"\x1b", b"#"))
             or (b'"' in data and b' "' in data)
+            or re.match(_TOTALS, data[data.rfind(b"\n", 0, -1) + 1 :][:200].decode(errors="ignore"))
         ):
             return None
         schema = {
@@ -109,7 +112,9 @@ class DelimitedRows:
         # Typed reading would take a later block's thousands points for decimal points.
         self._typed = False
         lines = block.lines().filter(~pl.col("text").str.contains(r"^[\s,;|:\-]*$|^```"))
-        start = 0
+        totals = pl.col("text").str.contains(_TOTALS)
+        self._problems.add("skipped: a row of totals", *lines.filter(totals))
+        lines, start = lines.filter(~totals), 0
         for index, names in self._headers_in(lines["text"]):
             yield self._split(lines[start:index])
             self._header = dataclasses.replace(self._header, names=names)

@@ -28,6 +28,10 @@ class Numbers:
         self._problems = problems
         self._decimal = problems.context.options.decimal
 
+    def settle(self, frame: pl.DataFrame) -> None:
+        """Learns the decimal mark from all the columns, before they are parsed one at a time."""
+        self._settle(frame, only_if_commas=True)
+
     def floats(
         self, frame: pl.DataFrame, name: str, units: Mapping[str, float] | None = None
     ) -> pl.Series:
@@ -40,7 +44,7 @@ class Numbers:
                 self._decimal = "."
             has_nan = np.count_nonzero(np.isnan(numbers)) > values.null_count()
             return values.fill_nan(None) if has_nan else values
-        self._settle(frame, only_if_commas=True)
+        self.settle(frame)
         values = cells.cast(pl.Float64, strict=False)
         if self._decimal == "," or values.null_count() > cells.null_count():
             values = self._untidy(frame, name, units or {})
@@ -104,6 +108,13 @@ class Numbers:
     def _refuse_ambiguous(self, lines: pl.Series, cells: pl.Series) -> None:
         if self._decimal is None and len(either := cells.str.contains(_EITHER).arg_true()):
             raise self._problems.refuse(lines[either[0]], cells[either[0]], _AMBIGUOUS)
+
+
+def without_gpu_prefix(cells: pl.Series) -> pl.Series:
+    """`cuda:3` and `GPU 3` as 3."""
+    if cells.dtype != pl.String:
+        return cells
+    return cells.str.replace(r"(?i)^(?:gpu ?|cuda:)(\d+)$", "$1")
 
 
 def _plain(cells: pl.Series) -> pl.Series:

@@ -9,13 +9,15 @@ import polars as pl
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
+from laggard.readers.text.secrets import without_secrets
 
 _SHOWN_CHARACTERS = 60
+_SCRUBBED_CHARACTERS = 8000
 
 
 def shown(value: object) -> str:
     """A value from a file, short and free of control characters, for a message."""
-    text = "" if value is None else str(value)
+    text = "" if value is None else without_secrets(str(value)[:_SCRUBBED_CHARACTERS])
     return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")
 
 
