@@ -223,3 +223,24 @@ def test_no_steps_and_no_sensible_price():
             divided(job, price=price)
     with pytest.raises(InputError, match="no steps"):
         divided(put(Lake(), "hung", dataclasses.replace(job.info, steps=0)))
+
+
+def test_steps_lost_in_a_rollback_are_not_productive_before_they_are_run_again():
+    kept = steps((0, 0, PLAIN), (1, 5, PLAIN), (2, 2, PLAIN))
+    result = divided(job_of(kept, redone_steps=steps((1, 1, PLAIN))))
+    assert spent(result) == {"productive": 4, "redone_steps": 4, "restarts": 4}
+    assert result.useful_steps_per_hour == approx(2 / 6)
+
+
+def test_energy_follows_the_job_from_a_replaced_host_to_its_successor(tmp_path):
+    job = restarted()
+    sacct(tmp_path, (7, 0, 3, "n0"), (7, 4, 8, "n1.lan"))
+    lines = [
+        f"{T0 + second},{host},{gpu},power_w,{watts}\n"
+        for second in range(0, 9 * 3600, 300)
+        for host, watts in (("n0", 500), ("n1", 100))
+        for gpu in range(3)
+    ]
+    load(save(tmp_path, "time,host,gpu,metric,value\n" + "".join(lines), "power"))
+    result = divided(job)
+    assert (result.energy_kwh, result.energy_coverage) == (approx(2 * (3 * 0.5 + 4 * 0.1)), 1)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from laggard import limits
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.correlate.periods import SECOND_NS
 from laggard.analysis.goodput.allocations import attempts, job_allocations
 from laggard.analysis.goodput.energy import reported
-from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, runs_of
+from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, reached_after_rollback, runs_of
 from laggard.analysis.goodput.steps import divide_steps, rank_totals
 from laggard.analysis.results import Diagnosis
 from laggard.errors import InputError, UsageError
@@ -26,7 +27,7 @@ _ALWAYS_LISTED = (
 _REDONE = """
 SELECT rank, min(start_ns) AS start_ns, max(start_ns + step_ns) AS end_ns,
     sum(step_ns)::DOUBLE AS stepping
-FROM redone_steps GROUP BY rank
+FROM (FROM redone_steps UNION ALL FROM steps WHERE step > $reached) GROUP BY rank
 """
 
 
@@ -62,10 +63,15 @@ class Goodput(Result):
 def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) -> Goodput:
     if price is not None and not 0 <= price < 1e12:
         raise UsageError("the price of a GPU-hour must be a number from zero up")
-    totals, redone = rank_totals(job), job.sql(_REDONE)
+    totals = rank_totals(job)
     if not totals["stepping"].sum():
         raise InputError(job.id, "has no steps, so its GPU-hours cannot be divided")
-    runs, span = runs_of(job, totals["rank"][0]), _span(job, totals, redone)
+    runs, useful_steps = runs_of(job, totals["rank"][0]), job.info.steps
+    if (reached := reached_after_rollback(runs)) is not None:
+        totals = rank_totals(job, reached)
+        useful_steps = totals["steps"][0]
+    redone = job.sql(_REDONE, {"reached": limits.MAX_STEP if reached is None else reached})
+    span = _span(job, totals, redone)
     dated = span is not None and span[0] > _WALL_CLOCK_NS
     allocations, warnings = job_allocations(job, span if dated else None)
     stepping_ns = int(runs["step_ns"].sum())
@@ -88,7 +94,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     total, observed = sum(hours.values()), sum(hours.values()) - hours["unobserved"]
     holding = merged(held)
     wall_hours = (float((holding.ends - holding.starts).sum()) + outside.uncovered_ns) / _HOUR_NS
-    gpus = reported(job, holding if dated else merged(held.clear()))
+    gpus = reported(job, held if dated else held.clear())
     relaunches, replacements = attempts(allocations)
     has_tokens = totals["tokens"].null_count() < totals.height
     return Goodput(
@@ -99,7 +105,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
         observed_goodput=hours["productive"] / observed if observed > 0 else None,
         reported_utilization=gpus.utilization,
         gpu_hours=hours,
-        useful_steps_per_hour=job.info.steps / wall_hours if wall_hours else None,
+        useful_steps_per_hour=useful_steps / wall_hours if wall_hours else None,
         tokens_per_hour=_tokens(job, totals) / wall_hours if has_tokens and wall_hours else None,
         restarts=max(relaunches, outside.rollbacks, int(redone.height > 0)),
         node_replacements=replacements if allocations.height else None,
@@ -129,7 +135,10 @@ def _held(
     dated: bool,
     stepping_ns: int,
 ) -> pl.DataFrame:
-    """Columns start_ns, end_ns and gpus. An attempt that still runs ends with the recording."""
+    """Columns start_ns, end_ns, gpus and, where a scheduler tells them, hosts.
+
+    An attempt that still runs ends with the recording.
+    """
     world = job.info.world_size
     if allocations.is_empty():
         first, last = span or (0, stepping_ns)
@@ -142,6 +151,7 @@ def _held(
     counted = pl.col("gpus").is_not_null() & (pl.col("gpus").sum() > 0)
     return allocations.select(
         "start_ns",
+        "hosts",
         end_ns=pl.max_horizontal("start_ns", pl.col("end_ns").fill_null(so_far)),
         gpus=pl.when(counted).then("gpus").otherwise(world / max(at_once, 1)).cast(pl.Float64),
     )

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from laggard.analysis.correlate import readings
-from laggard.analysis.correlate.hosts import about, rank_places
+from laggard.analysis.correlate.hosts import about, match_hosts, rank_places
 from laggard.analysis.correlate.periods import SECOND_NS, Intervals
+from laggard.analysis.goodput.gaps import merged
 from laggard.lake import StoredJob
 
 _METRICS = "^(gpu_utilization_percent|power_w|energy_j_total)$"
@@ -23,18 +24,23 @@ class Reported:
     metered_ns: float = 0.0
 
 
-def reported(job: StoredJob, held: Intervals) -> Reported:
-    if not held or not job.lake.cluster().files("telemetry"):
+def reported(job: StoredJob, held: pl.DataFrame) -> Reported:
+    """`held` has start_ns, end_ns and perhaps hosts, one row for each allocation."""
+    if held.is_empty() or not job.lake.cluster().files("telemetry"):
         return Reported()
     places = rank_places(job).drop_nulls("host")
-    first, last = int(held.starts[0]), int(held.ends[-1])
+    if places.is_empty():
+        return Reported()
+    places, tenures = _tenures(places, held)
+    first, last = held.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
     bucket = (last - first) * 3 * places.height // _SAMPLES_HELD
     span = (first - _LONGEST_HOLD_NS, last + _LONGEST_HOLD_NS)
     rows = about(readings.samples(job, places, span, bucket, _METRICS), places).drop_nulls("gpu")
     rows = _stretches(rows, max(_LONGEST_HOLD_NS, 2 * bucket))
-    inside = held.overlap(rows["from_ns"].to_numpy(), rows["to_ns"].to_numpy())
     series = (
-        rows.with_columns(inside=pl.Series(inside).cast(pl.Float64))
+        pl.concat(
+            _inside(rows.filter(pl.col("host").is_in(hosts)), when) for hosts, when in tenures
+        )
         .group_by(readings.SERIES)
         .agg(pl.col("inside").sum(), area=(pl.col("inside") * pl.col("value")).sum())
         .filter(pl.col("inside") > 0)
@@ -52,6 +58,37 @@ def reported(job: StoredJob, held: Intervals) -> Reported:
         joules=float(power["area"].sum()) / SECOND_NS if metered_ns else None,
         metered_ns=metered_ns,
     )
+
+
+def _tenures(
+    places: pl.DataFrame, held: pl.DataFrame
+) -> tuple[pl.DataFrame, list[tuple[list[str], Intervals]]]:
+    """The places with the hosts that have left the job, and when it held each group of hosts."""
+    ours = places["host"].unique()
+    if "hosts" not in held or held["hosts"].has_nulls():
+        return places, [(ours.to_list(), merged(held))]
+    stays = held.select("start_ns", "end_ns", host="hosts").explode("host").drop_nulls()
+    names = match_hosts(ours, stays["host"].unique())
+    if set(names.values()) != set(ours):
+        return places, [(ours.to_list(), merged(held))]
+    stays = stays.with_columns(pl.col("host").replace(names)).sort("start_ns")
+    # A host that was in the last attempt and has no rank is no former host, but an unobserved one.
+    gone = stays.group_by("host").agg(pl.max("end_ns"))
+    gone = gone.filter(
+        pl.col("end_ns") <= held["start_ns"].max(), ~pl.col("host").is_in(ours.implode())
+    )
+    former = gone.select("host").join(places.select("gpu").unique(), how="cross")
+    by_host = stays.group_by("host").agg("start_ns", "end_ns")
+    groups = by_host.group_by("start_ns", "end_ns").agg("host").iter_rows()
+    return pl.concat([places, former], how="diagonal"), [
+        (hosts, merged(pl.DataFrame({"start_ns": starts, "end_ns": ends})))
+        for starts, ends, hosts in groups
+    ]
+
+
+def _inside(rows: pl.DataFrame, held: Intervals) -> pl.DataFrame:
+    overlap = held.overlap(rows["from_ns"].to_numpy(), rows["to_ns"].to_numpy())
+    return rows.with_columns(inside=pl.Series(overlap).cast(pl.Float64))
 
 
 def _stretches(rows: pl.DataFrame, longest_ns: int) -> pl.DataFrame:

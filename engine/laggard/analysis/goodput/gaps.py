@@ -34,6 +34,13 @@ def runs_of(job: StoredJob, rank: int) -> pl.DataFrame:
     return rows.with_columns(end_ns=pl.col("start_ns") + pl.col("step_ns"))
 
 
+def reached_after_rollback(runs: pl.DataFrame) -> int | None:
+    """The step that the job is at, if it was rolled back and has not caught up since."""
+    steps = runs["step"]
+    behind = not runs["start_ns"].has_nulls() and (steps > steps[-1]).any()
+    return int(steps[-1]) if behind and steps.is_duplicated().any() else None
+
+
 def merged(rows: pl.DataFrame) -> Intervals:
     """The union of rows with start_ns and end_ns."""
     rows = rows.select("start_ns", "end_ns").drop_nulls().sort("start_ns")

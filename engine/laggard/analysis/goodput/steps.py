@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from laggard import limits
 from laggard.analysis.results import Finding
 from laggard.lake import StoredJob
 
@@ -19,7 +20,7 @@ WITH rows AS (
         least(greatest(coalesce(compute_ns, work_ns - step_ns + rest), 0), rest) AS computing,
         least(greatest(step_ns - work_ns, 0), rest - computing) AS communicating,
         least(coalesce(wait_ns, communicating), communicating) AS waiting
-    FROM steps
+    FROM steps WHERE step <= $reached
 )
 SELECT rank, count(*) AS steps, min(start_ns) AS start_ns, max(start_ns + step_ns) AS end_ns,
     sum(tokens)::DOUBLE AS tokens,
@@ -51,9 +52,9 @@ _PEERS_TIME = ("waiting", "bubbles", "productive", "communication")
 _NETWORK_TIME = ("communication", "waiting", "bubbles", "productive")
 
 
-def rank_totals(job: StoredJob) -> pl.DataFrame:
+def rank_totals(job: StoredJob, reached: int = limits.MAX_STEP) -> pl.DataFrame:
     """A row for each rank, the one with most steps first. Times are in nanoseconds."""
-    return job.sql(_BY_RANK)
+    return job.sql(_BY_RANK, {"reached": reached})
 
 
 def divide_steps(
