@@ -3,7 +3,7 @@ import inspect
 
 import pytest
 
-from laggard import simulate
+from laggard import UsageError, simulate
 from laggard.cli.commands import simulate as commands
 from support.cli import laggard
 
@@ -104,3 +104,12 @@ def test_impossible_parameters_are_a_usage_error(arguments, message):
     result = run(arguments)
     assert (result.status, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("name", ["barrier", "pipeline", "hierarchical", "asynchronous", "ntp"])
+def test_counts_are_whole_and_never_negative(name):
+    model = getattr(simulate, name)
+    for key, parameter in inspect.signature(model).parameters.items():
+        for value in (-1, 2.5, 10**30) if parameter.annotation in (int, int | None) else ():
+            with pytest.raises(UsageError, match=key):
+                model(**{key: value})

@@ -45,6 +45,7 @@ def _flat(part: Result) -> dict[str, object]:
 def barrier_text(result: BarrierResult) -> str:
     lost = f"{number(result.lost_gpu_hours_per_day)} a day, "
     facts = {
+        "GPUs": f"{result.gpus:,}, of which {result.slow_gpus:,} slow",
         "Step": _with_interval(result.step_s, result.step_interval_s, _seconds)
         + f"; ideally {_seconds(result.ideal_step_s)}",
         "Efficiency": _with_interval(result.efficiency, result.efficiency_interval, percent),
@@ -61,7 +62,7 @@ def barrier_text(result: BarrierResult) -> str:
 
 def _barrier_timeline(result: BarrierResult) -> str:
     room = max(width() - 22, 10)
-    lines = [_title("One step") + "   ░ load  █ compute  · wait  ▒ all-reduce"]
+    lines = [_title("One step", "░ load  █ compute  · wait  ▒ all-reduce")]
     for gpu in result.timeline:
         parts = (gpu.load_s, gpu.compute_s, gpu.wait_s, gpu.allreduce_s)
         bar, elapsed = "", 0.0
@@ -74,7 +75,7 @@ def _barrier_timeline(result: BarrierResult) -> str:
 
 def _size_curve(result: BarrierResult) -> str:
     room = max(min(_CURVE_WIDTH, width() - 36), 4)
-    lines = [_title("By cluster size") + "   GPUs, efficiency, GPU-hours lost a day"]
+    lines = [_title("By cluster size", "GPUs, efficiency, GPU-hours lost a day")]
     for point in result.curve:
         bar = "█" * round(room * min(point.efficiency, 1))
         here = " <" if point.gpus == result.gpus else ""
@@ -114,8 +115,8 @@ def _pipeline_timeline(result: PipelineResult) -> str:
     lines = [f"stage {stage:>3} {''.join(row)}" for stage, row in enumerate(cells[:_SHOWN_STAGES])]
     if len(cells) > _SHOWN_STAGES:
         lines.append(f"and {counted(len(cells) - _SHOWN_STAGES, 'more stage')}")
-    legend = "   F forward  B backward  W weights  O optimizer  · idle"
-    return "\n".join([_title("One step") + legend, *lines])
+    legend = "F forward  B backward  W weights  O optimizer  · idle"
+    return "\n".join([_title("One step", legend), *lines])
 
 
 def hierarchical_text(result: HierarchicalResult) -> str:
@@ -133,15 +134,16 @@ def hierarchical_text(result: HierarchicalResult) -> str:
 def async_text(result: AsyncResult) -> str:
     pace = ("method", "k", "update_s", "update_low_s", "update_high_s", "discarded_fraction")
     error = ("method", "time_to_target_s", "final_error", "final_error_low", "final_error_high")
+    room = max(min(width() - 34, 40), 4)
     stale = [
-        f"{method.method:>8} {sparkline(method.staleness[: method.p99_staleness + 1])}  "
+        f"{method.method:>8} {sparkline(method.staleness[: method.p99_staleness + 1], room)}  "
         f"mean {number(method.mean_staleness)}, p99 {method.p99_staleness}"
         for method in result.methods
         if method.mean_staleness
     ]
     blocks = [
         table_text(rows_of(result.methods, *pace)),
-        "\n".join([_title("Staleness") + "   in updates, from 0", *stale]) if stale else "",
+        "\n".join([_title("Staleness", "in updates, from 0"), *stale]) if stale else "",
         _error_curves(result),
         f"The target is {percent(result.target_error)} of the first loss.\n"
         + table_text(rows_of(result.methods, *error)),
@@ -150,11 +152,13 @@ def async_text(result: AsyncResult) -> str:
 
 
 def _error_curves(result: AsyncResult) -> str:
-    lines = [_title("Error against time") + f"   log scale, over {_seconds(result.times_s[-1])}"]
+    lines = [_title("Error against time", f"log scale, over {_seconds(result.times_s[-1])}")]
     logs = [[math.log(min(max(e, 1e-12), 1)) for e in method.errors] for method in result.methods]
+    stride = math.ceil(len(result.times_s) / max(width() - 19, 4))
+    logs = [row[::stride] for row in logs]
     # Drawn as one line and cut up, so that all share a scale.
     joined = [value for row in logs for value in row]
-    bars, points = sparkline(joined, len(joined)), len(result.times_s)
+    bars, points = sparkline(joined, len(joined)), len(logs[0])
     for place, method in enumerate(result.methods):
         note = "  diverged" if method.final_error > 1 else ""
         lines.append(f"{method.method:>8} {bars[place * points : (place + 1) * points]}{note}")
@@ -190,5 +194,6 @@ def _facts(facts: dict[str, str]) -> str:
     return "\n".join(wrap(value, label.ljust(_LABEL_WIDTH)) for label, value in facts.items())
 
 
-def _title(text: str) -> str:
-    return paint(text, "bold")
+def _title(text: str, legend: str = "") -> str:
+    line = wrap(legend, f"{text}   ", "  ") if legend else text
+    return line.replace(text, paint(text, "bold"), 1)

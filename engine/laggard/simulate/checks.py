@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from numbers import Integral
 
 from laggard.errors import UsageError
 
@@ -16,6 +17,13 @@ def within(low: float, high: float, /, **values: float) -> None:
     bounds = f"at least {low:,}" if math.isinf(high) else f"between {low:,} and {high:,}"
     for name, value in values.items():
         require(low <= value <= high and value != math.inf, f"{name} must be {bounds}, not {value}")
+
+
+def whole(low: int, high: int, /, **values: int) -> None:
+    """Each value is an integer between the bounds, inclusive."""
+    within(low, high, **values)
+    for name, value in values.items():
+        require(isinstance(value, Integral), f"{name} must be an integer, not {value!r}")
 
 
 def at_least(low: float, /, **values: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from laggard.kernels import stale_sgd
 from laggard.kernels.threads import run_parallel
 from laggard.result import Result
-from laggard.simulate.checks import require, within
+from laggard.simulate.checks import require, whole, within
 from laggard.simulate.models.sampling import MAX_MS, Floats, Interval, mean_of, seeded
 
 _CURVATURE = np.geomspace(0.1, 1, 8)
@@ -76,17 +76,17 @@ def asynchronous(
     A gradient takes `fixed_ms` plus an exponential time with mean `random_ms`. `k` is half the
     workers by default, and the learning rate one at which no method diverges.
     """
-    within(1, 10**6, workers=workers, steps=steps)
+    whole(1, 10**6, workers=workers, steps=steps)
     k = (workers + 1) // 2 if k is None else k
     learning_rate = 0.4 / workers if learning_rate is None else learning_rate
-    within(1, workers, k=k)
-    within(0, workers, slow_workers=slow_workers)
+    whole(1, workers, k=k)
+    whole(0, workers, slow_workers=slow_workers)
     within(0.001, 1, slow_speed=slow_speed)
     within(0, MAX_MS, fixed_ms=fixed_ms, random_ms=random_ms)
     require(fixed_ms + random_ms >= 0.001, "a gradient takes time: give fixed_ms or random_ms")
     within(0, 100, learning_rate=learning_rate, gradient_noise=gradient_noise)
     within(0, 1, target_error=target_error)
-    within(2, 100_000, draws=draws)
+    whole(2, 100_000, draws=draws)
     slowness = np.where(np.arange(workers) < slow_workers, 1 / slow_speed, 1.0)
     fixed, random = fixed_ms / 1e3 * slowness, random_ms / 1e3 * slowness
     horizon = steps * _typical_longest(fixed, random, seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from laggard.result import Result
-from laggard.simulate.checks import at_least, within
+from laggard.simulate.checks import at_least, whole, within
 from laggard.simulate.models.sampling import (
     MAX_DRAWS,
     MAX_MS,
@@ -50,6 +50,7 @@ class BarrierResult(Result):
     """Means over `steps` draws, with 95% intervals."""
 
     gpus: int
+    slow_gpus: int
     steps: int
     step_s: float
     step_interval_s: Interval
@@ -91,7 +92,7 @@ def barrier(
     within(0, MAX_MS, load_ms=load_ms, allreduce_ms=allreduce_ms)
     within(0.001, MAX_MS, compute_ms=compute_ms)
     within(0, 1, variability=variability)
-    within(2, MAX_DRAWS, steps=steps)
+    whole(2, MAX_DRAWS, steps=steps)
     at_least(0, price=price or 0)
     model = _Model(
         slow_gpus,
@@ -111,6 +112,7 @@ def barrier(
     ]
     return BarrierResult(
         gpus=gpus,
+        slow_gpus=slow_gpus,
         steps=steps,
         step_s=step.value,
         step_interval_s=step.interval,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from laggard.kernels import averaging
 from laggard.kernels.threads import run_parallel
 from laggard.result import Result
-from laggard.simulate.checks import require, within
+from laggard.simulate.checks import require, whole, within
 from laggard.simulate.models.sampling import (
     MAX_DRAWS,
     MAX_MS,
@@ -70,8 +70,8 @@ def hierarchical(
     within(0.001, MAX_MS, compute_ms=compute_ms)
     within(0, MAX_MS, allreduce_ms=allreduce_ms, stall_ms=stall_ms)
     within(0, 1, stall_rate=stall_rate, variability=variability)
-    within(2, MAX_DRAWS, steps=steps)
-    within(0, steps, warmup_steps=warmup_steps)
+    whole(2, MAX_DRAWS, steps=steps)
+    whole(0, steps, warmup_steps=warmup_steps)
     levels = dict(sorted((levels or _default_levels(gpus)).items()))
     _check_levels(levels, gpus)
     model = _Model(
@@ -85,8 +85,8 @@ def hierarchical(
         variability=variability,
         seed=seed,
     )
-    free = mean_of(model.averaged_steps(levels, steps - warmup_steps))
     synchronous = mean_of(model.synchronous_steps(steps))
+    free = mean_of(model.averaged_steps(levels, steps - warmup_steps))
     warm = warmup_steps / steps
     step, low, high = (
         warm * together + (1 - warm) * apart
@@ -119,8 +119,9 @@ def _default_levels(gpus: int) -> dict[int, int]:
 
 def _check_levels(levels: dict[int, int], gpus: int) -> None:
     for period, size in levels.items():
-        within(1, _MAX_CYCLE, period=period)
-        require(size >= 1 and gpus % size == 0, f"groups of {size} do not divide {gpus} GPUs")
+        whole(1, _MAX_CYCLE, period=period)
+        whole(1, gpus, group_size=size)
+        require(gpus % size == 0, f"groups of {size} do not divide {gpus} GPUs")
     sizes = list(levels.values())
     require(all(a <= b for a, b in pairwise(sizes)), "larger groups must have longer periods")
     require(sizes[-1] == gpus, f"the longest period must average all {gpus} GPUs, not {sizes[-1]}")

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from laggard.limits import MAX_RANK
 from laggard.result import Result
-from laggard.simulate.checks import require, within
+from laggard.simulate.checks import require, whole, within
 from laggard.simulate.models.sampling import Floats, Interval, binomial_chances, mean_of, seeded
 
 _MAX_CELLS = 10**7
@@ -59,21 +59,21 @@ def ntp(
     with whole samples out of `local_batch` if that is given, and `boost` faster on extra power.
     By default there are as many spare groups as break on average.
     """
-    within(1, MAX_RANK + 1, gpus=gpus, pipeline=pipeline)
-    within(1, 1024, tensor=tensor)
+    whole(1, MAX_RANK + 1, gpus=gpus, pipeline=pipeline)
+    whole(1, 1024, tensor=tensor)
     require(
         gpus % (tensor * pipeline) == 0,
         f"gpus ({gpus}) must be a multiple of tensor x pipeline ({tensor * pipeline})",
     )
     within(0, 1, failed_fraction=failed_fraction, boost=boost)
-    within(2, _MAX_CELLS // (tensor + 1), draws=draws)
+    whole(2, _MAX_CELLS // (tensor + 1), draws=draws)
     groups, chances = gpus // tensor, binomial_chances(tensor, failed_fraction)
     spare_groups = round(groups * (1 - chances[0])) if spare_groups is None else spare_groups
     min_tensor = max(1, tensor * 7 // 8) if min_tensor is None else min_tensor
-    within(0, MAX_RANK, spare_groups=spare_groups)
-    within(1, tensor, min_tensor=min_tensor)
+    whole(0, MAX_RANK, spare_groups=spare_groups)
+    whole(1, tensor, min_tensor=min_tensor)
     if local_batch is not None:
-        within(1, 10**9, local_batch=local_batch)
+        whole(1, 10**9, local_batch=local_batch)
 
     random, replicas = seeded(seed), groups // pipeline
     # [draw, n]: groups that lost n GPUs, and replicas whose worst group did.

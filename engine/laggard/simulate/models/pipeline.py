@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from laggard.result import Result
-from laggard.simulate.checks import one_of, within
+from laggard.simulate.checks import one_of, whole
 from laggard.simulate.models.pipeline_model import (
     ADAPTABLE,
     MAX_PASSES_A_STEP,
@@ -90,7 +90,7 @@ def pipeline(
     one_of(SCHEDULES, schedule=schedule)
     if chunks is None:
         chunks = 2 if schedule == "interleaved" else 1
-    within(1, MAX_PASSES_A_STEP, stages=stages)
+    whole(1, MAX_PASSES_A_STEP, stages=stages)
     model = PipelineModel(
         schedule=schedule,
         stages=stages,

@@ -8,7 +8,7 @@ import numpy as np
 from laggard.kernels.replay import finish_times
 from laggard.result import Result
 from laggard.simulate import schedules
-from laggard.simulate.checks import require, within
+from laggard.simulate.checks import require, whole, within
 from laggard.simulate.models import pipeline_graph as nodes
 from laggard.simulate.models.sampling import MAX_MS, Floats, Mean, mean_of, seeded
 
@@ -65,21 +65,22 @@ class PipelineModel:
     seed: int
 
     def check(self) -> None:
-        within(1, _MAX_PASSES, microbatches=self.microbatches, chunks=self.chunks, steps=self.steps)
-        within(2, 10_000, draws=self.draws)
+        whole(1, _MAX_PASSES, microbatches=self.microbatches, chunks=self.chunks, steps=self.steps)
+        whole(2, 10_000, draws=self.draws)
         within(0.001, MAX_MS, forward_ms=self.forward_ms, backward_ms=self.backward_ms)
         within(0, MAX_MS, optimizer_ms=self.optimizer_ms, transfer_ms=self.transfer_ms)
         within(0, MAX_MS, link_delay_ms=self.link_delay_ms, stall_ms=self.stall_ms)
         within(0, 1, variability=self.variability)
-        within(0, self.stages - 1, stall_stage=self.stall_stage)
+        whole(0, self.stages - 1, stall_stage=self.stall_stage)
         require(len(self.loads) == self.stages, f"stage_loads needs {self.stages} numbers")
         for load in self.loads:
             within(0.001, 1000, stage_loads=load)
-        if self.link_delay_ms:
+        if self.link_delay_ms or self.slow_link:
             require(self.stages > 1, "one stage has no link to slow")
-            within(0, self.stages - (1 if self.chunks > 1 else 2), slow_link=self.slow_link)
-        if self.stall_ms:
-            require(0 <= self.stall_step < self.steps - 1, "a step must follow stall_step")
+            whole(0, self.stages - (1 if self.chunks > 1 else 2), slow_link=self.slow_link)
+        if self.stall_ms or self.stall_step:
+            require(self.stall_step < self.steps - 1, "a step must follow stall_step")
+            whole(0, self.steps, stall_step=self.stall_step)
         if self.schedule == "interleaved":
             require(self.chunks > 1 and self.stages > 1, "interleaving needs 2 chunks and 2 stages")
             require(

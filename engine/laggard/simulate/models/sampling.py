@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from laggard.kernels.draws import normal_maxima
 from laggard.limits import MAX_RANK
-from laggard.simulate.checks import within
+from laggard.simulate.checks import whole, within
 
 Floats = NDArray[np.float64]
 Interval = tuple[float, float]
@@ -38,13 +38,13 @@ def mean_of(draws: Floats) -> Mean:
 
 
 def seeded(seed: int, *purpose: int) -> np.random.Generator:
-    within(0, 2**62, seed=seed)
+    whole(0, 2**62, seed=seed)
     return np.random.default_rng([seed, *purpose])
 
 
 def check_cluster(gpus: int, slow_gpus: int, slow_speed: float) -> None:
-    within(1, MAX_RANK + 1, gpus=gpus)
-    within(0, gpus, slow_gpus=slow_gpus)
+    whole(1, MAX_RANK + 1, gpus=gpus)
+    whole(0, gpus, slow_gpus=slow_gpus)
     within(0.001, 1, slow_speed=slow_speed)
 
 
