@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -6,9 +7,12 @@ import pytest
 
 import laggard
 from laggard import Layout
+from laggard.api.targets import resolve
 from laggard.readers.tables.lengths import read_lengths
 from laggard.simulate.advice.packing import pack
-from laggard.simulate.advice.pipelines import _whole_layers
+from laggard.simulate.advice.pipelines import _percentages, _whole_layers
+from laggard.simulate.advice.ranking import advise
+from laggard.simulate.advice.remedy import Facts
 from support.barrier_tables import barrier_table
 from support.cli import laggard as run
 from support.lockstep import noisy_work
@@ -126,3 +130,39 @@ def test_on_se_sequences_are_packed_and_stages_rebalanced(samples, tmp_path):
 def test_another_schedule_is_offered_where_no_layer_can_move(samples):
     advice = laggard.advise(samples / "osdi25-whatif" / "ST", layers=4)
     assert mitigations(advice) == ["zero_bubble_schedule", "interleaved_schedule"]
+
+
+@pytest.mark.parametrize(("slow", "ended"), [(slice(60, 100), None), (slice(20, 60), 59)])
+def test_a_gain_is_also_given_for_the_steps_that_had_the_cause(tmp_path, slow, ended):
+    work = np.full((100, 8), 100.0)
+    work[slow, 3] = 150
+    table = barrier_table(tmp_path / "t.parquet", compute=work)
+
+    [option] = laggard.advise(table).options
+
+    assert option.gain == pytest.approx(40 * 50 / (60 * 110 + 40 * 160))
+    assert option.gain_while_present == pytest.approx(50 / 160)
+    assert option.ended_at_step == ended
+    assert ("only if it returns" in run("advise", table).stdout) == (ended is not None)
+
+
+def test_a_split_must_fit_the_job_whatever_was_found(tmp_path):
+    table = barrier_table(tmp_path / "t.parquet", compute=noisy_work(50, 8))
+    with pytest.raises(laggard.UsageError, match="has 1 stage, and the split 2"):
+        laggard.advise(table, split=[4, 4])
+
+
+def test_shares_of_the_layers_add_up():
+    assert _percentages(np.array([28.7, 28.6, 28.55, 14.15])).tolist() == [29, 29, 28, 14]
+
+
+def test_a_repair_follows_what_telemetry_told_the_diagnosis(tmp_path):
+    work = np.full((50, 8), 100.0)
+    work[:, 3] = 150
+    job = resolve(barrier_table(tmp_path / "t.parquet", compute=work))
+    plain = laggard.diagnose(job)
+    hot = replace(plain.findings[0], detail="thermal_throttle", action="Check the cooling.")
+
+    advice = advise(job, replace(plain, findings=[hot]), Facts(), 0.03)
+
+    assert advice.summary == advice.options[0].action == "Check the cooling."

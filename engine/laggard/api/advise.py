@@ -14,6 +14,7 @@ from laggard.simulate.advice import ranking
 from laggard.simulate.advice.packing import Packing, pack
 from laggard.simulate.advice.ranking import Advice
 from laggard.simulate.advice.remedy import Facts
+from laggard.units import counted
 
 _MOST_LAYERS = 10_000
 
@@ -39,13 +40,17 @@ def advise(
 
 
 def _split(job: StoredJob, layers: int | None, split: tuple[int, ...]) -> tuple[int, ...]:
+    if layers is None and not split:
+        return ()
+    stages = len(Workers.of(job).stages)
     if layers is not None:
-        stages = len(Workers.of(job).stages)
         if split or layers % stages:
             raise UsageError(
                 f"give either layers that {stages} stages share evenly, or today's split"
             )
         split = (layers // stages,) * stages
+    if len(split) != stages:
+        raise UsageError(f"the job has {counted(stages, 'stage')}, and the split {len(split)}")
     if any(count < 1 for count in split) or sum(split) > _MOST_LAYERS:
         raise UsageError(f"each stage needs a layer, and the model at most {_MOST_LAYERS:,}")
     return split

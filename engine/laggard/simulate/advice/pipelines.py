@@ -7,7 +7,6 @@ import numpy as np
 
 from laggard.analysis.causes.case import Case
 from laggard.analysis.replay.profile import Part, mean, median
-from laggard.errors import UsageError
 from laggard.simulate.advice.remedy import Problem, Remedy
 from laggard.simulate.models.pipeline import pipeline
 from laggard.timeline.columns import Floats, Integers
@@ -33,9 +32,7 @@ def rebalance(problem: Problem) -> Iterator[Remedy]:
     part, levels = _stage_work(case)
     layers = np.array(problem.facts.split or np.ones(len(levels)), np.float64)
     if len(layers) != len(levels):
-        raise UsageError(
-            f"the job has {len(levels)} stages, so its split needs {len(levels)} numbers"
-        )
+        return
     # The stage with the least work a layer has nothing but layers; the rest of another's is fixed.
     per_layer = max(float((levels / np.maximum(layers, 1e-9)).min()), 1.0)
     fixed = levels - per_layer * layers
@@ -44,9 +41,7 @@ def rebalance(problem: Problem) -> Iterator[Remedy]:
         change = f"from {_listed(layers)} to {_listed(split)} layers"
     else:
         split = _level_shares(fixed, per_layer, float(layers.sum()))
-        change = (
-            f"to {_listed(100 * split / split.sum(), '%')} of the layers, if they are even today"
-        )
+        change = f"to {_listed(_percentages(split), '%')} of the layers, if they are even today"
     if np.array_equal(split, layers):
         return
     target = fixed + per_layer * split
@@ -143,6 +138,14 @@ def _level_shares(fixed: Floats, per_layer: float, layers: float) -> Floats:
     ordered = np.sort(fixed)
     level = ((per_layer * layers + ordered.cumsum()) / np.arange(1, len(fixed) + 1)).min()
     return np.asarray(np.maximum(level - fixed, 0) / per_layer)
+
+
+def _percentages(shares: Floats) -> Floats:
+    """Whole numbers that add up to 100: those with the largest remainders are rounded up."""
+    exact = 100 * shares / shares.sum()
+    rounded = np.floor(exact)
+    rounded[np.argsort(rounded - exact, kind="stable")[: 100 - int(rounded.sum())]] += 1
+    return np.asarray(rounded)
 
 
 def _listed(values: Floats, unit: str = "") -> str:

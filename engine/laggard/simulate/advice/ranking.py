@@ -32,6 +32,29 @@ _TOGETHER = 3
 _WORTHWHILE = 0.1
 
 _Key = tuple[str, tuple[int, ...]]
+_Offers = dict[_Key, tuple[Problem, Remedy]]
+
+
+@dataclass
+class _Tally:
+    """One remedy, over all the windows in which it is offered."""
+
+    remedy: Remedy
+    saved_ns: float = 0.0
+    present_ns: float = 0.0
+    last_step: int = 0
+    recurs: bool = False
+
+    def add(self, problem: Problem, remedy: Remedy) -> None:
+        case, found = problem.case, problem.found
+        self.remedy = replace(remedy, saving=None)
+        self.saved_ns += remedy.saved_ns(case)
+        first, last = np.flatnonzero(found.affected)[[0, -1]]
+        # The quiet steps between episodes are part of what such a cause is like.
+        self.recurs = found.episodic or found.rotating
+        present = slice(None) if self.recurs else slice(first, last + 1)
+        self.present_ns += float(case.model.replayed[present].sum())
+        self.last_step = int(case.profile.steps[last])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +64,10 @@ class Option(Result):
     action: str
     # The share of the recorded time that it would save, taken alone.
     gain: float
+    # The same, of the steps from the cause's first to its last: what it is worth from now on.
+    gain_while_present: float
+    # The cause's last step, if the job then ran on without it.
+    ended_at_step: int | None
     price: str
     risk: str
     changes_convergence: bool
@@ -71,20 +98,20 @@ def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) 
         return Advice(
             job=job.id, verdict=diagnosis.verdict, summary=_no_options(diagnosis), options=[]
         )
-    remedies: dict[_Key, Remedy] = {}
-    saved: dict[_Key, float] = {}
+    tallies: dict[_Key, _Tally] = {}
     total = 0.0
     for case, offered in _offers(job, diagnosis, facts, min_loss):
         total += float(case.model.replayed.sum())
-        for key, remedy in offered.items():
-            remedies[key] = replace(remedy, saving=None)
-            saved[key] = saved.get(key, 0.0) + remedy.saved_ns(case)
+        for key, (problem, remedy) in offered.items():
+            tallies.setdefault(key, _Tally(remedy)).add(problem, remedy)
+    remedies = {key: tally.remedy for key, tally in tallies.items()}
+    saved = {key: tally.saved_ns for key, tally in tallies.items()}
     least = _WORTHWHILE * sum(finding.lost_fraction or 0 for finding in diagnosis.findings)
     # A repair is listed even where another cause hides its gain, since together they pay.
     keys = [k for k in saved if saved[k] > least * total or remedies[k].modelled_ns is None]
     keys.sort(key=lambda key: (remedies[key].changes_convergence, -saved[key]))
     best = [key for key in keys if remedies[key].modelled_ns is None][:_TOGETHER]
-    options = [_option(remedies[key], max(saved[key], 0) / total) for key in keys]
+    options = [_option(tallies[key], total, diagnosis) for key in keys]
     joint = sum(saved[key] for key in best)
     if len(best) > 1:
         again = _offers(job, diagnosis, facts, min_loss)
@@ -103,20 +130,20 @@ def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) 
 
 def _offers(
     job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float
-) -> Iterator[tuple[Case, dict[_Key, Remedy]]]:
+) -> Iterator[tuple[Case, _Offers]]:
     causes, baselines = {finding.cause for finding in diagnosis.findings}, dict[object, float]()
     for window in windows(job):
         case = Case(job, window.model, min_loss, baselines)
-        offered: dict[_Key, Remedy] = {}
+        offered: _Offers = {}
         for priced in investigate(case):
             problem = Problem(case, priced.suspicion, facts)
             for mitigation in MITIGATIONS if priced.suspicion.cause in causes else ():
-                offered |= {(r.mitigation, r.ranks): r for r in mitigation(problem)}
+                offered |= {(r.mitigation, r.ranks): (problem, r) for r in mitigation(problem)}
         yield case, offered
 
 
-def _saved_together(case: Case, offered: dict[_Key, Remedy], chosen: list[_Key]) -> float:
-    remedies = [offered[key] for key in chosen if key in offered]
+def _saved_together(case: Case, offered: _Offers, chosen: list[_Key]) -> float:
+    remedies = [offered[key][1] for key in chosen if key in offered]
     savings = [remedy.saving for remedy in remedies if remedy.saving is not None]
     if not savings:
         return 0.0
@@ -124,12 +151,25 @@ def _saved_together(case: Case, offered: dict[_Key, Remedy], chosen: list[_Key])
     return float(shorter.sum()) - sum(remedy.added_ns for remedy in remedies)
 
 
-def _option(remedy: Remedy, gain: float) -> Option:
+def _option(tally: _Tally, total_ns: float, diagnosis: Diagnosis) -> Option:
+    remedy, saved_ns = tally.remedy, max(tally.saved_ns, 0)
+    same = [found for found in diagnosis.findings if found.cause == remedy.cause]
+    ended = not tally.recurs and any(
+        found.pattern == "transient" and found.last_step == tally.last_step for found in same
+    )
+    # Telemetry may have told the diagnosis more exactly what to repair.
+    exact = (
+        found.action
+        for found in same
+        if found.detail and tuple(found.ranks) == remedy.ranks and repairs.is_repair(remedy)
+    )
     return Option(
         mitigation=remedy.mitigation,
         cause=remedy.cause,
-        action=remedy.action,
-        gain=gain,
+        action=next(exact, remedy.action),
+        gain=saved_ns / total_ns,
+        gain_while_present=saved_ns / tally.present_ns,
+        ended_at_step=tally.last_step if ended else None,
         price=remedy.price,
         risk=remedy.risk,
         changes_convergence=remedy.changes_convergence,

@@ -9,7 +9,7 @@ _RESTART = "One restart from a checkpoint."
 _REPAIRS = {
     "slow_worker": (
         "replace_node",
-        f"A spare node. {_RESTART}",
+        f"A spare for each slow node. {_RESTART}",
         "Low. Test the node before it returns.",
     ),
     "data_loading": (
@@ -38,6 +38,10 @@ _REPAIRS = {
         "The cause is not known, so the gain is an upper bound.",
     ),
 }
+
+
+def is_repair(remedy: Remedy) -> bool:
+    return remedy.cause in _REPAIRS and remedy.mitigation == _REPAIRS[remedy.cause][0]
 
 
 def repair(problem: Problem) -> Iterator[Remedy]:
