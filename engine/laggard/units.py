@@ -38,7 +38,7 @@ def duration(nanoseconds: float | None) -> str:
     if nanoseconds is None or not math.isfinite(nanoseconds):
         return MISSING
     if abs(nanoseconds) < 999.5:
-        return f"{nanoseconds:.0f} ns" if nanoseconds else "0"
+        return f"{nanoseconds:.0f} ns" if round(nanoseconds) else "0"
     unit, length = next((u, n) for u, n, limit in _TIME_UNITS if abs(nanoseconds) / n < limit)
     return f"{number(nanoseconds / length)} {unit}"
 
@@ -53,7 +53,7 @@ def moment(unix_ns: int) -> str:
 def percent(fraction: float | None) -> str:
     if fraction is None or not math.isfinite(fraction):
         return MISSING
-    return f"{fraction:.1%}"
+    return f"{fraction:z.1%}"
 
 
 def size(count: float) -> str:
@@ -110,6 +110,8 @@ def _quantity(column: str, value: float) -> str:
         return size(value)
     if suffix in _SHARES:
         return percent(value)
+    if suffix in ("slowdown", "speedup"):
+        return f"{value:.3f}"
     if isinstance(value, int):
         return str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -191,3 +191,17 @@ def test_rows_satisfy_a_schema_that_lists_every_column(name, command, tmp_path):
     validator(schema).validate(rows)
     for column in rows[0]:
         assert not validator(schema).is_valid([rows[0] | {column: {"a": 1}}]), column
+
+
+def test_a_suggested_command_is_code_in_a_ticket():
+    text = diagnosis_markdown(diagnosis(finding(action="Run `laggard advise`, not `<b>`.")))
+    assert "Run <code>laggard advise</code>, not `&lt;b&gt;`." in MarkdownIt().render(text)
+
+
+def test_a_dash_is_standard_output_and_no_file_gets_a_misleading_suffix(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job = synth(tmp_path / "job", ranks=2, steps=6, recording=Recording(kind="csv")).path
+    assert laggard("export", "trace", job, "--out", "-").json()["traceEvents"]
+    assert "HTML, not .md" in laggard("report", job, "--out", "ticket.md").stderr
+    assert "export markdown" in laggard("export", job, "--out", "ticket.md").stderr
+    assert not {"-", "ticket.md"} & {path.name for path in tmp_path.iterdir()}

@@ -63,3 +63,12 @@ def test_a_step_names_a_stage_that_is_slow_as_a_whole(tmp_path, faults):
 def test_plain_text_is_never_saved_as_a_page(tmp_path):
     run = laggard("simulate", "barrier", "--out", tmp_path / "page.html")
     assert run.status == 2 and "--html" in run.stderr and not (tmp_path / "page.html").exists()
+
+
+def test_step_times_alone_give_no_goodput_and_no_picture_of_who_waits(tmp_path):
+    rows = (f"{step},{rank},1.5" for step in range(9) for rank in range(2))
+    (tmp_path / "t.csv").write_text("\n".join(["step,rank,step_time", *rows]))
+    page = laggard("report", tmp_path / "t.csv", "--out", "-").stdout
+    assert "<h2>Step time" in page
+    assert "Goodput is" not in page
+    assert "Who works" not in page

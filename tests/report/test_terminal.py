@@ -55,10 +55,34 @@ def test_a_table_fits_a_terminal_and_says_what_it_left_out():
         *table, note = table_text(rows).splitlines()
     assert max(map(len, table)) <= 70
     assert table[1].split()[1:3] == ["0", "1000000000"]
-    assert note.startswith("100 more rows and 5 more columns")
+    assert note.startswith("100 more rows and 7 more columns")
     piped = table_text(rows).splitlines()
     assert len(piped) == 301
     assert "k" * 200 in piped[1]
+
+
+def test_sentences_fold_in_a_narrow_table_and_names_stay_whole():
+    name, sentence = "llama-70b-pretrain-restart-3", "slows steps by 30% in three jobs this week"
+    with drawing_on(Screen(width=52)):
+        lines = table_text(pl.DataFrame({"job": name, "reason": sentence})).splitlines()
+    assert lines[1:] == [f"{name}  slows steps by 30% in", f"{'':28}  three jobs this week"]
+
+
+def test_a_short_recording_is_priced_in_time_and_not_in_gpus():
+    brief = diagnosis(finding(lost_gpu_hours=64 * 0.5 / 3600))
+    assert "23.0% of the recorded time, 500 ms in all" in diagnosis_text(brief)
+
+
+@pytest.mark.parametrize(
+    "command", ["tails t.csv", "whatif t.csv", "compare t.csv t.csv", "simulate async --steps 20"]
+)
+def test_prose_and_charts_fit_a_narrow_terminal(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "50")
+    monkeypatch.setenv("NO_COLOR", "1")
+    rows = (f"{step},{rank},1.5,{1 - rank / 4}" for step in range(20) for rank in range(4))
+    (tmp_path / "t.csv").write_text("\n".join(["step,rank,step_time,wait_time", *rows]))
+    assert 40 < max(map(len, laggard(*command.split(), terminal=True).stdout.splitlines())) <= 50
 
 
 def test_colour_needs_a_terminal_and_no_no_color(monkeypatch):

@@ -63,3 +63,12 @@ def test_segments_tile_the_step_and_add_up_to_its_waits(tmp_path, kind):
     assert both["start_ns"].max() < 10**7
     assert list(both["tiled"]) == list(both["step_ns"])
     assert list(both["waited"]) == pytest.approx(list(both["wait_ns"]), abs=10**6)
+
+
+def test_without_a_wait_column_the_early_rank_waits_for_the_late_one(tmp_path):
+    (tmp_path / "t.csv").write_text("step,rank,step_time,compute_time\n0,0,10,5\n0,1,10,9\n")
+    [timeline] = step_timelines(resolve(tmp_path / "t.csv"), [0])
+    assert timeline.segments.select("rank", "activity", pl.col("duration_ns") // 10**9).rows() == [
+        *[(0, "compute", 5), (0, "wait", 4), (0, "transfer", 1)],
+        *[(1, "compute", 9), (1, "transfer", 1)],
+    ]

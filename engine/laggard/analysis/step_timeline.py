@@ -169,10 +169,12 @@ def _recorded_spans(job: StoredJob, windows: pl.DataFrame) -> pl.DataFrame:
 
 def spans_from_totals(windows: pl.DataFrame) -> pl.DataFrame:
     """Lays a step table's parts end to end, in the order of a usual training step."""
-    dataload, compute, gc, checkpoint, wait, work, step = (
+    dataload, compute, gc, checkpoint, work, step = (
         pl.col(f"{name}_ns").fill_null(0)
-        for name in ("dataload", "compute", "gc", "checkpoint", "wait", "work", "step")
+        for name in ("dataload", "compute", "gc", "checkpoint", "work", "step")
     )
+    # Where waiting was not measured, the rank that was held up least shows the transfer.
+    wait = pl.col("wait_ns").fill_null(step - work - (step - work).min().over("step"))
     parts = {
         "data_loading": dataload,
         "compute": compute,

@@ -118,12 +118,19 @@ def _prepare(app: typer.Typer) -> None:
     for command in app.registered_commands:
         assert command.callback is not None
         command.help = _keep_layout(command.help or inspect.getdoc(command.callback) or "")
+        command.short_help = _first_paragraph(command.help)
         command.callback = with_input_options(command.callback)
     for group in app.registered_groups:
         nested = group.typer_instance
         assert nested is not None
         group.help = _keep_layout(typer.main.solve_typer_info_help(group) or "")
+        group.short_help = _first_paragraph(group.help)
         _prepare(nested)
+
+
+def _first_paragraph(text: str) -> str:
+    """The list of commands would otherwise cut it off at the end of the line."""
+    return " ".join(text.split("\n\n")[0].split())
 
 
 def _keep_layout(text: str) -> str:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import typer
 
@@ -26,6 +27,11 @@ def tell(message: str) -> None:
     """Prints a line on standard error."""
     with suppress(OSError):
         print(safe_lines(_URL_PASSWORD.sub("***@", message)), file=sys.stderr, flush=True)
+
+
+def tell_written(path: Path) -> None:
+    if str(path) != "-":
+        tell(f"wrote {path}")
 
 
 class _Messages(logging.Handler):

@@ -19,12 +19,13 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
     opening = [_verdict(diagnosis)]
     paragraphs = [opening]
     for index, finding in enumerate(diagnosis.findings):
+        essentials = _labelled(wording.essentials(finding, diagnosis))
         if index == 0:
-            opening += _labelled(wording.essentials(finding))
-            opening += _labelled([("Also", _brief(other)) for other in diagnosis.findings[1:4]])
+            others = [("Also", _brief(other, diagnosis)) for other in diagnosis.findings[1:4]]
+            opening += essentials + _labelled(others)
             paragraphs.append(_evidence(finding))
         else:
-            paragraphs.append(_labelled(wording.essentials(finding)) + _evidence(finding))
+            paragraphs.append(essentials + _evidence(finding))
     warnings = _warnings(wording.notes(diagnosis))
     if diagnosis.verdict == "inconclusive" and not diagnosis.findings:
         # They say what to collect, which is the next action.
@@ -41,9 +42,9 @@ def _verdict(diagnosis: Diagnosis) -> str:
     return line.replace(f"{verdict}:", paint(verdict, _STYLES[verdict]) + ":", 1)
 
 
-def _brief(finding: Finding) -> str:
+def _brief(finding: Finding, diagnosis: Diagnosis) -> str:
     text = wording.summary(finding)
-    return f"{text}; {cost}" if (cost := wording.cost(finding)) else text
+    return f"{text}; {cost}" if (cost := wording.cost(finding, diagnosis)) else text
 
 
 def _labelled(lines: list[tuple[str, str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,14 @@ from typing import BinaryIO
 
 @contextmanager
 def atomic_output(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A stream whose content replaces `path` on a clean exit; on a failure the old file stays."""
+    """A stream whose content replaces `path` on a clean exit; on a failure the old file stays.
+
+    The path "-" is standard output.
+    """
     path = Path(path)
+    if str(path) == "-":
+        yield sys.stdout.buffer
+        return
     if path.exists() and (not path.is_file() or path.is_relative_to("/dev/fd") or _is_stdio(path)):
         # A pipe or a device must be written, not replaced.
         with path.open("ab") as stream:

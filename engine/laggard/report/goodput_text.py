@@ -5,7 +5,7 @@ import polars as pl
 from laggard.analysis.goodput import Goodput
 from laggard.report.terminal import wrap
 from laggard.report.text_tables import table_text
-from laggard.report.wording import gpu_time
+from laggard.report.wording import FEWEST_GPU_HOURS, gpu_time
 from laggard.units import counted, number, percent
 
 _MARGIN = 12
@@ -24,7 +24,7 @@ def goodput_text(result: Goodput) -> str:
     rows = goodput_rows(result).filter(pl.col("share") > 1e-9)
     rows = rows.sort(pl.col("kind") == "productive", "gpu_hours", descending=True)
     bars = pl.Series("", ["#" * round(_BAR * share) for share in rows["share"]])
-    if result.allocated_gpu_hours < 0.1:
+    if result.allocated_gpu_hours < FEWEST_GPU_HOURS:
         rows = rows.with_columns(pl.col("gpu_hours") * 3600).rename({"gpu_hours": "gpu_seconds"})
     notes = [("Note", warning) for warning in result.warnings]
     blocks = (_labelled(_headlines(result)), table_text(rows.hstack([bars])), _labelled(notes))

@@ -6,7 +6,7 @@ import polars as pl
 
 from laggard.analysis.changes import Change
 from laggard.analysis.tails import Tails
-from laggard.report.terminal import paint, safe
+from laggard.report.terminal import paint, wrap
 from laggard.report.text_tables import table_text
 from laggard.units import counted, duration
 
@@ -17,28 +17,33 @@ def tails_text(tails: Tails) -> str:
     sampled = f", sampling one step in {tails.every:,}" if tails.every > 1 else ""
     ranks = tails.ranks.sort("worst_p99_ns", descending=True, nulls_last=True, maintain_order=True)
     ranks = ranks.with_columns(pl.col("variance_ns2").sqrt()).rename({"variance_ns2": "std_ns"})
+    window = counted(min(tails.window, tails.steps), "step")
     lines = [
         paint(
-            f"{safe(tails.job)}: {tails.metric} time over {counted(tails.steps, 'step')}", "bold"
+            wrap(f"{tails.job}: {tails.metric} time over {counted(tails.steps, 'step')}"), "bold"
         ),
-        f"Slowest rank of each step{sampled}: p50 {duration(tails.p50_ns)}, "
-        f"p95 {duration(tails.p95_ns)}, p99 {duration(tails.p99_ns)}, "
-        f"standard deviation {duration(math.sqrt(tails.variance_ns2))}",
+        wrap(
+            f"Slowest rank of each step{sampled}: p50 {duration(tails.p50_ns)}, "
+            f"p95 {duration(tails.p95_ns)}, p99 {duration(tails.p99_ns)}, "
+            f"standard deviation {duration(math.sqrt(tails.variance_ns2))}"
+        ),
         *(map(_change, tails.changes[-_MOST_ROWS:]) if tails.changes else ["No change found."]),
         *_more(len(tails.changes), "earlier change"),
         "",
-        f"Each rank's last {counted(min(tails.window, tails.steps), 'step')} and worst window:",
+        wrap(f"Each rank's last {window} and worst window:"),
         table_text(ranks.head(_MOST_ROWS)),
         *_more(ranks.height, "more rank"),
     ]
     if tails.metric == "step" and ranks.height > 1:
-        lines.append(paint("Ranks wait for each other: --metric work tells them apart.", "dim"))
+        lines.append(
+            paint(wrap("Ranks wait for each other: --metric work tells them apart."), "dim")
+        )
     return "\n".join(lines)
 
 
 def _change(change: Change) -> str:
     what = "median" if change.kind == "level" else "scatter about the median"
-    return (
+    return wrap(
         f"Changed at step {change.step}: {what} from {duration(change.before_ns)} "
         f"to {duration(change.after_ns)}"
     )

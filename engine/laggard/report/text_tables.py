@@ -1,17 +1,21 @@
 """Aligned tables in human units."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
 from laggard.report.rows import as_reader, with_times_as_text
-from laggard.report.terminal import paint, safe, screen
+from laggard.report.terminal import paint, safe, screen, wrap
 from laggard.units import cell, counted
 
 _GAP = "  "
-_NARROWEST_TEXT = 12
+_NARROWEST_TEXT = 18
+_LONGEST_KEPT_WORD = 32
+_LINES_A_CELL = 4
 _BLOCK_ROWS = 4096
 _TERMINAL_ROWS = 200
 
@@ -102,22 +106,44 @@ def _fitted(
             _cells(block.slice(0, _TERMINAL_ROWS - len(cells))) if total < _TERMINAL_ROWS else []
         )
         total += block.num_rows
-    widths = _narrowed(_widths([names, *cells]), numeric, room)
+    widths = _narrowed([names, *cells], numeric, room)
     yield paint(_lines([names], widths, numeric), "bold")
     if cells:
-        yield _lines(cells, widths, numeric)
+        yield _lines([line for row in cells for line in _folded(row, widths)], widths, numeric)
     left_out = []
     if total > len(cells):
         left_out.append(counted(total - len(cells), "more row"))
     if len(widths) < len(names):
         left_out.append(f"{counted(len(names) - len(widths), 'more column')}")
     if left_out:
-        yield paint(f"{' and '.join(left_out)}: pipe this, or use --format csv", "dim")
+        yield paint(wrap(f"{' and '.join(left_out)}: pipe this, or use --format csv"), "dim")
 
 
-def _narrowed(widths: list[int], numeric: list[bool], room: int) -> list[int]:
-    """Cuts the widest text first, then whole columns from the right. Numbers are never cut."""
-    floors = [w if n else min(w, _NARROWEST_TEXT) for w, n in zip(widths, numeric, strict=True)]
+def _folded(row: list[str], widths: list[int]) -> Iterator[list[str]]:
+    """A row as several lines, where a sentence is wider than its column."""
+    columns = []
+    for text, width in zip(row, widths, strict=False):
+        lines = [text]
+        if _length(text) > width:
+            lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        columns.append([*lines[: _LINES_A_CELL - 1], " ".join(lines[_LINES_A_CELL - 1 :])])
+    lines_of_row = map(list, zip_longest(*columns, fillvalue=""))
+    return (line for place, line in enumerate(lines_of_row) if not place or any(line))
+
+
+def _least_width(column: tuple[str, ...]) -> int:
+    """Names stay whole, so that they can be typed into the next command."""
+    word = max((_length(word) for text in column for word in text.split()), default=0)
+    return min(max(word, _NARROWEST_TEXT), _LONGEST_KEPT_WORD)
+
+
+def _narrowed(cells: list[list[str]], numeric: list[bool], room: int) -> list[int]:
+    """Narrows the widest text first, then drops columns from the right. Numbers are never cut."""
+    widths = _widths(cells)
+    floors = [
+        width if number else min(width, _least_width(column), room)
+        for width, number, column in zip(widths, numeric, zip(*cells, strict=True), strict=True)
+    ]
     while len(floors) > 1 and sum(floors) + len(_GAP) * (len(floors) - 1) > room:
         floors.pop()
     for cap in range(room, 0, -1):

@@ -7,7 +7,7 @@ import polars as pl
 
 from laggard.analysis.compare import Comparison
 from laggard.analysis.whatif import WhatIf
-from laggard.report.terminal import safe
+from laggard.report.terminal import wrap
 from laggard.report.text_tables import table_text
 from laggard.units import duration, percent, ranges
 
@@ -43,7 +43,7 @@ def whatif_text(result: WhatIf) -> str:
     }
     if result.fixed_step_s is not None:
         saves = f"{_seconds(result.fixed_step_s)} a step, saving {percent(result.fixed_gain)}"
-        lines["Fixed"] = f"{saves}, with {safe(', '.join(result.fixes))}"
+        lines["Fixed"] = f"{saves}, with {', '.join(result.fixes)}"
     if result.worst_workers_gain is not None:
         gain = percent(result.worst_workers_gain)
         lines["Workers"] = f"making rank {ranges(result.worst_workers)} ideal removes {gain} of it"
@@ -53,8 +53,8 @@ def whatif_text(result: WhatIf) -> str:
         )
     rows = whatif_rows(result).filter(pl.len().over("by") > 1).sort("slowdown", descending=True)
     worst = rows.group_by("by", maintain_order=True).head(_WORST_SHOWN)
-    table = table_text(worst.with_columns(pl.col("slowdown").round(3)))
-    heading = "Slowdown of the ideal job with only this part as recorded, worst first:"
+    table = table_text(worst)
+    heading = wrap("Slowdown of the ideal job with only this part as recorded, worst first:")
     return "\n".join([*_labelled(lines), "", heading, table, *_warnings(result.warnings)])
 
 
@@ -63,11 +63,11 @@ def comparison_text(result: Comparison) -> str:
     if result.change_low is not None and result.change_high is not None:
         change += f" (95% interval {result.change_low:+.1%} to {result.change_high:+.1%})"
     lines = {
-        "Verdict": safe(f"{result.after} {_VERDICTS[result.verdict]} {result.before}"),
+        "Verdict": f"{result.after} {_VERDICTS[result.verdict]} {result.before}",
         "Step": f"{_seconds(result.before_step_s)} to {_seconds(result.after_step_s)}: {change}",
     }
     table = table_text(pl.DataFrame([shift.to_dict() for shift in result.moved]))
-    heading = "Where the time moved, as the mean of all ranks:"
+    heading = wrap("Where the time moved, as the mean of all ranks:")
     return "\n".join([*_labelled(lines), "", heading, table, *_warnings(result.warnings)])
 
 
@@ -76,8 +76,8 @@ def _seconds(value: float) -> str:
 
 
 def _labelled(lines: dict[str, str]) -> list[str]:
-    return [f"{label:<10}{text}" for label, text in lines.items()]
+    return [wrap(text, f"{label:<10}") for label, text in lines.items()]
 
 
 def _warnings(warnings: list[str]) -> list[str]:
-    return [f"Warning   {safe(warning)}" for warning in warnings]
+    return [wrap(warning, "Warning   ") for warning in warnings]

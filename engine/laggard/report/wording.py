@@ -28,6 +28,9 @@ _DETAILS = {
     "cpu_contention": "CPU contention",
 }
 _HOSTS_SHOWN = 4
+FEWEST_GPU_HOURS = 0.1
+# A command that our own sentences suggest. Nothing in it is markup in any format.
+COMMAND = re.compile(r"`(laggard(?: [A-Za-z0-9=-]+)*)`")
 # The folders of an absolute path. One that opens a note ends at a colon, and so may hold spaces.
 _FOLDERS = re.compile(r"^/(?:(?! /)[^:])*/(?=[^/:]+:)|(?<![^\s('\"])/\S*/(?=[^\s/])")
 
@@ -84,17 +87,28 @@ def period(finding: Finding) -> str | None:
     return f"step {first}{through}, {finding.pattern}"
 
 
-def cost(finding: Finding) -> str | None:
+def cost(finding: Finding, diagnosis: Diagnosis) -> str | None:
     if finding.lost_fraction is None:
         return None
     share = f"{percent(finding.lost_fraction)} of the recorded time"
+    return f"{share}, {lost}" if (lost := time_lost(finding, diagnosis)) else share
+
+
+def time_lost(finding: Finding, diagnosis: Diagnosis) -> str | None:
+    """GPU-hours, or for a short recording, which may have had no GPU, the delay to the job."""
     hours = finding.lost_gpu_hours
-    return share if hours is None else f"{share}, {gpu_time(hours)}"
+    if hours is None:
+        return None
+    if hours >= FEWEST_GPU_HOURS:
+        return gpu_time(hours)
+    return f"{duration(hours * 3.6e12 / diagnosis.coverage.world_size)} in all"
 
 
 def gpu_time(hours: float) -> str:
     """A profile lasts seconds, which in GPU-hours would read as nothing."""
-    return f"{number(hours)} GPU-hours" if hours >= 0.1 else f"{number(hours * 3600)} GPU-seconds"
+    if hours < FEWEST_GPU_HOURS:
+        return f"{number(hours * 3600)} GPU-seconds"
+    return f"{number(hours)} GPU-hours"
 
 
 def extent(diagnosis: Diagnosis) -> str:
@@ -139,12 +153,12 @@ def forwarded_notes(diagnosis: Diagnosis) -> list[str]:
     return [_FOLDERS.sub("", note) for note in notes(diagnosis)]
 
 
-def essentials(finding: Finding) -> list[tuple[str, str]]:
+def essentials(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Labelled lines: who, since when, at what cost, and what now."""
     lines = [
         ("Culprit", summary(finding)),
         ("Since", period(finding)),
-        ("Cost", cost(finding)),
+        ("Cost", cost(finding, diagnosis)),
         ("Next", finding.action),
     ]
     return [(label, text) for label, text in lines if text]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from laggard.cli.messages import tell
+from laggard.cli.messages import tell_written
 from laggard.cli.options import (
     FormatOption,
     Inputs,
@@ -18,6 +18,7 @@ from laggard.cli.options import (
     parse_steps,
 )
 from laggard.cli.output import destination, emit
+from laggard.errors import UsageError
 from laggard.report.formats import Format, format_of
 
 
@@ -57,6 +58,8 @@ def table(
     """
     from laggard.api.export import export_table
 
+    if format is None and out is not None and out.suffix.lower() == ".md":
+        raise UsageError("for a summary in Markdown, run laggard export markdown")
     chosen_steps, chosen_ranks = parse_steps(steps), parse_ranks(ranks)
     rows = export_table(inputs.resolve(targets), table, steps=chosen_steps, ranks=chosen_ranks)
     emit(rows, format or format_of(out, Format.CSV), out)
@@ -84,7 +87,7 @@ def trace(
 
     chosen_steps, chosen_ranks = parse_steps(steps), parse_ranks(ranks)
     written = export_trace(inputs.resolve(targets), out, steps=chosen_steps, ranks=chosen_ranks)
-    tell(f"wrote {written}")
+    tell_written(written)
 
 
 @app.command()

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
-from laggard.cli.messages import tell
+from laggard.cli.messages import tell_written
 from laggard.cli.options import Inputs, Targets
 from laggard.cli.output import emit
 from laggard.errors import UsageError
+from laggard.report.formats import Format, format_of
+
+_OTHER_DOCUMENTS = (".md", ".txt", ".pdf", ".png", ".svg")
 
 
 def report(
@@ -31,7 +34,9 @@ def report(
     from laggard.api.report import report_text, write_report
 
     if out is not None:
-        tell(f"wrote {write_report(inputs.resolve(targets), out, step=step)}")
+        if format_of(out) is not Format.TABLE or out.suffix.lower() in _OTHER_DOCUMENTS:
+            raise UsageError(f"the page is HTML, not {out.suffix}; laggard export writes the rest")
+        tell_written(write_report(inputs.resolve(targets), out, step=step))
     elif step is not None:
         raise UsageError("--step applies to the page; give --out FILE.html")
     else:

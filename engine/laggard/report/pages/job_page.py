@@ -8,6 +8,7 @@ import polars as pl
 from laggard.analysis.overview import Overview
 from laggard.analysis.overview_job import JobOverview
 from laggard.analysis.step_timeline import StepTimeline
+from laggard.report import advice_text
 from laggard.report.pages.page import render_page
 from laggard.simulate.advice.ranking import Advice
 from laggard.units import duration
@@ -15,6 +16,7 @@ from laggard.units import duration
 _SCRIPTS = ("timeline.js", "job_figures.js", "job.js")
 _FINDINGS_SHOWN = 20
 _BARS = 10
+_SMALLEST_SHARE = 0.0005
 # Beyond this many ranks, only those that a click can reach keep their detail.
 _RANKS_IN_FULL = 20_000
 
@@ -48,6 +50,7 @@ def job_page(page: JobOverview, advice: Advice) -> bytes:
         data,
         page=page,
         advice=advice,
+        advice_text=advice_text,
         findings_shown=_FINDINGS_SHOWN,
         work_bars=_work_bars(page),
         goodput_bars=_goodput_bars(page),
@@ -98,9 +101,14 @@ def _metric_data(metric: pl.DataFrame) -> dict[str, Any]:
     return {"unit": metric["unit"][0] or "", **_columns(curves)}
 
 
+def _waiting_is_known(overview: Overview) -> bool:
+    """Step times alone would show every rank as busy throughout."""
+    return bool((overview.ranks["work_ms"] < overview.ranks["step_ms"]).any())
+
+
 def _work_bars(page: JobOverview) -> list[_WorkBar]:
     """The culprits and the latest ranks, then ranks spread over the rest for comparison."""
-    if page.overview is None:
+    if page.overview is None or not _waiting_is_known(page.overview):
         return []
     blamed = pl.col("rank").is_in(page.culprits) | (
         pl.col("stage").eq_missing(page.culprit_stage) & pl.col("stage").is_not_null()
@@ -133,6 +141,9 @@ def _work_bars(page: JobOverview) -> list[_WorkBar]:
 def _goodput_bars(page: JobOverview) -> list[tuple[str, float]]:
     if page.goodput is None or not page.goodput.allocated_gpu_hours:
         return []
+    if page.overview is None or not _waiting_is_known(page.overview):
+        return []
     whole = page.goodput.allocated_gpu_hours
-    shares = [(kind, hours / whole) for kind, hours in page.goodput.gpu_hours.items() if hours]
-    return sorted(shares, key=lambda pair: (pair[0] != "productive", -pair[1]))
+    shares = [(kind, hours / whole) for kind, hours in page.goodput.gpu_hours.items()]
+    visible = [(kind, share) for kind, share in shares if share >= _SMALLEST_SHARE]
+    return sorted(visible, key=lambda pair: (pair[0] != "productive", -pair[1]))

@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from laggard import units
 from laggard.report import wording
@@ -47,7 +47,12 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.globals.update(units=units, wording=wording)
+    environment.filters["with_commands"] = _with_commands
     return environment
+
+
+def _with_commands(text: str) -> Markup:
+    return Markup(wording.COMMAND.sub(r"<code>\1</code>", str(escape(text))))
 
 
 def _static(name: str) -> str:

@@ -71,7 +71,8 @@ function stepFacts(data, step, timeline) {
   if (!timeline) return [...facts, `Its timeline is not in this file; "laggard report --step ${step}" makes one with it.`];
   const shown = new Set(timeline.recorded.rank).size;
   if (shown < data.ranks_seen) facts.push(`${shown} of ${data.ranks_seen.toLocaleString("en")} ranks are shown.`);
-  if (timeline.schematic) facts.push("Only totals were recorded, so the order of the parts is assumed.");
+  if (timeline.recorded.activity.every((name) => name === "other_work")) facts.push("Waiting was not measured, so it is drawn as work.");
+  else if (timeline.schematic) facts.push("Only totals were recorded, so the order of the parts is assumed.");
   else if (!timeline.one_clock) facts.push("Clocks are not aligned, so each rank is drawn from its own start.");
   return facts;
 }

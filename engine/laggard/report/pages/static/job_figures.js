@@ -49,7 +49,7 @@ function latenessFigure(data, width) {
     marker: { symbol: "diamond", size: 10, color: colour("ink"), line: { color: colour("card"), width: 1 } },
   };
   const named = data.culprits.filter((rank) => data.rankIndex.has(rank)).slice(0, 4);
-  const pointers = named.map((rank) => pointer(rank, rowOf(rank)));
+  const pointers = named.map((rank) => pointer(`rank ${rank}`, rowOf(rank)));
   const { ranks } = data.overview;
   const inStage = ranks.rank.filter((_, i) => data.culprit_stage !== null && ranks.stage[i] === data.culprit_stage);
   if (inStage.length) pointers.push(pointer(`stage ${data.culprit_stage}`, rowOf(inStage[inStage.length >> 1])));
@@ -60,11 +60,11 @@ function latenessFigure(data, width) {
     traces: [cells, marks],
     layout: {
       height: Math.min(Math.max(grid.rows.length * 30 + 60, 190), 330),
-      margin: { l: pointers.length ? 70 : 4, r: 10, t: 8, b: 4 },
+      margin: { l: pointers.length ? 90 : 4, r: 10, t: 8, b: 4 },
       showlegend: false,
       annotations: pointers,
       xaxis: labelledAxis("step", firstSteps, width / 90, { range: [-0.5, firstSteps.length - 0.5] }),
-      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: inStage.length ? 44 : 16 } }),
+      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: pointers.length ? 48 : 16 } }),
     },
   };
 }
@@ -74,6 +74,13 @@ function stepAxis(steps, recorded) {
   // A few short windows far apart would shrink to dots, so their steps are spaced evenly.
   if (steps.at(-1) - steps[0] > 2 * recorded) return axis("step (recorded ones only)", { type: "category", nticks: isNarrow() ? 4 : 12 });
   return axis("step", { tickformat: "d", dtick: steps.at(-1) - steps[0] < 10 ? 1 : undefined });
+}
+
+// On a linear axis, one long stall would flatten every other step.
+function stepTimeAxis(points, unit) {
+  const [top, level] = [highest(points.step_ms), highest(points.p50_ms)];
+  if (level > 0 && top > 5 * level) return axis(`step time (${unit.name}, log scale)`, { type: "log", dtick: top > 100 * level ? 1 : "D2", minorloglabels: "complete" });
+  return axis(`step time (${unit.name})`, { range: [0, top * unit.perMs * 1.1] });
 }
 
 function stepTimeFigure({ overview: { points, change_steps: changes }, steps, ideal_step_s: ideal }) {
@@ -104,7 +111,7 @@ function stepTimeFigure({ overview: { points, change_steps: changes }, steps, id
       height: 250,
       hoverdistance: 60,
       xaxis,
-      yaxis: axis(`step time (${unit.name})`, { range: [0, highest(points.step_ms) * unit.perMs * 1.1] }),
+      yaxis: stepTimeAxis(points, unit),
       shapes: changes.slice(0, 60).map((step) => ({ ...rule, x0: place(step), x1: place(step) })),
     },
   };
@@ -139,7 +146,7 @@ function whatIfFigure({ stages, replicas, slowdown, rank }, width) {
   return {
     traces: [cells],
     layout: {
-      height: Math.min(110 + grid.rows.length * 28, 340),
+      height: Math.min(Math.max(110 + grid.rows.length * 28, 170), 340),
       xaxis: labelledAxis("data-parallel replica", grid.columns.map(([c]) => replicas[c]), width / 60),
       yaxis: labelledAxis("stage", grid.rows.map(([r]) => stages[r]), 12, { autorange: "reversed" }),
     },
