@@ -69,6 +69,8 @@ class Case:
         self.parts = dict(self.profile.parts)
         # The steps in which a detector has claimed much.
         self.disturbed = np.zeros(len(self.profile.steps), np.bool_)
+        # The columns of the ranks already found late over a stretch, by the part that was long.
+        self.late: dict[Part, list[int]] = {}
         self._peers: dict[Part, list[Peers]] = {}
 
     @cached_property

@@ -77,6 +77,7 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     saving = case.claim(part, amounts)
     if why.cause is None or _may_wait_for_a_missing_rank(case, group, waits[0]):
         return None
+    case.late.setdefault(part, []).extend(slow.tolist())
     saving += _relief_of_victims(case, part, slow, healthy, affected)
     evidence = [
         f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {duration(own)} a step "

@@ -20,6 +20,8 @@ _EXPECTED_WEIGHT = 4
 _MOST_TESTS = 24
 _MOST_PEERS = 64
 _FEWEST_INFERRED = 8
+# No longer stretch is a coincidence of stalls, which spares a pass over the whole window.
+_LONGEST_LUCK = 64
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def _test(
     # A rank that is often the baseline itself would never seem to fall below it.
     own = excess[:, column] - row_medians(excess[:, healthy[:: -(-len(healthy) // _MOST_PEERS)]])
     tail = _chance(own, sample[:, healthy] - centre, noise, size / 4)
+    if tail * tries < FALSE_ALARM and len(excess) <= _LONGEST_LUCK:
+        tail = max(tail, _chance_of_stalls(peers, own, run, size / 2))
     alike = np.flatnonzero(
         (level - centre > max(explicable, size / 1.5)) & (level - centre < 1.5 * size)
     )
@@ -145,6 +149,22 @@ def _chance(own: Floats, others: Floats, noise: float, least: float) -> float:
             hits = int(np.count_nonzero(own >= bar))
             best = min(best, 2 * statistics.chance_of_at_least(hits, len(own), chance))
     return best
+
+
+def _chance_of_stalls(peers: Peers, own: Floats, run: tuple[int, int], bar: float) -> float:
+    """The chance that stalls, which hit any rank at other times, fell this often on one."""
+    hit = peers.values - peers.typical[:, None] >= bar
+    # A rank that stays slow is no stall, so only the steps in which one turns slow count.
+    starts = hit[1:] & ~hit[:-1]
+    elsewhere = np.delete(starts, np.s_[max(run[0] - 1, 0) : run[1]], axis=0)
+    by_rank = elsewhere.sum(axis=0)
+    # Nor is one rank that keeps relapsing.
+    stalls = int(by_rank.sum() - by_rank.max())
+    if not stalls:
+        return 0.0
+    chance = stalls / (len(elsewhere) * (len(by_rank) - 1))
+    hits, trials = int(np.count_nonzero(own >= bar)), int(np.count_nonzero(own == own))
+    return statistics.chance_of_at_least(hits, trials, chance)
 
 
 def _with_same_run(

@@ -1,7 +1,6 @@
 """Single steps in which a rank stops or has far more to do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,36 +8,25 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_step_sql, steps_named
-from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, unusual_shapes
+from laggard.analysis.causes.kernel_speed import unusual_shapes
+from laggard.analysis.causes.repeat_offenders import explain_offenders, offender_groups
+from laggard.analysis.causes.spikes import Spikes, find_spikes
 from laggard.analysis.replay.profile import Part, median
-from laggard.kernels.runs import cells_above
-from laggard.timeline.columns import Columns, Floats, Integers, Mask, number_groups
+from laggard.timeline.columns import Floats, Integers, Mask, number_groups
 from laggard.units import duration, ranks_named
 
-_FAR_OUT = 6
 # Input that is odd in more than this share of steps is not an outlier but the norm.
 _RARE = 0.3
-# A healthy machine that is a little slow has a few times more spikes than its peers.
-_FAR_MORE = 5
 _MOST_INSPECTED = 5
+# A spike under this share of the largest is taken to be another matter.
+_SMALLER = 0.25
 # With nothing to say what it is, a spike must be this share of a step to be more than noise.
 _UNEXPLAINED_SPIKE = 0.4
 
 
-@dataclass
-class _Spikes(Columns):
-    """In step order."""
-
-    row: Integers
-    column: Integers
-    excess: Floats
-    # Beyond what the slowest of this many healthy ranks does now and then.
-    large: Mask
-
-
 def detect(case: Case) -> Iterator[Suspicion]:
     for part in list(case.parts):
-        spikes = _find(case, part)
+        spikes = find_spikes(case, part)
         if not len(spikes):
             continue
         if (
@@ -52,44 +40,21 @@ def detect(case: Case) -> Iterator[Suspicion]:
         yield from _classify(case, part, spikes)
 
 
-def _find(case: Case, part: Part) -> _Spikes:
-    found = []
-    for peers in case.peers(part):
-        # Against the usual level, not the step's, so that a pause of all ranks at once shows.
-        usual = median(peers.typical)
-        level, noise = np.full(len(peers.values), usual), statistics.noise_below(peers.values)
-        if part is Part.COMPUTE and len(peers.columns) > 1:
-            level, noise = peers.typical, statistics.noise_of_most(peers.values, peers.typical)
-        # Uneven input has a long tail of its own, which an outlier must clear.
-        far_out = _FAR_OUT * noise * (2 if noise > case.least_ns else 1)
-        limit = np.where(case.warm | (part is Part.GC), level + max(far_out, case.least_ns), np.inf)
-        row, column = cells_above(peers.values, limit)
-        excess = peers.values[row, column] - level[row]
-        ordinary = statistics.ordinary_excess(len(case.profile.workers.rank)) * case.step_ns
-        found.append(
-            _Spikes(row, peers.columns[column], excess, excess > max(ordinary, 0.1 * case.step_ns))
-        )
-    spikes = _Spikes.join(found)
-    return spikes.take(np.argsort(spikes.row, kind="stable"))
-
-
-def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
-    large = spikes.take(spikes.large)
-    has_input = part in (Part.COMPUTE, Part.UNEXPLAINED, Part.DATALOAD) and len(large)
-    if odd_input := has_input and _odd_input(case, part, large):
-        rare = len(np.unique(large.row)) <= max(_RARE * len(case.profile.steps), 2)
-        if rare or part is Part.DATALOAD:
-            yield _suspect(
-                case, part, large, "outlier_input" if rare else "data_loading", odd_input
-            )
-        return
-    if len(repeats := _repeat_offenders(case, part, spikes)):
-        own = np.isin(spikes.column, repeats)
-        why = _explain(case, part, spikes.take(own), repeats)
+def _classify(case: Case, part: Part, spikes: Spikes) -> Iterator[Suspicion]:
+    odd, evidence = _odd_input(case, part, spikes)
+    if odd.any():
+        rare = len(np.unique(spikes.row[odd])) <= max(_RARE * len(case.profile.steps), 2)
+        if not rare and part is not Part.DATALOAD:
+            return
+        cause = "outlier_input" if rare else "data_loading"
+        yield _suspect(case, part, spikes.take(odd), cause, evidence)
+        spikes = spikes.take(~odd)
+    for offenders in list(offender_groups(case, part, spikes)):
+        own = np.isin(spikes.column, offenders)
+        why = explain_offenders(case, part, spikes, offenders)
         if why.cause is not None:
-            yield _suspect(
-                case, part, spikes.take(own), why.cause, why.evidence, case.ranks(repeats)
-            )
+            ranks = case.ranks(offenders)
+            yield _suspect(case, part, spikes.take(own), why.cause, why.evidence, ranks)
         spikes = spikes.take(~own)
     spikes = spikes if part is Part.GC else spikes.take(spikes.large)
     if CAUSE_OF[part] == "unknown":
@@ -113,57 +78,33 @@ def _classify(case: Case, part: Part, spikes: _Spikes) -> Iterator[Suspicion]:
         yield _suspect(case, part, spikes, CAUSE_OF[part], "")
 
 
-def _explain(case: Case, part: Part, spikes: _Spikes, offenders: Integers) -> Explanation:
-    stage = case.profile.workers.stage
-    healthy = np.setdiff1d(np.flatnonzero(stage == stage[offenders[0]]), offenders)
-    if part is not Part.COMPUTE or len(offenders) > 1 or not len(healthy):
-        return Explanation(CAUSE_OF[part], "")
-    rows = np.bincount(spikes.row, minlength=len(case.profile.steps)) > 0
-    usual = median(case.parts[part][rows][:, healthy])
-    return explain_compute(case, offenders, healthy, rows, median(spikes.excess) / max(usual, 1))
-
-
-def _repeat_offenders(case: Case, part: Part, spikes: _Spikes) -> Integers:
-    """Ranks with more of the spikes than chance would deal them."""
-    stage = case.profile.workers.stage
-    counts = np.bincount(spikes.column, minlength=len(stage))
-    # Naming a rank for what its own spans show costs less than blaming its machine.
-    bar = 0.02 if part in (Part.GC, Part.DATALOAD) else statistics.FALSE_ALARM
-    offenders = []
-    for column in np.argsort(-counts)[:64]:
-        peers = stage == stage[column]
-        peers = peers if peers.sum() > 1 else np.ones_like(peers)
-        rest = peers & (counts < counts[column] / _FAR_MORE)
-        if counts[column] >= 3 and 2 * rest.sum() >= peers.sum():
-            trials = int(counts[column] + counts[rest].sum())
-            chance = statistics.chance_of_at_least(
-                int(counts[column]), trials, 1 / (rest.sum() + 1)
-            )
-            if chance * len(stage) < bar:
-                offenders.append(column)
-    return np.sort(np.array(offenders, np.int64))
-
-
-def _odd_input(case: Case, part: Part, spikes: _Spikes) -> str:
-    """The evidence that the largest spikes come from their input, if there is any."""
-    largest = spikes.take(np.argsort(-spikes.excess)[:_MOST_INSPECTED])
+def _odd_input(case: Case, part: Part, spikes: Spikes) -> tuple[Mask, str]:
+    """If the largest spikes come from their input, all that do, and the evidence."""
+    none = np.zeros(len(spikes), np.bool_)
+    if part not in (Part.COMPUTE, Part.UNEXPLAINED, Part.DATALOAD) or not spikes.large.any():
+        return none, ""
+    large = spikes.take(spikes.large)
+    largest = large.take(np.argsort(-large.excess)[:_MOST_INSPECTED])
+    largest = largest.take(largest.excess >= largest.excess[0] * _SMALLER)
     tokens = case.profile.tokens
     if tokens is not None:
         sample = tokens[statistics.sampled_rows(tokens)]
         usual, own = median(sample), median(tokens[largest.row, largest.column])
-        if own > 1.1 * usual + 3 * statistics.robust_sigma(sample):
-            return f"The largest have {own:,.0f} tokens, against a usual {usual:,.0f}."
+        if own > (bar := 1.1 * usual + 3 * statistics.robust_sigma(sample)):
+            evidence = f"The largest have {own:,.0f} tokens, against a usual {usual:,.0f}."
+            return spikes.large & (tokens[spikes.row, spikes.column] > bar), evidence
     if case.job.info.source == "trace" and part is Part.COMPUTE:
         odd = [
-            unusual_shapes(case, row, column, _calm_peers(case, spikes, row, column))
+            unusual_shapes(case, row, column, _calm_peers(case, large, row, column))
             for row, column in zip(largest.row.tolist(), largest.column.tolist(), strict=True)
         ]
         if 2 * sum(odd) > len(odd):
-            return "Their kernels run on shapes that other steps and ranks do not have."
-    return ""
+            evidence = "Their kernels run on shapes that other steps and ranks do not have."
+            return spikes.large & (spikes.excess >= median(largest.excess) * _SMALLER), evidence
+    return none, ""
 
 
-def _calm_peers(case: Case, spikes: _Spikes, row: int, column: int) -> Integers:
+def _calm_peers(case: Case, spikes: Spikes, row: int, column: int) -> Integers:
     """Ranks that share the odd input spike with it, and are no comparison."""
     workers = case.profile.workers
     peers = workers.stages[int(workers.stage[column])]
@@ -171,7 +112,7 @@ def _calm_peers(case: Case, spikes: _Spikes, row: int, column: int) -> Integers:
     return calm if len(calm) else np.array([column])
 
 
-def _look_like_collections(case: Case, part: Part, spikes: _Spikes) -> bool:
+def _look_like_collections(case: Case, part: Part, spikes: Spikes) -> bool:
     """Collections come at regular intervals on every rank; other stalls fall at random."""
     if Part.GC in case.parts or (part is Part.DATALOAD and case.loader_is_marked):
         return False
@@ -205,7 +146,7 @@ def _regular(gaps: Floats) -> bool:
 
 
 def _suspect(
-    case: Case, part: Part, spikes: _Spikes, cause: str, note: str, ranks: tuple[int, ...] = ()
+    case: Case, part: Part, spikes: Spikes, cause: str, note: str, ranks: tuple[int, ...] = ()
 ) -> Suspicion:
     amounts = case.nothing()
     amounts[spikes.row, spikes.column] = spikes.excess
