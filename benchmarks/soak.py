@@ -10,13 +10,13 @@ import random
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.soaking import checks, faults
-from benchmarks.soaking.forking import Outcome, in_child, load_kernels_of, start, warm_up
-from benchmarks.soaking.operations import OPERATIONS, Operation, write_inputs
-
-_WRITERS = 8
+from benchmarks.soaking.forking import in_child, load_kernels_of, start, warm_up
+from benchmarks.soaking.operations import OPERATIONS, WRITERS, Operation, pieces, write_inputs
 
 
 class Soak:
@@ -36,24 +36,19 @@ class Soak:
         assert self.new != self.old, "the operation changes nothing"
 
     def interrupt(self, fault: faults.Fault) -> str:
-        """Whether the interrupted run left the old state, the new, or some jobs in each."""
+        """Whether the run left the old state, the new, or some jobs in each; or got through."""
         self._reset()
         outcome = start(faults.suffer, fault, self._command, self.lake).finish()
-        fault.check(outcome)
-        return in_child(checks.recovery, self.lake, self._command, self.old, self.new)
+        succeeded = fault.check(outcome)
+        left: str = in_child(checks.recovery, self.lake, self._command, self.old, self.new)
+        assert left == "new" or not succeeded, "it reported success and did not do the work"
+        return "got through" if succeeded else left
 
     def crowd(self) -> int:
         """Runs it eight times at once beside a reader, and returns how many states that saw."""
         self._reset()
-        done = self.lake.with_name("done")
-        done.unlink(missing_ok=True)
-        reader = start(checks.read_until, done, self.lake, self.old, self.new)
-        writers = [start(checks.run_all, [self._command]) for _ in range(_WRITERS)]
-        outcomes: list[Outcome] = [writer.finish() for writer in writers]
-        done.touch()
-        reads: int = reader.finish().result()
-        for outcome in outcomes:
-            outcome.result()
+        whole = partial(checks.old_or_new, self.lake, self.old, self.new)
+        reads = _at_once([self._command] * WRITERS, whole, self.lake)
         assert in_child(checks.recovery, self.lake, self._command, self.old, self.new) == "new"
         return reads
 
@@ -61,6 +56,29 @@ class Soak:
         shutil.rmtree(self.lake, ignore_errors=True)
         if self._before.exists():
             shutil.copytree(self._before, self.lake)
+
+
+def _at_once(commands: list[list[str]], read: Callable[[], object], lake: Path) -> int:
+    """Runs the commands beside a reader, and returns how often that read."""
+    done = lake.with_name("done")
+    done.unlink(missing_ok=True)
+    reader = start(checks.read_until, done, read)
+    writers = [start(checks.run_all, [command]) for command in commands]
+    outcomes = [writer.finish() for writer in writers]
+    done.touch()
+    reads: int = reader.finish().result()
+    for outcome in outcomes:
+        outcome.result()
+    return reads
+
+
+def _different_pieces(inputs: Path, lake: Path) -> int:
+    """Writers of the same data hide a lost update, so these each add their own to one job."""
+    shutil.rmtree(lake, ignore_errors=True)
+    commands = [Operation(line).command(inputs, lake) for line in pieces("a", WRITERS)]
+    reads = _at_once(commands, partial(checks.whole_pieces, lake), lake)
+    assert in_child(checks.whole_pieces, lake) == WRITERS, "a writer's piece was lost"
+    return reads
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -87,7 +105,9 @@ def main(arguments: list[str] | None = None) -> int:
             for kind in options.fault or faults.KINDS:
                 failures += _interrupt_often(soak, name, kind, options.moments, options.seed)
             reads = sum(soak.crowd() for _ in range(options.crowds))
-            print(f"{name}, {options.crowds} rounds of {_WRITERS} writers: {reads} whole reads")
+            if name == "append":
+                reads += sum(_different_pieces(inputs, soak.lake) for _ in range(options.crowds))
+            print(f"{name}, {options.crowds} rounds of {WRITERS} writers: {reads} whole reads")
             assert checks.fingerprint(inputs) == untouched, "an input file changed"
     print(f"{failures} failures")
     return 1 if failures else 0

@@ -3,9 +3,11 @@
 import hashlib
 import io
 import time
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from benchmarks.soaking.operations import PIECE_RANKS, PIECE_STEPS
 from laggard import cli
 from laggard.api.lake import verify_lake
 from laggard.lake import Lake, Snapshot, layout
@@ -44,10 +46,22 @@ def recovery(folder: Path, command: list[str], old: State, new: State) -> str:
     return "new" if found == new else "old" if found == old else "some jobs new"
 
 
-def read_until(done: Path, folder: Path, old: State, new: State) -> int:
+def old_or_new(folder: Path, old: State, new: State) -> None:
+    _assert_whole(state(folder), old, new)
+
+
+def whole_pieces(folder: Path) -> int:
+    """How many pieces of a step table the lake holds, as SQL sees it."""
+    query = f"SELECT count(*) AS rows FROM steps GROUP BY step // {PIECE_STEPS}"
+    rows = Lake(folder).sql(query)["rows"]
+    assert (rows == PIECE_STEPS * PIECE_RANKS).all(), "a piece is torn or doubled"
+    return len(rows)
+
+
+def read_until(done: Path, read: Callable[[], object]) -> int:
     reads = 0
     while not (reads and done.exists()):
-        _assert_whole(state(folder), old, new)
+        read()
         reads += 1
         time.sleep(0.01)
     return reads

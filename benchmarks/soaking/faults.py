@@ -43,15 +43,17 @@ class Fault:
     # No file may grow past this, which fails the writes of C libraries too.
     file_limit: int | None = None
 
-    def check(self, outcome: Outcome) -> None:
+    def check(self, outcome: Outcome) -> bool:
+        """Whether the command said that all went well."""
         if self.kind == "kill" and outcome.status == -signal.SIGKILL:
-            return
+            return False
         status, said = outcome.result()
         expected = {"kill": 0, "ctrl-c": _INTERRUPTED, "full-disk": 1}[self.kind]
         assert status in (0, expected), f"exit status {status}: {said}"
         assert "Traceback" not in said, said
         if status == 1:
             assert any(os.strerror(code) in said for code in (errno.ENOSPC, errno.EFBIG)), said
+        return status == 0 and "were not stored" not in said
 
 
 def choose(kind: str, run: Profile, chance: random.Random, *, at_file_operation: bool) -> Fault:

@@ -28,3 +28,11 @@ def test_the_soak_notices_a_lake_that_does_not_recover():
     run = soak("compact", "--moments=5", "--fault=kill", "--crowds=0", sabotage=sabotage)
     assert run.returncode == 1
     assert "stock readers would see other files" in run.stderr
+
+
+def test_the_soak_notices_a_failure_that_is_reported_as_success():
+    sabotage = (
+        "from laggard import cli\nmain = cli.main\ncli.main = lambda words: main(words) and 0"
+    )
+    run = soak("compact", "--moments=2", "--fault=full-disk", "--crowds=0", sabotage=sabotage)
+    assert "it reported success and did not do the work" in run.stderr
