@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from laggard.api.diagnose import diagnose
+from laggard.api.fleet import fleet
 from laggard.api.ingest import ingest
 from laggard.api.nodes import node_history, nodes, record_node_action
 from support.fleets import DAY, HOUR
@@ -132,14 +133,21 @@ def test_a_host_swapped_out_of_a_running_job_stays_flagged_if_that_helped(site, 
         assert site.unhealthy() == expected
 
 
-def test_slow_loading_is_only_watched_until_it_follows_the_host_to_another_rank(site):
+def test_slow_loading_is_the_workload_until_it_follows_the_host_to_another_rank(site):
     for _ in range(2):
         site.run("abcd", slow={0: 0.3}, part="dataload")
-    assert site.unhealthy() == {"a": "watch"}
+    assert site.unhealthy() == {}
+    assert fleet(lake=site.lake).repeat_offenders.is_empty()
     advice = nodes(restart_cost="1m", next_checkpoint="1d", lake=site.lake)
     assert advice["restart_pays"].count() == 0
     site.run("bcad", slow={4: 0.3}, part="dataload")
     assert site.unhealthy() == {"a": "replace_now"}
+
+
+def test_slow_loading_at_two_ranks_of_a_host_may_be_chance(site):
+    for rank in (0, 1):
+        site.run(slow={rank: 0.3}, part="dataload")
+    assert site.unhealthy() == {"a": "watch"}
 
 
 def test_later_clean_jobs_clear_a_watch_and_inconclusive_ones_do_not(site):

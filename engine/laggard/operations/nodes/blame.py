@@ -14,6 +14,7 @@ Blame = Literal["host", "unclear", "workload"]
 _HARDWARE = ("thermal_throttle", "power_cap", "ecc", "xid", "pcie", "link_errors")
 # Jobs of one size whose steps differ by less than this may be runs of one program.
 _ALIKE = 0.1
+_JOBS_TO_BLAME_LOADING = 3
 
 
 @dataclass(eq=False)
@@ -51,8 +52,10 @@ def charges(
     for charge in found:
         by_host[charge.host].append(charge)
     followed = {host for host, own in by_host.items() if _follows_host(own, ran.get(host, []))}
+    for host, own in by_host.items():
+        _weigh_loading(own, ran.get(host, []))
     for charge in found:
-        if charge.host not in followed and not charge.in_hardware:
+        if charge.host not in followed and charge.blame == "host" and not charge.in_hardware:
             by_place[charge.sighting.job.info.world_size, *charge.spell.ranks].append(charge)
     usual_steps = _usual_steps(sightings)
     for (size, *_), same_place in by_place.items():
@@ -68,6 +71,16 @@ def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
     meanwhile = sum(min(ends) <= seen.end_ns <= max(ends) for seen in ran)
     places = {tuple(charge.spell.ranks) for charge in own}
     return len(jobs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
+
+
+def _weigh_loading(own: list[Charge], ran: list[Sighting]) -> None:
+    """Input is the workload's, unless telemetry or several jobs point at the machine."""
+    loading = [c for c in own if (c.finding.cause, c.finding.detail) == ("data_loading", None)]
+    follows = bool(loading) and _follows_host(loading, ran)
+    if not follows or len({charge.sighting.job.id for charge in loading}) < _JOBS_TO_BLAME_LOADING:
+        for charge in loading:
+            charge.blame = "unclear" if follows else "workload"
+            charge.doubt = "loading data may be slow by the job's doing"
 
 
 def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
