@@ -86,8 +86,13 @@ def test_until_shows_the_fleet_as_it_stood(site):
     assert site.cli("fleet", "--since", "2020-01-01").status == 0
 
 
-def test_a_job_without_a_clock_counts_from_its_ingest(site):
-    site.run(slow={3: 0.3}, change=lambda rows: rows.drop("timestamp"))
+def timed_from_zero(rows):
+    return rows.with_columns(pl.col("timestamp") - pl.col("timestamp").min())
+
+
+@pytest.mark.parametrize("change", [lambda rows: rows.drop("timestamp"), timed_from_zero])
+def test_a_job_without_a_clock_counts_from_its_ingest(site, change):
+    site.run(slow={3: 0.3}, change=change)
     report = fleet(since="1h", lake=site.lake)
     assert (report.period.jobs, report.undated_jobs, report.period.slow_jobs) == (1, 1, 1)
     assert report.node_states["replace_now"] == 1
@@ -99,6 +104,7 @@ def test_a_job_without_a_clock_counts_from_its_ingest(site):
     [
         ("--since", "soon"),
         ("--since", "0d"),
+        ("--since", "7"),
         ("--html", "."),
         ("--since", "2026-01-02", "--until", "2026-01-01"),
     ],

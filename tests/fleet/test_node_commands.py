@@ -28,7 +28,7 @@ def test_fail_on_counts_from_a_state_up(site):
 
 @pytest.mark.parametrize(
     ("next_checkpoint", "last_checkpoint", "gain"),
-    [("1h", None, 720 - 600), ("30m", None, 360 - 600), ("1h", "5m", 720 - 600 - 240)],
+    [("1h", None, 720 - 600), ("30m", "0s", 360 - 600), ("1h", "5m", 720 - 600 - 240)],
 )
 def test_whether_restarting_now_pays(site, next_checkpoint, last_checkpoint, gain):
     site.run(slow={3: 0.25})

@@ -42,7 +42,7 @@ def nodes(
     times = (restart_cost, next_checkpoint, last_checkpoint)
     if any(times) and not (restart_cost and next_checkpoint):
         raise UsageError("to weigh a restart, give both --restart-cost and --next-checkpoint")
-    seconds = [parse_duration(text) / 1e9 if text else 0.0 for text in times]
+    seconds = [_seconds(text) for text in times]
     rows = _health(lake, scheduler)[0].rows()
     return remedies.with_restart_advice(rows, *seconds) if any(times) else rows
 
@@ -106,6 +106,11 @@ def record_node_action(
         writer.append("node_actions", rows)
     health = node_health(sightings, lake.cluster())
     return health.rows().filter(pl.col("host").is_in([_known(health, name) for name in names]))
+
+
+def _seconds(text: str | None) -> float:
+    """Unlike most lengths, these may be zero: a checkpoint may be due now, or just written."""
+    return 0.0 if not text or re.fullmatch("0+[smh]?", text) else parse_duration(text) / 1e9
 
 
 def _health(

@@ -12,8 +12,6 @@ from laggard.lake.tables import TABLES
 
 # What a job is and what was concluded about it. Only removing the job deletes these.
 KEPT_TABLES = frozenset({"jobs", "ranks", "communicators", "steps", "redone_steps", "findings"})
-# Earlier times are not from a wall clock: 2010, well before any trace that Laggard reads.
-_EARLIEST_WALL_CLOCK_NS = 1_262_304_000 * 10**9
 
 
 def plan(listing: Manifest, tables: Collection[str], before_ns: int) -> list[DataFile]:
@@ -22,9 +20,8 @@ def plan(listing: Manifest, tables: Collection[str], before_ns: int) -> list[Dat
     if listing.info is None:
         first_kept = layout.day_partition(before_ns // layout.DAY_NS)
         return [file for file in files if file.partition < first_kept]
-    ended = listing.info.end_ns or 0
-    if ended < _EARLIEST_WALL_CLOCK_NS:
-        ended = listing.info.ingested_ns
+    info = listing.info
+    ended = (info.has_wall_clock and info.end_ns) or info.ingested_ns
     return files if ended < before_ns else []
 
 

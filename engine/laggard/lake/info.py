@@ -35,3 +35,8 @@ class JobInfo:
     # Degrees of parallelism: data, tensor, context, expert, pipeline, chunks, microbatches.
     layout: dict[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+
+    @property
+    def has_wall_clock(self) -> bool:
+        """Times before 2001 count from a boot or from the job's start."""
+        return (self.end_ns or 0) >= 10**18

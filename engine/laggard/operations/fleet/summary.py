@@ -54,7 +54,7 @@ def summarise(survey: Survey, health: Health, since_ns: int | None, until_ns: in
         node_changes=health.history().filter(pl.col("time_ns") > span.start_ns),
         broken_jobs=survey.broken,
         jobs_outside_period=len(sightings) - len(jobs),
-        undated_jobs=sum(seen.job.info.end_ns is None for seen in jobs),
+        undated_jobs=sum(not seen.job.info.has_wall_clock for seen in jobs),
         jobs_analysed=survey.analysed,
     )
 

@@ -63,7 +63,9 @@ class Sighting:
     def dated(self, time_ns: int | None) -> int:
         """Without a wall clock, or with one that runs ahead, a job counts from its ingest."""
         ingested = self.job.info.ingested_ns
-        return ingested if time_ns is None else min(time_ns, ingested or time_ns)
+        if time_ns is None or not self.job.info.has_wall_clock:
+            return ingested
+        return min(time_ns, ingested or time_ns)
 
     @cached_property
     def end_ns(self) -> int:

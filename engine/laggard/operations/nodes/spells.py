@@ -192,7 +192,7 @@ def _spell(
     # The latest third, so that a fault that grows is judged by what it has become.
     level = median(slowdown[run[-max(len(run) // 3, CONSECUTIVE_WINDOWS) :]])
     confirmed, end = windows.time_ns[[run[:CONSECUTIVE_WINDOWS][-1], run[-1]]]
-    dated = job.info.end_ns is not None and not np.isnan(confirmed + end)
+    dated = job.info.has_wall_clock and not np.isnan(confirmed + end)
     return replace(
         blank,
         slowdown=level,
