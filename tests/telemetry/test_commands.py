@@ -31,6 +31,12 @@ def run_files(folder):
     save(folder, f"JobID|State|Start|End|NodeList|AllocTRES\n{allocation}\n", "sacct.txt")
     xid = "2026-05-28T20:33:00Z n0 kernel: NVRM: Xid (PCI:0000:53:00): 13, \x07bell\n"
     save(folder, xid, "kernel.log")
+    elsewhere = [
+        f"{T0 + second},{host},{metric},{40 if second > 200 else 20}\n"
+        for second in range(0, 500, 5)
+        for host, metric in (("cdu-1", "coolant_c"), ("n9", "load_average"))
+    ]
+    save(folder, "time,host,metric,value\n" + "".join(elsewhere), "others.csv")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +77,7 @@ def test_a_step_of_a_step_table(lake):
     }
     assert readings["sm_clock_mhz"] == (1300, 1980, 1980)
     assert readings["pcie_replays_per_s"] == (0, 0, 0)
+    assert readings["coolant_c"] == (40, 20, 40) and "load_average" not in readings
     assert [(e["offset_ns"], e["host"], e["code"]) for e in story["events"]] == [(12e9, "n0", 13)]
 
     text = laggard("step", "run", 32, *lake).stdout

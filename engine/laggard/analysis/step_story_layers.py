@@ -4,14 +4,16 @@ import polars as pl
 
 from laggard.analysis.correlate import readings
 from laggard.analysis.correlate.clues import NEARBY_NS
-from laggard.analysis.correlate.hosts import about
+from laggard.analysis.correlate.hosts import about, match_hosts
 from laggard.lake import StoredJob
+from laggard.readers.telemetry.vocabulary import METRICS
 
 Span = tuple[int, int]
 
 _SAMPLES_HELD = 2_000_000
 _OTHERS_SHOWN = 20
 _CHANGE_OF_NOTE = 0.25
+_OF_NODES = sorted(METRICS.keys() - {"storage_latency_ms", "inlet_temperature_c"})
 _SERIES = list(readings.SERIES)
 _TELEMETRY = pl.Schema(
     {"host": pl.String, "gpu": pl.Int32, "device": pl.String, "metric": pl.String}
@@ -29,6 +31,8 @@ def telemetry_around(
     """All of one rank's readings, and those elsewhere that changed most. Counters become rates."""
     if span is None or not job.lake.cluster().files("telemetry"):
         return pl.DataFrame(schema=_TELEMETRY)
+    own_place = places.filter(pl.col("rank").eq_missing(rank))
+    places = pl.concat([places, _shared_equipment(job, places, span)], how="diagonal")
     now = _nearest(job, places, span)
     before = _nearest(job, places, normal) if normal else now.clear()
     value, usual = pl.col("value"), pl.col("normal")
@@ -40,7 +44,7 @@ def telemetry_around(
     rows = rows.with_columns(
         change=((value - usual).abs() / pl.max_horizontal(value.abs(), usual.abs())).fill_nan(0)
     )
-    own = about(rows, places.filter(pl.col("rank").eq_missing(rank)))
+    own = about(rows, own_place)
     others = (
         rows.join(own, on=_SERIES, how="anti", nulls_equal=True)
         .filter((pl.col("change") >= _CHANGE_OF_NOTE) | (rank is None))
@@ -52,6 +56,19 @@ def telemetry_around(
     )
     metric = pl.col("metric").str.replace(r"_total$", "_per_s")
     return shown.with_columns(metric).select(_TELEMETRY.names())
+
+
+def _shared_equipment(job: StoredJob, places: pl.DataFrame, span: Span) -> pl.DataFrame:
+    """Coolers, switches and storage servers: the other hosts that report no metric of a node."""
+    hosts = job.lake.cluster().sql(
+        f"""
+        SELECT host {readings.IN_SPAN} AND host IS NOT NULL GROUP BY host
+        HAVING NOT bool_or(gpu IS NOT NULL OR metric IN (SELECT unnest($of_nodes)))
+        """,
+        {"first": span[0] - NEARBY_NS, "last": span[1] + NEARBY_NS, "of_nodes": _OF_NODES},
+    )
+    ours = match_hosts(places["host"].unique(), hosts["host"])
+    return hosts.filter(~pl.col("host").is_in(list(ours)))
 
 
 def _nearest(job: StoredJob, places: pl.DataFrame, span: Span) -> pl.DataFrame:

@@ -7,12 +7,12 @@ from laggard.lake import StoredJob
 
 SERIES = ("host", "gpu", "device", "metric")
 
-_IN_SPAN = """
+IN_SPAN = """
 FROM telemetry
 WHERE day BETWEEN make_timestamp_ns($first)::DATE AND make_timestamp_ns($last)::DATE
   AND time_ns BETWEEN $first AND $last
 """
-_ON_HOSTS = f"{_IN_SPAN} AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))"
+_ON_HOSTS = f"{IN_SPAN} AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))"
 # Thinning each series to its last sample in every bucket bounds memory and keeps counters exact.
 _SAMPLES = f"""
 WITH chosen AS (
@@ -40,7 +40,7 @@ def samples(
     first, last = _widened(span, clocks)
     cluster, period = job.lake.cluster(), {"first": first, "last": last}
     # Matching the few names costs far less than matching every row.
-    names = cluster.sql(f"SELECT DISTINCT metric {_IN_SPAN}", period)["metric"]
+    names = cluster.sql(f"SELECT DISTINCT metric {IN_SPAN}", period)["metric"]
     names = names.filter(names.str.contains(metrics))
     chosen = {
         "hosts": sorted({host_key(host) for host in clocks["host"]}) or [""],
