@@ -18,7 +18,14 @@ from laggard.timeline.columns import (
     split_rows,
 )
 from laggard.timeline.communicators import Communicators
-from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, POINT_TO_POINT, JobOperations, Members
+from laggard.timeline.job import (
+    ENDING_TOGETHER,
+    ONE_WAY,
+    POINT_TO_POINT,
+    SYNCHRONISING,
+    JobOperations,
+    Members,
+)
 from laggard.timeline.matching import UNMATCHED
 from laggard.timeline.topology import Topology, recover_topology
 
@@ -39,9 +46,9 @@ class Joined:
 
 
 def join_ranks(
-    ops: JobOperations, members: Members, known: Communicators, origin_ns: int
+    ops: JobOperations, members: Members, known: Communicators, named: Mask, origin_ns: int
 ) -> Joined:
-    """`ops` must have their communicators assigned."""
+    """`ops` must have their communicators assigned; the trace itself gave the `named` ones."""
     messages.fill_peers(ops, members, known.groups)
     match, certain = matching.match_by_count(ops)
     pair = messages.pair_by_count(ops, members)
@@ -51,14 +58,44 @@ def join_ranks(
     linked = (pair >= 0) & ops.on_device
     anchor[linked] = match.max(initial=UNMATCHED) + 1 + pair[linked]
     clocks = estimate_clocks(ops, members, anchor, origin_ns)
+    guessed = ~named & ops.on_device & together
+    closing = _closing_matches(ops, match, guessed)
+    if _ends_disagree(ops, match, closing, clocks):
+        # Groups that run side by side were taken for one, and their distance for a clock's.
+        clocks = estimate_clocks(
+            ops, members, np.where(guessed & ~closing, UNMATCHED, anchor), origin_ns
+        )
     arrival, slack = clocks.aligned(ops.member, ops.start_ns), clocks.slack_ns()
 
-    match = matching.match_by_time(ops, match, certain, arrival, slack)
+    match = matching.match_by_time(ops, match, certain, guessed, arrival, slack)
     topology = recover_topology(ops, members, known.groups)
     pair = messages.pair_by_time(ops, members, pair, topology.neighbours, arrival, slack)
-    match = matching.drop_lone(np.where(pair >= 0, match.max(initial=0) + 1 + pair, match))
+    match = np.where(pair >= 0, match.max(initial=0) + 1 + pair, match)
+    across_stages = np.array([*topology.dimension, "pipeline"]) == "pipeline"
+    fused = np.flatnonzero((ops.op == Op.SEND_RECV) & ops.on_device & across_stages[ops.group])
+    if topology.stage.any() and len(fused):
+        exchange = messages.join_exchanges(ops, fused, topology.neighbours, arrival, slack)
+        match[fused] = match.max() + 1 + exchange
+    match = matching.drop_lone(match)
     wait = _waits(ops, members, match, arrival, together, clocks)
     return Joined(match, arrival, wait, clocks, topology)
+
+
+def _closing_matches(ops: JobOperations, match: Integers, among: Mask) -> Mask:
+    """Each step's last collective. It reduces gradients, and so joins what ran apart till then."""
+    rows = np.flatnonzero(among & ops.is_any(SYNCHRONISING))
+    cell, cells = number_groups(ops.member[rows], ops.step[rows])
+    closing = np.zeros(len(ops), np.bool_)
+    closing[group_max(cell, rows, cells)] = True
+    return closing & (match >= 0)
+
+
+def _ends_disagree(ops: JobOperations, match: Integers, chosen: Mask, clocks: Clocks) -> bool:
+    """Whether a good part of the chosen matches end apart on these clocks."""
+    own, count = number_groups(match[chosen])
+    end = clocks.aligned(ops.member[chosen], ops.end_ns[chosen])
+    apart = matching.ends_apart(own, count, end, ops.duration_ns[chosen], clocks.slack_ns())
+    return bool(count and apart.mean() >= _OFTEN)
 
 
 def sequence_numbers(ops: JobOperations, joined: Joined, comm: Integers) -> Integers:

@@ -48,9 +48,17 @@ def match_by_count(ops: JobOperations) -> tuple[Integers, Mask]:
 
 
 def match_by_time(
-    ops: JobOperations, match: Integers, certain: Mask, start: Integers, slack_ns: int
+    ops: JobOperations,
+    match: Integers,
+    certain: Mask,
+    guessed: Mask,
+    start: Integers,
+    slack_ns: int,
 ) -> Integers:
-    """Keep the matches whose members overlap, and redo the rest by their aligned ends."""
+    """Keep the matches whose members overlap, and redo the rest by their aligned ends.
+
+    Where the communicator was `guessed`, members must end together too.
+    """
     end = start + ops.duration_ns
     rows = np.flatnonzero(ops.is_any(ENDING_TOGETHER) & (ops.group >= 0) & ~certain)
     matches = int(match.max(initial=UNMATCHED)) + 2
@@ -58,6 +66,9 @@ def match_by_time(
     apart = group_max(own, start[rows], matches) >= group_min(own, end[rows], matches) + slack_ns
     # With a slack of zero, operations of no length would never overlap themselves.
     apart &= np.bincount(own, minlength=matches) > 1
+    apart |= (np.bincount(own, guessed[rows], matches) > 0) & ends_apart(
+        own, matches, end[rows], ops.duration_ns[rows], slack_ns
+    )
     apart[0] = True
     series, count = number_groups(ops.group[rows], ops.op[rows], ops.step[rows])
     redo = rows[np.bincount(series, apart[own], count)[series] > 0]
@@ -70,6 +81,14 @@ def match_by_time(
     match = match.copy()
     match[redo] = matches + found
     return match
+
+
+def ends_apart(
+    match: Integers, matches: int, end: Integers, duration: Integers, slack_ns: int
+) -> Mask:
+    """For each match, whether its ends lie further apart than its transfer could explain."""
+    spread = group_max(match, end, matches) - group_min(match, end, matches)
+    return np.asarray(spread > group_min(match, duration, matches) + 2 * slack_ns)
 
 
 def drop_lone(match: Integers) -> Integers:

@@ -82,3 +82,28 @@ def pair_by_time(
     ops.peer[receives] = members.rank[ops.member[sends]]
     ops.peer[sends] = members.rank[ops.member[receives]]
     return pair
+
+
+def join_exchanges(
+    ops: JobOperations, rows: Integers, neighbours: Integers, start: Integers, slack_ns: int
+) -> Integers:
+    """Numbers fused sends and receives: each goes with the neighbour's that ended nearest."""
+    member, start = ops.member[rows], start[rows]
+    end = start + ops.duration_ns[rows]
+    moment, moments = number_groups(end)
+    key = member * moments + moment
+    order = np.argsort(key, kind="stable")
+    partner, nearest = np.arange(len(rows)), np.full(len(rows), np.iinfo(np.int64).max)
+    for neighbour in neighbours[member].T:
+        after = np.searchsorted(key[order], neighbour * moments + moment)
+        for other in (order[np.maximum(after - 1, 0)], order[np.minimum(after, len(rows) - 1)]):
+            gap = np.abs(end[other] - end)
+            overlap = np.maximum(start[other], start) < np.minimum(end[other], end) + slack_ns
+            better = (member[other] == neighbour) & overlap & (gap < nearest)
+            partner[better], nearest[better] = other[better], gap[better]
+    # One kernel can serve both neighbours; it and its nearer partner then lead the other.
+    mutual = partner[partner] == np.arange(len(rows))
+    leader = np.where(mutual, np.minimum(partner, np.arange(len(rows))), partner)
+    for _ in range(len(neighbours).bit_length()):
+        leader = leader[leader]
+    return leader

@@ -160,6 +160,9 @@ def _operations(trace: RankTrace, windows: StepWindows, activity: _Activity) -> 
     index = windows.of_span[span]
     behind = _queued_behind(lane, start, start + duration)
     ready = _ready_times(trace, span, behind)
+    unknown = (behind > 0) & (spans.launch_ns[span] == NO_TIME) & spans.on_device[span]
+    if unknown.any():
+        ready = np.where(unknown, _ready_without_launches(trace, span, behind), ready)
     return Operations(
         step=windows.number[index],
         op=found.op[rows],
@@ -200,6 +203,28 @@ def _ready_times(trace: RankTrace, span: Integers, behind: NDArray[np.int32]) ->
     done = np.maximum.accumulate(np.append(NO_TIME, spans.start_ns[work] + spans.duration_ns[work]))
     inputs = done[np.searchsorted(spans.launch_ns[work], launch)]
     return np.where(queued, np.maximum(launch, inputs), start)
+
+
+def _ready_without_launches(
+    trace: RankTrace, span: Integers, behind: NDArray[np.int32]
+) -> Integers:
+    """The operations of one queue are taken to have come evenly, between the kernels of its time.
+
+    Their starts would only tell when the queue let them go, and so keep a wait in every replay.
+    """
+    spans = trace.spans
+    start, work = spans.start_ns[span], spans.kind == Kind.COMPUTE
+    done = np.sort(np.append(NO_TIME, (spans.start_ns + spans.duration_ns)[work]))
+    order = np.argsort(spans.lane[span], kind="stable")
+    latest = np.searchsorted(done, start[order], side="right") - 1
+    heads = np.flatnonzero(behind[order] == 0)
+    sizes = np.diff(heads, append=len(order))
+    head, tail = np.repeat(heads, sizes), np.repeat(heads + sizes - 1, sizes)
+    kernels = (latest[tail] - latest[head]) * (np.arange(len(order)) - head)
+    after = np.minimum(latest[head] + kernels // np.maximum(tail - head, 1), latest)
+    ready = np.empty(len(order), np.int64)
+    ready[order] = np.maximum(done[after], start[order][head])
+    return ready
 
 
 def _stalls(

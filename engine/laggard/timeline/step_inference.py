@@ -10,6 +10,7 @@ from laggard.timeline.columns import Integers, number_groups
 _AGREEMENT = 0.9
 # No step is this many times shorter than the usual one; a stray repeat is.
 _UNEVEN = 10
+_FEW = 3
 
 
 def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
@@ -24,14 +25,15 @@ def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
     first, last = int(issued[timed].min()), int(ends[timed].max())
     edges = _after_optimizer(trace, first)
     if edges is None and active.any():
+        edges = _by_repetition(trace, issued, np.flatnonzero(timed))
+    if edges is None and active.any() and (timed != active).any():
         edges = _by_repetition(trace, issued, np.flatnonzero(active))
-    if (
-        edges is None
-        or len(edges) < 3
-        or np.diff(edges).min() * _UNEVEN < np.median(np.diff(edges))
-    ):
+    # The first step lacks whatever came before its first span, so it may well be short.
+    lengths = np.diff(edges) if edges is not None else np.empty(0)
+    if edges is None or len(lengths) < 2:
         return np.array([first, last])
-    return edges
+    shortest = lengths[1:].min() if len(lengths) > _FEW else lengths.min()
+    return edges if shortest * _UNEVEN >= np.median(lengths) else np.array([first, last])
 
 
 def _after_optimizer(trace: RankTrace, first: int) -> Integers | None:

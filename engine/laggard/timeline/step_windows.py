@@ -27,23 +27,29 @@ class StepWindows:
     # For each span, the index of its step, or -1.
     of_span: Integers
     source: StepSource
+    # How many step numbers a restart undid; only their last run is kept.
+    redone: int
 
 
 def find_steps(trace: RankTrace) -> StepWindows:
     spans = trace.spans
     issued = np.where(spans.launch_ns != NO_TIME, spans.launch_ns, spans.start_ns)
     source: StepSource = "markers"
-    if (spans.step >= 0).any():
-        number, start, end = _marked_steps(spans)
+    step, redone = _last_runs(spans)
+    undone = np.sort(spans.start_ns[step != spans.step])
+    if (step >= 0).any():
+        number, start, end = _marked_steps(spans, step, undone)
     else:
         edges = infer_boundaries(trace, issued)
         number, start, end = np.arange(len(edges) - 1), edges[:-1], edges[1:]
         source = "inferred" if len(number) > 1 else "whole"
     of_span = _locate(issued, start, end)
-    if (spans.step >= 0).any():
+    # An undone step begins at the very moment that a kept one ends.
+    of_span[np.isin(issued, undone)] = -1
+    if (step >= 0).any():
         by_number = np.argsort(number)
-        told = spans.step >= 0
-        of_span[told] = by_number[np.searchsorted(number[by_number], spans.step[told])]
+        told = step >= 0
+        of_span[told] = by_number[np.searchsorted(number[by_number], step[told])]
     kept = _complete_steps(trace, of_span, end - start)
     of_span = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[of_span]
     number, start, end = number[kept], start[kept], end[kept]
@@ -52,17 +58,35 @@ def find_steps(trace: RankTrace) -> StepWindows:
     orphan = spans.on_device & (spans.launch_ns == NO_TIME) & (spans.step < 0)
     if source == "markers":
         of_span[orphan] = _locate(spans.start_ns[orphan], start, end)
-    return StepWindows(number, start, end, of_span, source)
+    return StepWindows(number, start, end, of_span, source, redone)
 
 
 def is_work(spans: Spans) -> Mask:
     return np.asarray((spans.kind == Kind.COMPUTE) | (spans.kind == Kind.MEMORY))
 
 
-def _marked_steps(spans: Spans) -> tuple[Integers, Integers, Integers]:
-    marks = (spans.kind == Kind.STEP) & (spans.step >= 0)
-    marks |= (spans.step >= 0) & ~np.isin(spans.step, spans.step[marks])
-    number, index = np.unique(spans.step[marks], return_inverse=True)
+def _last_runs(spans: Spans) -> tuple[Integers, int]:
+    """Each span's stated step, or -1 if a restart ran that step again; and how many it did."""
+    marks = np.flatnonzero((spans.kind == Kind.STEP) & (spans.step >= 0))
+    marks = marks[np.argsort(spans.start_ns[marks], kind="stable")]
+    number, start = spans.step[marks], spans.start_ns[marks]
+    over = np.maximum.accumulate(start + spans.duration_ns[marks])
+    restarts = 1 + np.flatnonzero((np.diff(number) < 0) & (start[1:] >= over[:-1]))
+    if not len(restarts):
+        return spans.step, 0
+    attempt = np.searchsorted(start[restarts], spans.start_ns, side="right")
+    # Going back to a step undoes all that were run from there on.
+    undone_from = np.minimum.accumulate(np.append(number[restarts], number.max() + 1)[::-1])[::-1]
+    undone = spans.step >= undone_from[attempt]
+    return np.where(undone, -1, spans.step), len(np.unique(number[undone[marks]]))
+
+
+def _marked_steps(
+    spans: Spans, step: Integers, undone: Integers
+) -> tuple[Integers, Integers, Integers]:
+    marks = (spans.kind == Kind.STEP) & (step >= 0)
+    marks |= (step >= 0) & ~np.isin(step, step[marks])
+    number, index = np.unique(step[marks], return_inverse=True)
     began = spans.start_ns[marks]
     start = group_min(index, began, len(number))
     end = group_max(index, began + spans.duration_ns[marks], len(number))
@@ -71,6 +95,8 @@ def _marked_steps(spans: Spans) -> tuple[Integers, Integers, Integers]:
     end[:-1] = np.minimum(end[:-1], start[1:])
     gap = start[1:] - end[:-1]
     counted = (np.diff(number) == 1) & (gap > _COUNTED_GAP * (end - start)[1:])
+    # Not so the time between a step and one that was run again, which holds the first attempt.
+    counted &= np.searchsorted(undone, end[:-1]) == np.searchsorted(undone, start[1:])
     start[1:] -= np.where(counted, gap, 0)
     return number, start, end
 

@@ -100,7 +100,7 @@ def _observed_stages(
     messages = ops.is_any(POINT_TO_POINT) & ~in_ring[ops.group]
     pattern = _message_patterns(ops.take(messages), len(members))
     if (pattern == pattern[0]).all():
-        return np.zeros(len(members), np.int64)
+        return _mirrored_stages(members, messages, rows, seen)
     pipeline = _pipelines(ops, members, messages)
 
     def one_stage(index: Integers) -> bool:
@@ -116,14 +116,23 @@ def _observed_stages(
     ]
     found = components(len(members), alike)
     # Failing that, stages are usually blocks of ranks, of which the first shows the size.
-    width = int(np.argmax(pattern != pattern[0]))
-    in_blocks = len(members) == members.world_size and len(members) % width == 0
-    in_blocks = in_blocks and (pattern.reshape(-1, width) == pattern[::width, None]).all()
-    return (
-        np.arange(len(members)) // width
-        if in_blocks and found.max() >= len(members) // width
-        else found
-    )
+    width = int(members.rank[np.argmax(pattern != pattern[0])])
+    block = members.rank.astype(np.int64) // width
+    blocks = members.world_size // width
+    in_blocks = members.world_size % width == 0 and len(np.unique(block)) == blocks
+    in_blocks = in_blocks and (pattern == pattern[np.searchsorted(block, block)]).all()
+    return block if in_blocks and (found.max() >= blocks or not found.any()) else found
+
+
+def _mirrored_stages(
+    members: Members, messages: Mask, rows: list[Integers], seen: list[Integers]
+) -> Integers:
+    """Two stages look alike where kernels do not tell sends from receives, but reduce apart."""
+    reducing = [i for i, own in zip(seen, rows, strict=True) if len(i) and not messages[own].all()]
+    found = components(len(members), reducing)
+    halves = members.rank.astype(np.int64) * 2 // members.world_size
+    mirrored = messages.any() and reducing and np.array_equal(found, halves)
+    return found if mirrored else np.zeros(len(members), np.int64)
 
 
 def _pipelines(ops: JobOperations, members: Members, messages: Mask) -> Integers | None:

@@ -16,15 +16,19 @@ from laggard.analysis.replay.profile import Part, column_medians, median, row_me
 from laggard.analysis.step_matrix import read_steps
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Floats
-from laggard.units import duration
+from laggard.units import duration, ranks_named
 
 _FEWEST_STEPS = 3
 _FEWEST_COLLECTIVES = 9
 _NEARLY_ALL = 0.9
+# In usual steps.
+_STUCK = 20
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
     info, steps = case.job.info, case.profile.steps
+    if info.source == "trace" and (doubt := _never_arrives(case)):
+        case.doubts.append(doubt)
     usable = info.source == "trace" and "comm_ns" in info.measured and not info.missing_ranks
     if not usable or len(steps) < _FEWEST_STEPS:
         return
@@ -37,6 +41,23 @@ def detect(case: Case) -> Iterator[Suspicion]:
             found := _late_host(case, part, peers, work[:, peers.columns])
         ):
             yield found
+
+
+def _never_arrives(case: Case) -> str:
+    """A recording that ends in a wait of many steps' length has caught a hang, or its timeout."""
+    profile = case.profile
+    longest = float(np.fmax.reduce(profile.step_ns[-1] - profile.own[-1]))
+    if len(profile.steps) < 2 or not longest > _STUCK * median(profile.step_ns[:-1]):
+        return ""
+    step = int(profile.steps[-1])
+    rows = case.job.read("collectives", ["rank", "duration_ns"], steps=(step, step))
+    waiting = rows.filter(pl.col("duration_ns") > longest / 2)["rank"].to_numpy()
+    absent = np.setdiff1d(profile.workers.rank, waiting).tolist()
+    without = f", and {ranks_named(absent)} did not" if absent else ""
+    return (
+        f"The job may have hung: in its last step, {step}, ranks waited {duration(longest)} in "
+        f"communication{without}. Flight recorder dumps would tell."
+    )
 
 
 def _late_host(case: Case, part: Part, peers: Peers, work: Floats) -> Suspicion | None:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from laggard.analysis.replay.graph import Graph, GraphModel, Messages, Work
-from laggard.analysis.replay.model import Link
+from laggard.analysis.replay.graph import Graph, GraphModel, Work
+from laggard.analysis.replay.model import Variation
 from laggard.analysis.replay.profile import MEASURED_PARTS, Part, Workers
+from laggard.analysis.replay.trace_messages import describe_messages, stand_ins, transfer_times
 from laggard.kernels.replay import Taps, build_dag
 from laggard.lake import StoredJob
 from laggard.readers.spans import NO_TIME, Op
@@ -19,12 +20,9 @@ from laggard.timeline.columns import (
     Floats,
     Integers,
     Mask,
-    group_max,
-    group_min,
     number_groups,
     split_rows,
 )
-from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY
 
 _TYPES = ["work", *(op.name.lower() for op in Op)]
 _OPERATION_COLUMNS = (
@@ -33,6 +31,10 @@ _OPERATION_COLUMNS = (
 )
 # A rank that waited for an operation goes on within this long of its end.
 _AT_ONCE_NS = 50_000
+# Below this share of the compute, what follows the forward pass is only the optimizer.
+_LITTLE = 0.2
+# So many ranks and steps show how kernels vary.
+_SAMPLE = 32
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -61,7 +63,10 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
 
     match = operations["match"].to_numpy()
     match = np.where(match >= 0, number_groups(match)[0], -1)
-    transfer, held = _transfers(operations, match)
+    transfer, held = transfer_times(operations, match)
+    described = describe_messages(job, operations, messages.member, match, held, workers)
+    partial, model, later = stand_ins(operations, messages.cell, workers, described, transfer)
+    transfer[partial] = transfer[model]
     first_op, first_join = len(work.cell), len(work.cell) + len(match)
     nodes = first_join + int(match.max(initial=-1)) + 1
     duration = np.zeros(nodes)
@@ -69,13 +74,19 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     parts = _parts(segments, duration[:first_op])
     blind = _blind_cells(job, steps, numbers, workers)
     _forget_lost_waits(parts, duration, blind[work.cell])
-    duration[opening[~continues]] = _release_times(job, segments[opening[~continues]], workers)
+    began = _aligned_starts(job, segments[opening], workers)
+    guide = _guides(work.cell[opening], continues, workers)
+    # A rank cannot take part before its recording begins: with a peer's step, or on the clock.
+    released, joining = ~continues & (guide < 0), guide >= 0
+    duration[opening[released]] = began[released]
 
     starts = _start_edges(work, messages, operations, origin)
     joined = match[starts[1] - first_op] >= 0
     edges = [
         _chain_edges(work, opening[~continues]),
         starts,
+        (opening[guide[joining]], opening[joining], began[joining] - began[guide[joining]]),
+        (first_join + match[model], first_op + partial, later),
         _escort_edges(work, closing, blind, workers),
         (starts[0][joined], first_join + match[starts[1][joined] - first_op], starts[2][joined]),
         (first_join + match[held], first_op + np.flatnonzero(held), np.zeros(held.sum())),
@@ -97,11 +108,47 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
         type=np.append(np.zeros(first_op), 1 + operations["op"].to_numpy()).astype(np.int8),
         types=_TYPES,
         work=_work(segments, work, parts, workers),
-        messages=_messages(job, operations, messages.member, match, held, workers),
+        messages=described,
         step_ns=step_ns.reshape(len(numbers), -1),
         blind=blind.reshape(len(numbers), -1),
     )
-    return GraphModel(graph)
+    return _TraceModel(graph, job)
+
+
+class _TraceModel(GraphModel):
+    def __init__(self, graph: Graph, job: StoredJob) -> None:
+        super().__init__(graph)
+        self._job = job
+
+    def variation(self, compute: Floats) -> Variation | None:
+        """Where no communication parts the forward pass from the backward, their kernels do."""
+        found, work = super().variation(compute), self.graph.work
+        if found is None or work.parts[Part.COMPUTE][~work.forward].sum() > _LITTLE * np.nansum(
+            compute
+        ):
+            return found
+        ranks, steps = self.graph.workers.rank, self.graph.steps
+        kernels = self._job.read(
+            "kernels",
+            steps=(int(steps[-_SAMPLE:][0]), int(steps[-1])),
+            ranks=ranks[:: -(-len(ranks) // _SAMPLE)].tolist(),
+        )
+        return Variation(found.spread, max(found.correlation, _halves_correlation(kernels)))
+
+
+def _halves_correlation(kernels: pl.DataFrame) -> float:
+    """Between two halves of a worker's kernels. Those with a shape show their input themselves."""
+    time = pl.col("total_ns")
+    halves = (
+        kernels.filter(pl.col("shape").is_null())
+        .with_columns(half=time.sum().over("name").rank("dense") % 2)
+        .group_by("rank", "step")
+        .agg(time.filter(pl.col("half") == half).sum().alias(str(half)) for half in (0, 1))
+        .select(pl.col("0", "1") - pl.col("0", "1").median().over("rank"))
+    )
+    if halves.height < 2:
+        return 0.0
+    return float(np.nan_to_num(halves.select(pl.corr("0", "1", method="spearman")).item() or 0.0))
 
 
 def _by_rank(rows: pl.DataFrame) -> pl.DataFrame:
@@ -169,35 +216,23 @@ def _escort_edges(work: _Spans, closing: Integers, blind: Mask, workers: Workers
     return escort[peers[led]], closing[led], np.zeros(led.sum())
 
 
-def _release_times(job: StoredJob, first: pl.DataFrame, workers: Workers) -> Floats:
-    """A rank cannot take part before its recording begins, on the common clock."""
+def _guides(cell: Integers, continues: Mask, workers: Workers) -> Integers:
+    """For a step that opens a recording in mid-job, a peer's that follows on; else -1."""
+    step, member = np.divmod(cell, len(workers.rank))
+    peers, groups = number_groups(step, workers.stage[member])
+    guide = np.full(groups, -1)
+    guide[peers[continues]] = np.flatnonzero(continues)
+    return np.where(continues, -1, guide[peers])
+
+
+def _aligned_starts(job: StoredJob, first: pl.DataFrame, workers: Workers) -> Floats:
+    """On the common clock, counted from the earliest."""
     clocks = job.read("ranks", ["rank", "clock_offset_ns", "clock_drift_ppm"]).sort("rank")
     member = np.searchsorted(workers.rank, first["rank"].to_numpy())
     offset, drift = (clocks[name].to_numpy()[member] for name in clocks.columns[1:])
     elapsed = first["start_ns"].to_numpy() - offset - job.notes["clock_origin_ns"]
     aligned = elapsed / (1 + drift * 1e-6)
     return np.asarray(aligned - aligned.min())
-
-
-def _transfers(operations: pl.DataFrame, match: Integers) -> tuple[Floats, Mask]:
-    """Each member's time after the last had arrived, and whether it had to wait for that."""
-    arrival, length, op = (operations[n].to_numpy() for n in ("arrival_ns", "duration_ns", "op"))
-    slot, slots = match + 1, int(match.max(initial=-1)) + 2
-    transfer = arrival + length - group_max(slot, arrival, slots)[slot]
-    together = np.isin(op, ENDING_TOGETHER) & (match >= 0)
-    # Where the clocks cannot make the members overlap, durations alone still tell.
-    adrift = together & (group_min(slot, transfer, slots)[slot] < 0)
-    transfer = np.where(adrift, group_min(slot, length, slots)[slot], transfer)
-    held = (match >= 0) & (transfer >= 0)
-    transfer = np.where(held, transfer, length)
-    # A host's send or receive stays open until it is waited for, long after the data has moved.
-    lingering = np.isin(op, ONE_WAY) & ~operations["on_device"].to_numpy()
-    transfer = np.where(
-        lingering, np.minimum(transfer, operations["exposed_ns"].to_numpy()), transfer
-    )
-    received = group_max(slot, np.where(op == Op.RECV, transfer, 0), slots)[slot]
-    transfer = np.where(lingering & (match >= 0), np.minimum(transfer, received), transfer)
-    return transfer.astype(np.float64), held
 
 
 def _chain_edges(work: _Spans, restarts: Integers) -> Edges:
@@ -282,53 +317,3 @@ def _work(
         distance = np.where(done > 0, np.abs(done - done[-1] / 3), np.inf)
         forward[rows] = phase[rows] <= np.argmin(distance)
     return Work(parts, phase, forward, np.broadcast_to(np.int64(0), len(phase)))
-
-
-def _messages(
-    job: StoredJob,
-    operations: pl.DataFrame,
-    member: Integers,
-    match: Integers,
-    held: Mask,
-    workers: Workers,
-) -> Messages:
-    groups = job.read("communicators", ["comm", "dimension", "size"])
-    names = groups["comm"].to_list()
-    comm = (
-        operations["comm"]
-        .replace_strict(names, range(len(names)), default=-1, return_dtype=pl.Int64)
-        .to_numpy()
-    )
-    size = np.append(groups["size"].to_numpy(), 2)[comm]
-    dimension = np.append(groups["dimension"].rank("dense").to_numpy(), 0)[comm]
-    op, moved = operations["op"].to_numpy(), operations["bytes"].to_numpy()
-    slot, slots = match + 1, int(match.max(initial=-1)) + 2
-    members = np.bincount(slot, minlength=slots)[slot]
-    paired = np.isin(op, (*ONE_WAY, Op.SEND_RECV)) & (members == 2)
-    whole = (np.isin(op, ENDING_TOGETHER) & (members == size)) | paired
-    linked = np.flatnonzero(whole & (np.bincount(slot, ~held, slots)[slot] == 0))
-    low, high = (
-        np.where(paired, pick(slot, member, slots)[slot], -1) for pick in (group_min, group_max)
-    )
-    link = np.full(len(match), -1)
-    link[linked], count = number_groups(comm[linked], low[linked], high[linked])
-    keys = (group_max(link[linked], key[linked], count).tolist() for key in (comm, low, high))
-    links = [
-        Link(
-            names[c] if c >= 0 else None,
-            (int(workers.rank[a]), int(workers.rank[b])) if a >= 0 else None,
-        )
-        for c, a, b in zip(*keys, strict=True)
-    ]
-    # Links inside a host are faster than those between hosts, and are not compared with them.
-    host = pl.Series(workers.host, dtype=pl.String).rank("dense").fill_null(0).to_numpy()[member]
-    local = group_min(slot, host, slots)[slot] == group_max(slot, host, slots)[slot]
-    moved = np.where(match >= 0, group_max(slot, moved, slots)[slot], moved)
-    # Sizes within a fifth of each other are one class, as ragged input never repeats a size.
-    magnitude = np.where(moved > 0, np.log2(np.maximum(moved, 1)) * 4 + 1, 0).astype(np.int64)
-    stage = np.where(moved < 0, group_min(slot, workers.stage[member], slots)[slot], -1)
-    kind = np.where(paired, Op.SEND, op)
-    size_class, _ = number_groups(
-        dimension, np.where(paired, 2, size), kind, magnitude, local, stage
-    )
-    return Messages(link, links, size_class, match)

@@ -46,6 +46,12 @@ def read_file(item: Input, options: ReadOptions) -> FileRows:
         return FileRows([], [], error)
     if not windows:
         return FileRows([], [], InputError(item.file.name, "the trace holds no timed event"))
+    if redone := max(rows.timeline.windows.redone for rows in windows):
+        context.warn(
+            item.file,
+            f"its step numbers go back, as after a restart; {redone:,} step(s) that this undid "
+            "are left out",
+        )
     return FileRows(windows, context.warnings)
 
 

@@ -14,7 +14,15 @@ from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps
 from laggard.lake.tables import TABLES
 from laggard.readers.spans import Op
-from laggard.timeline.columns import Integers, Mask, group_min, group_mode, number_groups
+from laggard.timeline.columns import (
+    Integers,
+    Mask,
+    group_max,
+    group_median,
+    group_min,
+    group_mode,
+    number_groups,
+)
 from laggard.timeline.communicators import Communicators, assign_communicators
 from laggard.timeline.job import JobOperations, Members
 from laggard.timeline.join import Joined, join_ranks, ranks_never_meet, sequence_numbers
@@ -28,6 +36,8 @@ _UNNAMED = "p2p"
 _ROWS_AT_ONCE = 2**20
 _FEW_MATCHED = 0.5
 _WELL_MATCHED = 0.85
+# A share of a step.
+_LONG_ALONE = 0.1
 
 
 class TracedJob:
@@ -57,7 +67,7 @@ class TracedJob:
 
 def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None:
     origin = job.facts[0].start_ns
-    joined = join_ranks(job.ops, job.members, job.known, origin)
+    joined = join_ranks(job.ops, job.members, job.known, job.recorded["group"] >= 0, origin)
     for table in ("ranks", "collectives", "communicators", "trace_operations", "trace_windows"):
         writer.drop(table)
     writer.append(
@@ -89,7 +99,21 @@ def _matching(job: TracedJob, joined: Joined) -> str:
     )
     if apart and out_of_step(job.member_of_step, job.steps.step, job.steps.step_ns):
         return "foreign"
-    return "poor" if apart or (share < _WELL_MATCHED and len(job.members) > 1) else "sound"
+    loose = len(job.members) > 1 and (share < _WELL_MATCHED or _waits_for_nobody(job, joined))
+    return "poor" if apart or loose else "sound"
+
+
+def _waits_for_nobody(job: TracedJob, joined: Joined) -> bool:
+    """Whether a rank usually sits long in unmatched operations, which no replay could shorten."""
+    ops, ranks = job.ops, len(job.members)
+    if ranks < job.members.world_size or (joined.match >= 0).all():
+        return False
+    cell, cells = number_groups(ops.member, ops.step)
+    step, _ = number_groups(group_max(cell, ops.step, cells))
+    whole = np.bincount(step)[step] == ranks
+    lone = np.bincount(cell, ops.exposed_ns * (joined.match < 0), cells)
+    usual = group_median(group_max(cell, ops.member, cells)[whole], lone[whole], ranks)
+    return bool((usual > _LONG_ALONE * np.median(job.steps.step_ns)).any())
 
 
 def _places(

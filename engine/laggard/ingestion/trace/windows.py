@@ -107,8 +107,15 @@ def _overlap(one: WindowFacts, other: WindowFacts) -> bool:
 
 
 def _same_recording(fuller: Window, other: Window) -> bool:
-    if len(other.operations):
-        return bool(np.isin(other.operations.start_ns, fuller.operations.start_ns).mean() > 0.5)
+    """A copy may hold less than the other, but where both have a record they agree exactly."""
+    ours, theirs = fuller.operations, other.operations
+    if len(theirs):
+        if not len(ours):
+            return False
+        shared = (theirs.start_ns >= ours.start_ns[0]) & (theirs.start_ns <= ours.start_ns[-1])
+        starts, lengths = theirs.start_ns[shared], theirs.duration_ns[shared]
+        agree = np.isin(starts, ours.start_ns) & np.isin(lengths, ours.duration_ns)
+        return bool(shared.any() and agree.all())
     starts = np.isin(other.steps.start_ns, fuller.steps.start_ns)
     return bool(starts.any()) or not len(other.steps)
 

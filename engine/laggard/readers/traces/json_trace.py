@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,12 +121,10 @@ def _header_rank(file: InputFile, distributed: dict[str, Any]) -> int | None:
 def _build(
     file: InputFile, context: ReadContext, events: Events, distributed: dict[str, Any] | None
 ) -> RankTrace:
-    impossible = timing.neutralise_impossible(events.start_ns, events.duration_ns)
-    if len(impossible):
-        context.warn(file, timing.impossible_warning(len(impossible)))
+    warn = partial(context.warn, file)
     if distributed is None:
-        return chrome_trace(Process.classify(events, classify_plain, impossible))
-    process = Process.classify(events, classify_kineto, impossible)
+        return chrome_trace(Process.classify(events, classify_plain, warn))
+    process = Process.classify(events, classify_kineto, warn)
     steps = np.flatnonzero(process.kind == Kind.STEP)
     if len(set(process.field(Field.PID, steps).tolist())) > 1:
         raise InputError(

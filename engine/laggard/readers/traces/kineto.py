@@ -68,11 +68,12 @@ def _find_launches(process: Process) -> Integers:
     events, kind = process.events, process.kind
     launch = np.full(len(kind), -1, np.int64)
     calls, work = np.flatnonzero(kind == Kind.LAUNCH), np.flatnonzero(process.on_device)
-    matched = match_ids(events.correlation[calls], events.correlation[work])
+    ids, start = events.correlation, events.start_ns
+    matched = match_ids(ids[calls], start[calls], ids[work], start[work])
     launch[work] = np.append(calls, -1)[matched]
     queued = np.flatnonzero((kind == Kind.COMMUNICATION) & ~process.on_device)
     if len(queued):
-        calls, start = np.flatnonzero(process.role == Role.CALL), events.start_ns
+        calls = np.flatnonzero(process.role == Role.CALL)
         matched = pair_calls(start[calls], process.op[calls], start[queued], process.op[queued])
         launch[queued] = np.append(calls, -1)[matched]
     return launch

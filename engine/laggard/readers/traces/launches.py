@@ -10,14 +10,28 @@ from laggard.readers.traces.events import Integers
 _GLOO_RUNS_AS = {Op.REDUCE_SCATTER: Op.ALL_REDUCE}
 
 
-def match_ids(launch_ids: Integers, work_ids: Integers) -> Integers:
-    """For each piece of work, the index of the first launch with its correlation id, or -1."""
+def match_ids(
+    launch_ids: Integers, launch_start: Integers, work_ids: Integers, work_start: Integers
+) -> Integers:
+    """For each piece of work, the index of the launch with its correlation id, or -1.
+
+    Where an id was used again, as after a restart, it is the latest launch before the work.
+    """
     if not len(launch_ids):
         return np.full(len(work_ids), -1, np.int64)
     order = np.argsort(launch_ids, kind="stable")
     ordered = launch_ids[order]
     place = np.searchsorted(ordered, work_ids).clip(max=len(order) - 1)
-    return np.where((ordered[place] == work_ids) & (work_ids != NO_TIME), order[place], -1)
+    found = (ordered[place] == work_ids) & (work_ids != NO_TIME)
+    shared = np.flatnonzero(found & np.append(ordered[1:] == ordered[:-1], False)[place])
+    if len(shared):
+        order = np.lexsort((launch_start, launch_ids))
+        ids = np.append(ordered, work_ids[shared])
+        merged = np.lexsort((np.append(launch_start[order], work_start[shared]), ids))
+        is_launch = merged < len(order)
+        rows, before = shared[merged[~is_launch] - len(order)], np.cumsum(is_launch)[~is_launch]
+        place[rows] = np.maximum(place[rows], before - 1)
+    return np.where(found, order[place], -1)
 
 
 def pair_calls(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,6 @@ from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
 from laggard.readers.spans import NO_TIME, RankTrace
-from laggard.readers.traces import timing
 from laggard.readers.traces.classify import classify_nsight
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events
@@ -48,10 +48,7 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
         context.warn(file, "it states no ranks, so its processes are numbered in order of GPU")
     for position, process in enumerate(workers.sort("device", "process")["process"]):
         events = _as_events(timed.filter(pl.col("process") == process), origin_ns)
-        impossible = timing.neutralise_impossible(events.start_ns, events.duration_ns)
-        if len(impossible):
-            context.warn(file, timing.impossible_warning(len(impossible)))
-        classified = Process.classify(events, classify_nsight, impossible)
+        classified = Process.classify(events, classify_nsight, partial(context.warn, file))
         number_steps(classified.kind, classified.step, events.start_ns, events.duration_ns)
         yield replace(
             kineto_trace(classified, {}),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from laggard.kernels import span_nesting
 from laggard.kernels.pair_numbering import distinct_pairs
 from laggard.readers.spans import Kind
+from laggard.readers.traces import timing
 from laggard.readers.traces.classify import Class, Role
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, whole_number
@@ -29,8 +30,9 @@ class Process:
 
     @classmethod
     def classify(
-        cls, events: Events, classify: Callable[[str, str], Class], impossible: Integers
+        cls, events: Events, classify: Callable[[str, str], Class], warn: Callable[[str], None]
     ) -> "Process":
+        """Spans whose times cannot be true are given no length and no meaning."""
         fields = events.fields
         pairs, pair = distinct_pairs(fields[:, Field.CATEGORY], fields[:, Field.NAME])
         classes = [classify(events.text(category), events.text(name)) for category, name in pairs]
@@ -38,8 +40,27 @@ class Process:
         row = pair[events.signature]
         kind, on_device, role, op = table[:, :4].T.astype(np.int8).take(row, axis=1)
         step = table[:, 4][row]
+        process = cls(events, kind, on_device.view(np.bool_), role, op, step)
+        impossible = timing.neutralise_impossible(events.start_ns, events.duration_ns)
+        impossible = np.append(impossible, process._overrunning())
+        events.duration_ns[impossible] = 0
         kind[impossible], role[impossible], step[impossible] = Kind.OTHER, Role.NONE, -1
-        return cls(events, kind, on_device.view(np.bool_), role, op, step)
+        if len(impossible):
+            warn(timing.impossible_warning(len(impossible)))
+        return process
+
+    def _overrunning(self) -> Integers:
+        """Kernels that are longer than the whole recording, though their stream went on."""
+        start, duration = self.events.start_ns, self.events.duration_ns
+        if not len(start):
+            return np.empty(0, np.int64)
+        kernel = self.on_device & np.isin(self.kind, (Kind.COMPUTE, Kind.COMMUNICATION))
+        rows = np.flatnonzero(kernel & (duration > start.max() - start.min()))
+        if not len(rows):
+            return rows
+        latest = np.full(self.thread.max() + 1, start.min())
+        np.maximum.at(latest, self.thread[kernel], start[kernel])
+        return rows[start[rows] < latest[self.thread[rows]]]
 
     def field(self, field: Field, rows: Integers) -> NDArray[np.int32]:
         """The field's code for each row; absent where the row is -1."""
