@@ -268,7 +268,9 @@ def nccl_log(folder, sockets=()):
 def test_socket_fallback(tmp_path, sockets, first_step, detail):
     job = store_job()
     load(nccl_log(tmp_path, sockets), job="run")
-    assert detailed(job, "network", ranks=[], steps=(first_step, 99)).detail == detail
+    found = detailed(job, "network", ranks=[], steps=(first_step, 99))
+    assert found.detail == detail
+    assert ("TCP sockets" in found.evidence[-1]) == (len(sockets) < 8)
 
 
 def test_socket_fallback_after_a_relaunch(tmp_path):

@@ -137,8 +137,6 @@ def _clues(
     margin = max(last - first, 2 * NEARBY_NS)
     span = (first - margin, last + margin)
     clues = event_clues(readings.events(job, places, span), when, suspects)
-    if (clue := socket_clue(suspects)) and _from_a_launch(job, finding, when):
-        clues.append(clue)
     if when:
         signals = [signal for signal in SIGNALS if signal.detail in possible]
         buckets = min(max(_SAMPLES_HELD // (3 * 10 * places.height), 20), 1000)
@@ -147,7 +145,13 @@ def _clues(
         harmful = _without_harmless_caps([clue for clue in found if clue], samples)
         clues += _with_inferred_heat(harmful, samples)
     order = [*_ACTIONS, None]
-    return sorted((c for c in clues if c.detail in possible), key=lambda c: order.index(c.detail))
+    clues = [clue for clue in clues if clue.detail in possible]
+    if "socket_fallback" in possible and (clue := socket_clue(suspects)):
+        if not _from_a_launch(job, finding, when):
+            evidence = f"{clue.evidence}; it did so before the job slowed, too"
+            clue = dataclasses.replace(clue, detail=None, evidence=evidence)
+        clues.append(clue)
+    return sorted(clues, key=lambda clue: order.index(clue.detail))
 
 
 def _from_a_launch(job: StoredJob, finding: Finding, when: Periods | None) -> bool:
