@@ -3,7 +3,14 @@
 import dataclasses
 import html
 import math
+from collections.abc import Iterable, Sized
+from itertools import islice
 from typing import Any
+
+# How many rows or values of one field a notebook shows.
+_SHOWN = 20
+# Records with longer text than this are set one below the other, and not as rows.
+_LONGEST_CELL = 80
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,10 +19,14 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--format json` prints."""
-        return {f.name: _plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
+        return {name: _plain(value) for name, value in _fields(self).items()}
 
     def _repr_html_(self) -> str:
-        return _as_html(self.to_dict())
+        return _as_html(self)
+
+
+def _fields(result: Result) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
 
 
 def _plain(value: Any) -> Any:
@@ -35,15 +46,48 @@ def _plain(value: Any) -> Any:
 
 
 def _as_html(value: Any) -> str:
+    if isinstance(value, Result):
+        shown = {name: _as_html(item) for name, item in _fields(value).items()}
+        return _table([_row([cell], name) for name, cell in shown.items() if cell])
     if isinstance(value, dict):
-        rows = "".join(
-            f'<tr><th>{html.escape(key)}</th><td style="text-align:left">{_as_html(item)}</td></tr>'
-            for key, item in value.items()
-        )
-        return f"<table>{rows}</table>"
-    if isinstance(value, list):
-        separator = ", " if all(isinstance(item, int | float) for item in value) else "<br>"
-        return separator.join(_as_html(item) for item in value)
-    if value is None:
+        rows = [_row([_as_html(item)], str(key)) for key, item in islice(value.items(), _SHOWN)]
+        return _table(rows) + _rest(value)
+    if hasattr(value, "to_dicts"):
+        return _records(value.head(_SHOWN).to_dicts()) + _rest(value)
+    if isinstance(value, list | tuple):
+        return _items(value[:_SHOWN]) + _rest(value)
+    if hasattr(value, "tolist"):
+        return _as_html(value.tolist())
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return "" if value is None else html.escape(str(value))
+
+
+def _items(items: list[Any] | tuple[Any, ...]) -> str:
+    if items and all(isinstance(item, Result) for item in items):
+        records = [_fields(item) for item in items]
+        if all(len(_as_html(cell)) <= _LONGEST_CELL for row in records for cell in row.values()):
+            return _records(records)
+    separator = ", " if all(isinstance(item, int | float) for item in items) else "<br>"
+    return separator.join(map(_as_html, items))
+
+
+def _records(records: list[dict[str, Any]]) -> str:
+    if not records:
         return ""
-    return html.escape(f"{value:.4g}" if isinstance(value, float) else str(value))
+    names = "".join(f"<th>{html.escape(name)}</th>" for name in records[0])
+    return _table([f"<tr>{names}</tr>", *(_row(map(_as_html, row.values())) for row in records)])
+
+
+def _row(cells: Iterable[str], name: str | None = None) -> str:
+    head = "" if name is None else f'<th style="vertical-align:top">{html.escape(name)}</th>'
+    data = "".join(f'<td style="text-align:left">{cell}</td>' for cell in cells)
+    return f"<tr>{head}{data}</tr>"
+
+
+def _table(rows: list[str]) -> str:
+    return f"<table>{''.join(rows)}</table>" if rows else ""
+
+
+def _rest(items: Sized) -> str:
+    return f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""

@@ -38,6 +38,7 @@ def test_commands_options_and_queries_complete(offered):
 
 def test_jobs_come_from_the_lake_on_the_line(offered, lake):
     assert offered(f"laggard bubbles --lake {lake} r") == ["run"]
+    assert offered(f"laggard compare --lake {lake} run r") == ["run"]
     assert offered("laggard bubbles r") == []
 
 

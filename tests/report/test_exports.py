@@ -205,3 +205,12 @@ def test_a_dash_is_standard_output_and_no_file_gets_a_misleading_suffix(tmp_path
     assert "HTML, not .md" in laggard("report", job, "--out", "ticket.md").stderr
     assert "export markdown" in laggard("export", job, "--out", "ticket.md").stderr
     assert not {"-", "ticket.md"} & {path.name for path in tmp_path.iterdir()}
+
+
+def test_a_step_table_has_arrows_from_its_late_rank(tmp_path):
+    rows = (f"0,{rank},10,{wait}" for rank, wait in enumerate([5, 1, 4]))
+    (tmp_path / "t.csv").write_text("\n".join(["step,rank,step_time,wait_time", *rows]))
+    run = laggard("export", "trace", tmp_path / "t.csv", "--out", "-")
+    ends = [(e["ph"], e["pid"] - 1, round(e["ts"])) for e in run.json()["traceEvents"] if "id" in e]
+    assert ends == [("s", 1, 9e6), ("s", 1, 9e6), ("f", 0, 9e6), ("f", 2, 9e6)]
+    assert "warning" not in run.stderr

@@ -32,11 +32,14 @@ def merged_spans(
     # Perfetto drops whatever starts before zero, and a span can start before its step does.
     starts = (rows.select("start_ns") for rows in (windows, *ideal, _firsts(job, steps, ranks)))
     origin = pl.concat(starts)["start_ns"].min()
+    # A table does not say where in a step the stages of a pipeline wait for each other.
+    at_barriers = not job.files("events") and job.read("ranks", ["stage"]).n_unique() == 1
     for first in range(0, len(ranks), _RANKS_PER_READ):
         chosen = list(ranks[first : first + _RANKS_PER_READ])
         own = windows.filter(pl.col("rank").is_in(chosen))
         parts = [
             _recorded(job, steps, chosen) if job.files("events") else _totals(own),
+            *([_barriers(own)] if at_barriers else []),
             own.select(
                 *("rank", "step", "start_ns"),
                 duration_ns="step_ns",
@@ -104,6 +107,20 @@ def _totals(windows: pl.DataFrame) -> pl.DataFrame:
     spans = spans_from_totals(windows).filter(pl.col("duration_ns") > 0)
     opens = windows.select("rank", "step", opens="start_ns")
     return _as_track(spans.join(opens, on=["rank", "step"]), "totals, in assumed order")
+
+
+def _barriers(windows: pl.DataFrame) -> pl.DataFrame:
+    """A step table's measured communication, as one operation that ends each step."""
+    length = pl.col("step_ns") - pl.col("work_ns")
+    return windows.filter(pl.col("wait_ns").is_not_null(), length > 0).select(
+        *("rank", "step", "wait_ns"),
+        start_ns=pl.col("start_ns") + pl.col("work_ns"),
+        duration_ns=length,
+        transfer_ns=length - pl.col("wait_ns"),
+        seq="step",
+        comm=pl.lit("all ranks"),
+        **dict.fromkeys(("kind", "name", "track_name"), pl.lit(COMMUNICATION)),
+    )
 
 
 def _ideal(job: StoredJob, windows: pl.DataFrame) -> list[pl.DataFrame]:

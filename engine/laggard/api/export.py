@@ -163,6 +163,7 @@ def _traced_ranks(
         rows = ranks_to_show(rows, ranks, blamed)
         log.info("tracing ranks %s; --ranks chooses others", ranges(rows["rank"], len(rows)))
     shown = ranks.join(rows, on="rank", how="semi").sort("rank")
-    if job.info.source != "op_log" and shown["clock_uncertainty_ns"].has_nulls() and len(shown) > 1:
+    has_clocks = job.info.source != "op_log" and not rows["start_ns"].has_nulls()
+    if has_clocks and shown["clock_uncertainty_ns"].has_nulls() and len(shown) > 1:
         log.warning("some ranks' clocks could not be aligned; they keep their own times")
     return shown

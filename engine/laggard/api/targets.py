@@ -2,15 +2,15 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
-from laggard.errors import InputError, LakeError
+from laggard.errors import InputError, LakeError, UsageError
 from laggard.lake import Lake, StoredJob
 from laggard.readers.base import ReadOptions
 
 Location = str | os.PathLike[str]
 # A job id, or files and folders of raw input.
-Target = Location | Sequence[Location] | StoredJob
+Target = Location | Iterable[Location] | StoredJob
 
 
 def resolve(
@@ -27,8 +27,7 @@ def resolve(
     if isinstance(target, StoredJob):
         return target
     lake = Lake.at(lake)
-    if not isinstance(target, str | os.PathLike) and len(target) == 1:
-        target = target[0]
+    target = _locations(target)
     if isinstance(target, str) and "://" not in target and not os.path.lexists(target):
         return _stored(lake, target, hosts)
 
@@ -53,6 +52,17 @@ def resolve(
             "holds telemetry, which is now in the lake, but no trace, step table or log of a job",
         )
     return stored
+
+
+def _locations(target: Location | Iterable[Location]) -> Location | list[Location]:
+    if isinstance(target, str | os.PathLike):
+        return target
+    # A data frame iterates over its columns or their names, which are no paths.
+    if isinstance(target, Iterable) and not hasattr(target, "columns"):
+        listed = list(target)
+        if all(isinstance(each, str | os.PathLike) for each in listed):
+            return listed[0] if len(listed) == 1 else listed
+    raise UsageError(f"a target is a job's id, a path or paths, not {type(target).__name__}")
 
 
 def _stored(lake: Lake, name: str, hosts: Location | None) -> StoredJob:

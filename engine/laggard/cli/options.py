@@ -38,9 +38,13 @@ Targets = Annotated[
         autocompletion=job_names,
     ),
 ]
-JobArgument = Annotated[
-    str, typer.Argument(metavar="JOB", help="A job in the lake.", autocompletion=job_names)
-]
+
+
+def one_target(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=job_names)
+
+
+JobArgument = Annotated[str, one_target("JOB", "A job in the lake.")]
 QueryArgument = Annotated[
     str | None,
     typer.Argument(metavar="NAME", help="A named query.", autocompletion=query_names),

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from laggard.cli.messages import CONDITION_MET
-from laggard.cli.options import FormatOption, Inputs, OutOption
+from laggard.cli.options import FormatOption, Inputs, OutOption, one_target
 from laggard.cli.output import emit
 from laggard.errors import UsageError
 
@@ -16,8 +16,8 @@ class FailOn(StrEnum):
 
 
 def compare(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A job, or raw input.")],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help="The same after the change.")],
+    before: Annotated[str, one_target("BEFORE", "A job, or raw input.")],
+    after: Annotated[str, one_target("AFTER", "The same after the change.")],
     inputs: Inputs,
     fail_on: Annotated[
         list[FailOn] | None, typer.Option(help="Exit with status 3 on this verdict; repeatable.")

@@ -79,7 +79,7 @@ function stepAxis(steps, recorded) {
 // On a linear axis, one long stall would flatten every other step.
 function stepTimeAxis(points, unit) {
   const [top, level] = [highest(points.step_ms), highest(points.p50_ms)];
-  if (level > 0 && top > 5 * level) return axis(`step time (${unit.name}, log scale)`, { type: "log", dtick: top > 100 * level ? 1 : "D2", minorloglabels: "complete" });
+  if (level > 0 && top > 5 * level) return axis(`step time (${unit.name}, log scale)`, { type: "log", dtick: top > 100 * level ? 1 : "D2", tickformat: "~r" });
   return axis(`step time (${unit.name})`, { range: [0, top * unit.perMs * 1.1] });
 }
 
