@@ -64,3 +64,9 @@ def test_only_the_ranks_that_got_the_odd_input_are_named(tmp_path):
     tokens[odd] *= 4
     diagnosis = diagnose_table(tmp_path, compute=work, extra={"tokens": tokens})
     assert summary(diagnosis) == [("outlier_input", [7, 100, 201])]
+
+
+@pytest.mark.parametrize("ranks", [2, 4, 32])
+def test_wide_but_even_noise_is_not_taken_for_stalls(tmp_path, ranks):
+    work = np.random.default_rng(ranks).normal(100, 4.5, (200, ranks))
+    assert diagnose_table(tmp_path, compute=work).verdict == "healthy"

@@ -13,6 +13,7 @@ from laggard.timeline.columns import Floats, Mask
 from laggard.units import duration, ranks_named
 
 _FEWEST_STEPS = 6
+_FAR_OUT = 8
 # Of the delays that pass some size, even heavy-tailed noise takes at most this share past twice it.
 _TAIL_SHARE = 0.2
 
@@ -32,7 +33,9 @@ def detect(case: Case) -> Iterator[Suspicion]:
     if not unusual.sum() > case.least_ns * case.warm.sum():
         return
     excess = own - typical
-    stalls = _stalls(np.where(case.warm[:, None], excess, 0), unusual)
+    ordinary = statistics.ordinary_excess(len(workers.rank)) * median(typical[:, 0])
+    smallest = max(2 * ordinary, _FAR_OUT * statistics.step_noise(excess))
+    stalls = _stalls(np.where(case.warm[:, None], excess, 0), unusual, smallest)
     # Short of stalls, the median step must have it: a few spikes are the tail of ordinary noise.
     if stalls is None and median(beyond[case.warm]) < case.min_loss * case.step_ns:
         return
@@ -49,7 +52,8 @@ def detect(case: Case) -> Iterator[Suspicion]:
         )
         yield _suspect(case, np.maximum(excess, 0), evidence)
     else:
-        steps, hit = stalls.any(axis=1), case.ranks(np.flatnonzero(stalls.any(axis=0)))
+        steps = np.asarray(stalls.any(axis=1))
+        hit = case.ranks(np.flatnonzero(stalls.any(axis=0)))
         evidence = (
             f"In {steps.sum():,} of the {steps_named(case, steps)}, a rank stalls for about "
             f"{duration(median(excess[stalls]))}. That fell on {ranks_named(hit)}, and on none "
@@ -58,11 +62,13 @@ def detect(case: Case) -> Iterator[Suspicion]:
         yield _suspect(case, np.where(stalls, excess, 0), evidence)
 
 
-def _stalls(excess: Floats, unusual: Floats) -> Mask | None:
+def _stalls(excess: Floats, unusual: Floats, smallest: float) -> Mask | None:
     """The unusual delays, unless there are as many of half their size as noise would bring."""
     ordered = np.sort(unusual)
     # Half of the lost time is in delays above this one.
     middle = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+    if middle < smallest:
+        return None
     far, near = excess > 0.75 * middle, excess > 0.375 * middle
     chance = statistics.chance_of_at_least(int(far.sum()), int(near.sum()), _TAIL_SHARE)
     return near | (excess >= ordered[0]) if chance < 5 * statistics.FALSE_ALARM else None

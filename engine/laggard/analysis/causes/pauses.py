@@ -75,7 +75,8 @@ def _classify(case: Case, part: Part, spikes: Spikes) -> Iterator[Suspicion]:
             case, part, spikes, "outlier_input", "It is rare, and no rank has it more than others."
         )
     elif steps > 1 or part is Part.GC:
-        yield _suspect(case, part, spikes, CAUSE_OF[part], "")
+        scattered = lone and CAUSE_OF[part] == "unknown"
+        yield _suspect(case, part, spikes, "jitter" if scattered else CAUSE_OF[part], "")
 
 
 def _odd_input(case: Case, part: Part, spikes: Spikes) -> tuple[Mask, str]:
