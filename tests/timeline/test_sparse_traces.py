@@ -177,3 +177,31 @@ def test_two_stages_with_fused_exchanges_are_recovered_and_paired(tmp_path):
         "GROUP BY comm, seq"
     )
     assert sorted(pairs.to_series().to_list()) == [[0, 2], [1, 3]]
+
+
+@pytest.mark.parametrize("ahead", [-50, 100])
+def test_a_rank_that_counts_steps_from_elsewhere_is_renumbered(tmp_path, ahead):
+    folder = write_lockstep(
+        tmp_path / "t",
+        ONE_SLOW,
+        first_step=50,
+        number=lambda rank, step: step + ahead * (rank == 2),
+    )
+
+    diagnosis = laggard.diagnose(folder)
+
+    assert (diagnosis.steps, diagnosis.findings[0].first_step) == (8, 50)
+    assert_only(diagnosis, "slow_worker", [2], ITS_COST)
+
+
+def test_a_clock_that_is_whole_steps_ahead_renumbers_nothing(tmp_path):
+    folder = write_lockstep(
+        tmp_path / "t",
+        ONE_SLOW,
+        clock=lambda rank, us: us + 304_000 * (rank == 2),
+        keep=lambda rank, step, event: rank != 1 or step > 0,
+    )
+
+    diagnosis = laggard.diagnose(folder)
+
+    assert (diagnosis.steps, diagnosis.findings[0].first_step) == (8, 0)

@@ -7,6 +7,7 @@ from laggard.timeline.columns import (
     Integers,
     group_max,
     group_min,
+    group_mode,
     number_groups,
     split_rows,
 )
@@ -19,6 +20,8 @@ _AGREEING_NS = 50_000
 _IMPROVEMENT = 0.15
 _FEWEST_INTERVALS = 3
 _SAME_PACE = 0.02
+# Ends within this share of a step of each other, on unaligned clocks, are of one collective.
+_SAME_MOMENT = 0.1
 
 
 def step_shifts(ops: JobOperations, members: int) -> Integers:
@@ -31,10 +34,12 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
     rows = np.flatnonzero(ops.is_any(SYNCHRONISING) & (ops.group >= 0))
     group, groups = number_groups(ops.group[rows])
     checked = np.zeros(members, np.bool_)
-    tables = [_intervals(ops, rows[own]) for own in split_rows(group, groups)]
-    for member, intervals in sorted(tables, key=lambda table: -len(table[0])):
-        if len(member) < 2 or checked[member].all() or intervals.shape[1] <= _FEWEST_INTERVALS:
+    tables = [_last_ends(ops, rows[own]) for own in split_rows(group, groups)]
+    for member, steps, last in sorted(tables, key=lambda table: -len(table[0])):
+        if len(member) < 2 or checked[member].all() or len(steps) <= _FEWEST_INTERVALS + 1:
             continue
+        intervals = np.diff(last, axis=1)
+        intervals[:, np.diff(steps) != 1] = np.nan
         # The middle of the ranks that saw each step; of two ranks, the first.
         seen = np.count_nonzero(~np.isnan(intervals), axis=0)
         middle = np.sort(intervals, axis=0)[np.maximum(seen - 1, 0) // 2, np.arange(len(seen))]
@@ -45,6 +50,9 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
         clear = np.isfinite(unshifted) & (unshifted > _AGREEING_NS) & ~checked[member]
         clear &= shifted.min(axis=0) < _IMPROVEMENT * unshifted
         shift[member[clear]] = np.array(_SHIFTS)[shifted.argmin(axis=0)][clear]
+        by_clock = _shifts_by_clock(steps, last, intervals)
+        timed = (by_clock != 0) & ~checked[member] & ~clear
+        shift[member[timed]] = by_clock[timed]
         checked[member] = True
     return shift
 
@@ -59,17 +67,37 @@ def out_of_step(member: Integers, step: Integers, length: Integers) -> bool:
     return bool((np.bincount(member, longer) > 0.8 * np.bincount(member)).any())
 
 
-def _intervals(ops: JobOperations, rows: Integers) -> tuple[Integers, Floats]:
-    """[member, step]: the time from the communicator's last end in one step to that in the next."""
+def _last_ends(ops: JobOperations, rows: Integers) -> tuple[Integers, Integers, Floats]:
+    """The members, the steps, and [member, step]: the communicator's last end, or NaN."""
     member, row = np.unique(ops.member[rows], return_inverse=True)
     steps, column = np.unique(ops.step[rows], return_inverse=True)
-    cell = row * len(steps) + column
-    size = len(member) * len(steps)
-    last = group_max(cell, ops.start_ns[rows] + ops.duration_ns[rows], size)
-    present = (np.bincount(cell, minlength=size) > 0).reshape(len(member), -1)
-    intervals = np.diff(last.reshape(len(member), -1), axis=1).astype(np.float64)
-    intervals[~(present[:, 1:] & present[:, :-1] & (np.diff(steps) == 1))] = np.nan
-    return member, intervals
+    cell, size = row * len(steps) + column, len(member) * len(steps)
+    end = ops.start_ns[rows] + ops.duration_ns[rows]
+    last = group_max(cell, end - end.min(), size)
+    last = np.where(np.bincount(cell, minlength=size) > 0, last, np.nan)
+    return member, steps, last.reshape(len(member), -1)
+
+
+def _shifts_by_clock(steps: Integers, last: Floats, intervals: Floats) -> Integers:
+    """For a rank that counts from elsewhere altogether, the shift that the wall clock shows.
+
+    It must give the rank more steps in common with the others, which a clock offset never does.
+    """
+    seen = ~np.isnan(last)
+    shared = seen[:, 2 * seen.sum(axis=0) > len(last)].sum(axis=1)
+    guide = int(np.argmax(shared))
+    if seen.all() or np.isnan(intervals[guide]).all():
+        return np.zeros(len(last), np.int64)
+    order = np.flatnonzero(seen[guide])[np.argsort(last[guide][seen[guide]])]
+    ends, reach = last[guide][order], _SAME_MOMENT * np.nanmedian(intervals[guide])
+    row, column = np.nonzero(seen)
+    nearest = np.searchsorted(ends, last[seen] - reach).clip(max=len(ends) - 1)
+    meets = np.abs(ends[nearest] - last[seen]) <= reach
+    row, by = row[meets], (steps[order[nearest]] - steps[column])[meets]
+    shift = group_mode(row, by, len(last))
+    agreeing = np.bincount(row, by == shift[row], len(last))
+    better = agreeing > np.maximum(seen[:, seen[guide]].sum(axis=1), _FEWEST_INTERVALS)
+    return np.where(better, shift, 0)
 
 
 def _disagreement(intervals: Floats, usual: Floats, shift: int, quantile: float) -> Floats:

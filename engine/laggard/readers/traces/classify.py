@@ -61,7 +61,9 @@ _OPS = (
     ("gather", Op.GATHER),
     ("scatter", Op.SCATTER),
 )
-_NCCL_KERNEL = re.compile(r"\b(?:nccl|rccl|msccl|oneccl)\w*?(?:Kernel|Func|_)")
+_NCCL_KERNEL = re.compile(
+    r"\b(?:nccl|rccl|msccl|oneccl)\w*?(?:Kernel|Func|_|:|All[RGT]|ReduceScatter|SendRecv)"
+)
 _EXPERT_KERNEL = re.compile(
     r"\b(?:deep_ep|dpsk::ep|hybrid_ep)::(?:\w+::)*\w*?(?<!get_)(?:dispatch|combine|cached_notify)"
 )
