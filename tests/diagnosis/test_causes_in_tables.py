@@ -112,9 +112,12 @@ def test_uneven_tokens_are_the_workload_and_no_machine(tmp_path, work):
     assert summary(diagnosis) == [("sequence_imbalance", [])]
 
 
-def test_a_rank_with_more_tokens_is_no_slow_worker(tmp_path, work):
+@pytest.mark.parametrize("drop", [[], ["compute_time_ms"]])
+def test_a_rank_with_more_tokens_is_no_slow_worker(tmp_path, work, drop):
     tokens = np.where(np.arange(16) == 4, 6000, 4000)
-    diagnosis = diagnose_table(tmp_path, compute=work * tokens / 4000, extra={"tokens": tokens})
+    diagnosis = diagnose_table(
+        tmp_path, compute=work * tokens / 4000, extra={"tokens": tokens}, drop=drop
+    )
     assert summary(diagnosis) == [("sequence_imbalance", [4])]
 
 

@@ -45,7 +45,7 @@ def headline(diagnosis: Diagnosis) -> str:
         return "the job has stopped making progress"
     if diagnosis.slowdown is None:
         return "stragglers slow this job"
-    return f"steps take {diagnosis.slowdown:.2f}x as long as they need to"
+    return f"steps take {diagnosis.slowdown:.2f}x as long as ideal, balanced ones"
 
 
 def cause(finding: Finding) -> str:

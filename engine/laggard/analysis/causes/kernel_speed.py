@@ -45,11 +45,9 @@ def explain_compute(
             found = compare_kernels(case, slow, healthy, rows, clear_only=False)
         return _from_kernels(case, found, excess)
     if case.profile.tokens is not None:
-        usual = column_medians(case.profile.tokens[rows])
-        more = median(usual[slow]) / max(median(usual[healthy]), 1) - 1
-        if more > excess / 3:
-            return Explanation("sequence_imbalance", f"It also gets {more:.0%} more tokens.")
-        return Explanation("slow_worker", "It processes no more tokens than its peers do.")
+        return explain_by_tokens(case, slow, healthy, rows, excess) or Explanation(
+            "slow_worker", "It processes no more tokens than its peers do."
+        )
     if case.job.info.source == "op_log":
         return Explanation(
             "slow_worker", "It runs the same layers on as many microbatches as they do."
@@ -57,6 +55,18 @@ def explain_compute(
     return Explanation(
         "slow_worker", "The table has no tokens, so equal input on all ranks is assumed."
     )
+
+
+def explain_by_tokens(
+    case: Case, slow: Integers, healthy: Integers, rows: Mask, excess: float
+) -> Explanation | None:
+    if case.profile.tokens is None:
+        return None
+    usual = column_medians(case.profile.tokens[rows])
+    more = median(usual[slow]) / max(median(usual[healthy]), 1) - 1
+    if more <= excess / 3:
+        return None
+    return Explanation("sequence_imbalance", f"It also gets {more:.0%} more tokens.")
 
 
 def _overlaps_no_more(case: Case, slow: Integers, healthy: Integers) -> bool:

@@ -12,7 +12,12 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Peers, Suspicion
 from laggard.analysis.causes.evidence import CAUSE_OF, DOING, by_rank_sql, steps_named
-from laggard.analysis.causes.kernel_speed import Explanation, explain_compute, overlap_penalty
+from laggard.analysis.causes.kernel_speed import (
+    Explanation,
+    explain_by_tokens,
+    explain_compute,
+    overlap_penalty,
+)
 from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_work
 from laggard.analysis.replay.model import Saving
 from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
@@ -66,9 +71,11 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     slow, healthy = peers.columns[group.slow], peers.columns[group.healthy]
     ranks, affected = case.ranks(slow), case.rows(group.first, group.last)
     own, usual = _levels(case.parts[part], peers, group)
-    why = Explanation(CAUSE_OF[part], "")
+    why, excess = Explanation(CAUSE_OF[part], ""), group.excess / max(usual, 1)
     if part is Part.COMPUTE:
-        why = explain_compute(case, slow, healthy, affected, group.excess / max(usual, 1))
+        why = explain_compute(case, slow, healthy, affected, excess)
+    elif part is Part.UNEXPLAINED:
+        why = explain_by_tokens(case, slow, healthy, affected, excess) or why
     blocked = case.profile.step_ns - case.profile.own
     waits = _levels(blocked, peers, group)
     amounts = case.nothing()
