@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from laggard.kernels import simd
 from laggard.kernels.compiler import kernel
 from laggard.kernels.grids import count_cells, make_grid, scatter
 
@@ -16,6 +17,9 @@ _CROWDED = 24
 # Up to this many intervals, a cell for each stays in the cache.
 _CACHED = 1 << 16
 _COARSE_CELLS = 512
+# Ordered intervals are swept in blocks that have a bit each in one word.
+_BLOCK = 64
+_LINE, _AHEAD = 8, 512
 
 
 @kernel(inline=True, allocates=False)
@@ -37,6 +41,41 @@ def _merge_behind(starts: Any, ends: Any, last: int, start: Any, end: Any) -> tu
     return last + shift, last - first
 
 
+@kernel(inline=True, allocates=False)
+def _block_in_order(start: Any, end: Any, base: int, opened: Any) -> bool:
+    """Whether the intervals from `base` are all proper, and start in order from `opened` on."""
+    lanes = simd.lanes(start)
+    proper = every = (1 << lanes) - 1
+    for offset in range(0, _BLOCK, lanes):
+        begins = simd.load(start, base + offset)
+        proper &= simd.less(begins, simd.load(end, base + offset))
+        proper &= simd.at_most(begins, simd.load(start, base + offset + 1))
+    return bool(proper == every and start[np.uint64(base)] >= opened)
+
+
+@kernel(inline=True, allocates=False)
+def _sweep_block(
+    start: Any, end: Any, base: int, run_start: Any, run_end: Any, last: int, reach: Any
+) -> tuple[int, Any]:
+    """Returns the new last run and its end. Unused run ends hold the reach before each interval."""
+    held = last
+    for line in range(0, _BLOCK, _LINE):
+        simd.prefetch(start, base + line + _AHEAD)
+        simd.prefetch(end, base + line + _AHEAD)
+        for i in range(line, line + _LINE):
+            run_end[np.uint64(held + i)] = reach
+            reach = max(reach, end[np.uint64(base + i)])
+    gaps = 0
+    for i in range(0, _BLOCK, simd.lanes(start)):
+        gaps |= simd.greater(simd.load(start, base + i), simd.load(run_end, held + i)) << i
+    while gaps:
+        at = simd.first_bit(gaps)
+        run_end[np.uint64(last)] = run_end[np.uint64(held + at)]
+        run_start[np.uint64(last + 1)] = start[np.uint64(base + at)]
+        last, gaps = last + 1, gaps & (gaps - 1)
+    return last, reach
+
+
 @kernel(allocates=False)
 def sweep(start: Any, end: Any, run_start: Any, run_end: Any, patient: bool) -> int:
     """Merge intervals into runs and count them. The runs may overwrite the intervals.
@@ -53,25 +92,30 @@ def sweep(start: Any, end: Any, run_start: Any, run_end: Any, patient: bool) -> 
         return 0
     last, passed, opened, reach = 0, 0, start[first], end[first]
     run_start[0] = opened
-    for i in range(first + 1, len(start)):
-        begins, ends = start[np.uint64(i)], end[np.uint64(i)]
-        if not ends > begins:
-            if ends < begins:
-                return INVERTED
+    for base in range(first + 1, len(start), _BLOCK):
+        if base + _BLOCK < len(start) and _block_in_order(start, end, base, opened):
+            last, reach = _sweep_block(start, end, base, run_start, run_end, last, reach)
+            opened = run_start[np.uint64(last)]
             continue
-        run_end[np.uint64(last)] = reach
-        if begins < opened:
-            last, distance = _merge_behind(run_start, run_end, last, begins, ends)
-            opened, reach = run_start[last], run_end[last]
-            passed += distance
-            if passed > 6 * i + 200 and not patient:
-                return TOO_UNORDERED
-            continue
-        # No branch on the gap, which is unpredictable: the next slot is written either way.
-        run_start[np.uint64(last + 1)] = begins
-        last += begins > reach
-        opened = run_start[np.uint64(last)]
-        reach = max(reach, ends)
+        for i in range(base, min(base + _BLOCK, len(start))):
+            begins, ends = start[np.uint64(i)], end[np.uint64(i)]
+            if not ends > begins:
+                if ends < begins:
+                    return INVERTED
+                continue
+            run_end[np.uint64(last)] = reach
+            if begins < opened:
+                last, distance = _merge_behind(run_start, run_end, last, begins, ends)
+                opened, reach = run_start[last], run_end[last]
+                passed += distance
+                if passed > 6 * i + 200 and not patient:
+                    return TOO_UNORDERED
+                continue
+            # No branch on the gap, which is unpredictable: the next slot is written either way.
+            run_start[np.uint64(last + 1)] = begins
+            last += begins > reach
+            opened = run_start[np.uint64(last)]
+            reach = max(reach, ends)
     run_end[last] = reach
     return last + 1
 

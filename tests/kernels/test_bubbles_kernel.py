@@ -80,6 +80,20 @@ def test_any_small_input_agrees_with_the_reference(rows, dtype, bounded):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("longest", [2, 25])
+@pytest.mark.parametrize("oddity", [(0, 0), (0, 400), (-700, 3), (-4, 1), (30, 1)])
+def test_ordered_intervals_with_an_odd_one_at_any_place(dtype, longest, oddity):
+    rng, size = np.random.default_rng(longest), 270
+    start = np.cumsum(rng.integers(0, 10, size)).astype(dtype)
+    end = start + rng.integers(1, longest, size).astype(dtype)
+    for place in range(size):
+        odd_start, odd_end = start.copy(), end.copy()
+        odd_start[place] += oddity[0]
+        odd_end[place] = odd_start[place] + oddity[1]
+        assert_gaps(odd_start, odd_end)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("longest", [8, 25, 200])
 def test_many_intervals_in_any_order(monkeypatch, dtype, order, longest):
