@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Input, Placement, Request
 from laggard.ingestion.trace.windows import RereadError
 from laggard.lake import JobWriter, Lake, Writer
@@ -33,6 +34,7 @@ def ingest_job(
         except RereadError as again:
             extra = (again.corrections,)
     place_ranks(lake, job, request.hosts)
+    release_freed_memory()
     return len(new.inputs)
 
 

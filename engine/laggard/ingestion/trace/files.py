@@ -8,6 +8,7 @@ import numpy as np
 
 from laggard import limits
 from laggard.errors import InputError
+from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Request
 from laggard.ingestion.trace import history
 from laggard.ingestion.trace.rows import RankRows, place, read_file, write_rank
@@ -25,6 +26,7 @@ def ingest(request: Request, writer: JobWriter, corrections: Corrections | None 
     windows = history.stored_windows(writer.previous)
     warnings: list[str] = list(writer.notes.get(history.WARNINGS_NOTE, []))
     windows += _read(request, writer, known, corrections, warnings)
+    release_freed_memory()
 
     replaced = check_one_job(windows, corrections)
     history.forget(writer, replaced)
