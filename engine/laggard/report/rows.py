@@ -142,7 +142,9 @@ def _write_columnar(reader: pa.RecordBatchReader, format: Format, stream: Binary
         for index in spans:
             schema = schema.set(index, schema.field(index).with_type(pa.string()))
         batches = (_with_intervals_as_text(batch, spans) for batch in reader)
-        writer = pq.ParquetWriter(stream, schema, compression="zstd")
+        # Timings seldom repeat, so a dictionary of them is slower to write and larger.
+        repeating = [field.name for field in schema if not pa.types.is_primitive(field.type)]
+        writer = pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=repeating)
     with writer:
         for batch in batches:
             writer.write_batch(batch)
