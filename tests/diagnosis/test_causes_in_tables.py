@@ -130,6 +130,34 @@ def test_rare_huge_batches_are_outliers(tmp_path, work):
     assert (finding.cause, finding.first_step, finding.last_step) == ("outlier_input", 30, 140)
 
 
+@pytest.mark.parametrize("slow_network", [False, True])
+def test_a_pause_that_peers_wait_for_in_the_next_step_counts_once(tmp_path, work, slow_network):
+    steps = np.arange(1, 199, 3)
+    pause, transfer = np.zeros(work.shape), np.full(200, 10.0)
+    pause[steps, np.arange(len(steps)) % 16] = 80
+    transfer[100:] += 30 * slow_network
+    starts, lengths = np.zeros(16), np.empty(work.shape)
+    for step in range(200):
+        ends = (starts + work[step]).max() + transfer[step] + pause[step]
+        lengths[step], starts = ends - starts, ends
+    times = {"step_time_ms": lengths, "wait_time_ms": lengths - work - pause}
+
+    diagnosis = diagnose_table(tmp_path, compute=work, gc=pause, extra=times)
+
+    assert summary(diagnosis) == [("gc_pause", [])] + [("network", [])] * slow_network
+    assert diagnosis.step_s == pytest.approx(lengths.mean() / 1000, rel=0.01)
+    lost = 1 - (work.max(axis=1) + transfer).sum() / starts.max()
+    assert diagnosis.findings[0].lost_fraction == pytest.approx(lost, rel=0.05)
+
+
+def test_costs_from_the_table_of_a_pipeline_are_called_rough(tmp_path, work):
+    work[:, 5] *= 1.3
+    for name, extra in {"flat": {}, "piped": {"stage": np.arange(16) // 4}}.items():
+        table = barrier_table(tmp_path / f"{name}.parquet", compute=work, extra=extra)
+        warnings = laggard.diagnose(table).coverage.warnings
+        assert any("bubble hides" in warning for warning in warnings) == (name == "piped")
+
+
 def test_a_heavy_stage_names_no_rank(tmp_path, work):
     stage = np.arange(16) // 4
     [finding] = diagnose_table(

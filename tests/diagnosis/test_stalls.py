@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import laggard
+from laggard.api.synth import Fault, Recording
 from support.barrier_tables import diagnose_table, summary
 from support.lockstep import noisy_work
 
@@ -70,3 +72,11 @@ def test_only_the_ranks_that_got_the_odd_input_are_named(tmp_path):
 def test_wide_but_even_noise_is_not_taken_for_stalls(tmp_path, ranks):
     work = np.random.default_rng(ranks).normal(100, 4.5, (200, ranks))
     assert diagnose_table(tmp_path, compute=work).verdict == "healthy"
+
+
+def test_slightly_uneven_input_shows_in_both_passes_without_shapes(tmp_path):
+    fault = Fault("sequence_imbalance", size=0.055, marked=False)
+    truth = laggard.synth(
+        tmp_path / "job", ranks=16, steps=20, faults=[fault], recording=Recording(shapes=False)
+    )
+    assert summary(laggard.diagnose(truth.path)) == [("sequence_imbalance", [])]

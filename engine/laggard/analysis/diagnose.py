@@ -34,6 +34,7 @@ class _Totals:
     doubts: list[str] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
     by_graph: bool = True
+    pipelined: bool = False
     any_wait: bool = False
 
 
@@ -67,6 +68,11 @@ def _diagnose_steps(job: StoredJob, min_loss: float) -> Diagnosis:
     if waits_unseen and limits.sees_work and unlisted >= _NOTABLY_UNLISTED and not findings:
         warnings.append(
             f"{unlisted:.0%} of a step is in no recorded part; a straggler could hide there."
+        )
+    if findings and not totals.by_graph and totals.pipelined:
+        warnings.append(
+            "Step totals do not show what a pipeline's bubble hides, so costs may be off by a "
+            "factor of two or more; a profiler trace of a few steps prices them better."
         )
     may_wait = waits_unseen or totals.least_blocked >= min_loss * totals.recorded
     hidden = bool(info.missing_ranks) and may_wait and not any(f.ranks for f in findings)
@@ -110,6 +116,7 @@ def _add_totals(totals: _Totals, case: Case, new: slice) -> None:
     totals.replayed += float(baseline_times(model)[new].sum())
     totals.ideal += float(case.ideal_times[new].sum())
     totals.by_graph = not isinstance(model, BarrierModel)
+    totals.pipelined = len(model.profile.workers.stages) > 1
     totals.any_wait = totals.any_wait or bool((model.profile.step_ns > model.profile.own).any())
     if case.job.info.missing_ranks or "comm_ns" not in case.job.info.measured:
         totals.least_blocked += float(np.nansum(case.least_blocked[new]))

@@ -93,11 +93,17 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
     calm = ~case.disturbed if transfers.links[link] == Link() else None
     if rise := lasting_rise(case, transfers.links[link], actual - extra, case.least_ns, calm):
         rows, level = rise
-        if median((actual - extra)[rows]) >= _SLOW * level or calm is not None:
+        # Other faults unsettle a step table's transfers, so among them a slight rise must last.
+        telling = calm is not None and (calm[rows].any() or rows.sum() >= 3 * case.fewest_steps)
+        if median((actual - extra)[rows]) >= _SLOW * level or telling:
             return rows, level + extra
     if calm is not None and calm.mean() < 0.5:
         return None
-    return _bursts(case, np.where(True if calm is None else calm, actual - extra, np.nan), extra)
+    series = actual - extra
+    if calm is not None:
+        # A pause after a step's last collective is waited for in the next step.
+        series = np.where(calm & np.append(True, calm[:-1]), series, np.nan)
+    return _bursts(case, series, extra)
 
 
 def _bursts(case: Case, series: Floats, extra: Floats) -> tuple[Mask, Floats] | None:

@@ -15,6 +15,8 @@ from laggard.timeline.columns import Floats
 # With nothing known of the input, a worker's compute must vary by this share to be told from noise.
 _UNEVEN = 0.06
 _CORRELATED = 0.5
+# Less will do if both passes agree closely. Real jobs with even input show 2%, at 0.85.
+_SLIGHTLY_UNEVEN, _CLOSELY_CORRELATED = 0.04, 0.88
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
@@ -67,7 +69,8 @@ def _from_passes(case: Case, compute: Floats) -> str:
     everyone = np.arange(compute.shape[1])
     if case.job.info.source == "trace" and shapes_vary(case, everyone):
         return f"{measured}, and so do the shapes of its kernels."
-    if variation.spread >= _UNEVEN and variation.correlation >= _CORRELATED:
+    uneven = _SLIGHTLY_UNEVEN if variation.correlation >= _CLOSELY_CORRELATED else _UNEVEN
+    if variation.spread >= uneven and variation.correlation >= _CORRELATED:
         return (
             f"{measured}, forward and backward together (correlation {variation.correlation:.2f})."
         )

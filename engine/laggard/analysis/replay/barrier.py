@@ -9,6 +9,9 @@ from laggard.analysis.replay.model import Link, Model, Saving, Transfers
 from laggard.analysis.replay.profile import Part, Profile, mean, median, of_ranks, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask, split_rows
 
+# A rank whose step is this share longer than its peers' did not end it together with them.
+_OUT_OF_STEP = 0.03
+
 
 class BarrierModel(Model):
     """A saving has a column for each rank, and a last one for the transfer."""
@@ -17,7 +20,7 @@ class BarrierModel(Model):
         self.profile = profile
         self._sees_transfers = sees_transfers
         self._slowest = _row_max(profile.own)
-        self._recorded = np.fmax(row_medians(profile.step_ns), self._slowest)
+        self._recorded = _step_lengths(profile, self._slowest)
         self._rest = self._recorded - self._slowest
         self._fill = self._fill_share()
 
@@ -122,6 +125,19 @@ class BarrierModel(Model):
     def _nothing(self) -> Saving:
         steps, ranks = self.profile.own.shape
         return np.zeros((steps, ranks + 1))
+
+
+def _step_lengths(profile: Profile, slowest: Floats) -> Floats:
+    """A pause after a step's last collective lengthens the next step of all other ranks.
+
+    It is counted once, in the step of its cause, where it cannot pass for a slow transfer.
+    """
+    usual = row_medians(profile.step_ns)
+    spills = _row_max(profile.step_ns) > (1 + _OUT_OF_STEP) * usual
+    rows = np.flatnonzero(spills | np.append(False, spills[:-1]))
+    least_wait = np.fmin.reduce(profile.step_ns[rows] - profile.own[rows], axis=1)
+    usual[rows] = np.where(np.isnan(least_wait), usual[rows], slowest[rows] + least_wait)
+    return np.asarray(np.fmax(usual, slowest))
 
 
 def _row_max(matrix: Floats) -> Floats:
