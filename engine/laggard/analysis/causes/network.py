@@ -9,7 +9,7 @@ from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import steps_named
 from laggard.analysis.causes.slow_periods import lasting_rise
 from laggard.analysis.replay.model import Link, Transfers
-from laggard.analysis.replay.profile import median
+from laggard.analysis.replay.profile import median, of_ranks
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Floats, Mask
 from laggard.timeline.communicators import INFERRED
@@ -93,9 +93,11 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
     calm = ~case.disturbed if transfers.links[link] == Link() else None
     if rise := lasting_rise(case, transfers.links[link], actual - extra, case.least_ns, calm):
         rows, level = rise
-        # Other faults unsettle a step table's transfers, so among them a slight rise must last.
-        telling = calm is not None and (calm[rows].any() or rows.sum() >= 3 * case.fewest_steps)
-        if median((actual - extra)[rows]) >= _SLOW * level or telling:
+        if calm is None:
+            telling = median((actual - extra)[rows]) >= _SLOW * level
+        else:
+            telling = calm[rows].mean() >= 0.5 or _rises_over_like_steps(case, actual, rows, level)
+        if telling:
             return rows, level + extra
     if calm is not None and calm.mean() < 0.5:
         return None
@@ -104,6 +106,18 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
         # A pause after a step's last collective is waited for in the next step.
         series = np.where(calm & np.append(True, calm[:-1]), series, np.nan)
     return _bursts(case, series, extra)
+
+
+def _rises_over_like_steps(case: Case, series: Floats, rows: Mask, level: float) -> bool:
+    """Other faults move a step table's transfers too, so compare steps that they hit as hard."""
+    raised, like = median(series[rows]), ~rows & case.warm
+    for columns in case.profile.workers.stages.values():
+        slowest = np.fmax.reduce(of_ranks(case.profile.own, columns), axis=1)
+        like &= np.abs(slowest - median(slowest[rows])) < (raised - level) / 2
+    if like.sum() < case.fewest_steps:
+        return False
+    lasts = rows.sum() >= 3 * case.fewest_steps or raised >= 2 * level
+    return bool(lasts and raised - median(series[like]) > (raised - level) / 2)
 
 
 def _bursts(case: Case, series: Floats, extra: Floats) -> tuple[Mask, Floats] | None:
