@@ -150,6 +150,21 @@ def test_a_pause_that_peers_wait_for_in_the_next_step_counts_once(tmp_path, work
     assert diagnosis.findings[0].lost_fraction == pytest.approx(lost, rel=0.05)
 
 
+@pytest.mark.parametrize(("slower", "named"), [(1.08, []), (1.4, list(range(8, 16)))])
+def test_many_ranks_a_little_slower_while_they_wait_are_not_blamed(tmp_path, work, slower, named):
+    work[:, 8:] *= slower
+    stall = np.where(np.arange(16) == 0, 60.0, 0.0)
+    found = dict(summary(diagnose_table(tmp_path, compute=work, unlisted_ms=stall)))
+    assert (found["host_stall"], found.get("slow_worker", [])) == ([0], named)
+
+
+def test_transfers_that_move_with_another_fault_are_not_the_network(tmp_path, work):
+    work[100:, 5] *= 1.5
+    transfer = np.where(np.arange(200) < 100, 10.0, 18.0)
+    diagnosis = diagnose_table(tmp_path, compute=work, transfer_ms=transfer)
+    assert summary(diagnosis) == [("slow_worker", [5])]
+
+
 def test_costs_from_the_table_of_a_pipeline_are_called_rough(tmp_path, work):
     work[:, 5] *= 1.3
     for name, extra in {"flat": {}, "piped": {"stage": np.arange(16) // 4}}.items():

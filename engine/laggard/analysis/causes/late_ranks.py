@@ -26,6 +26,8 @@ from laggard.units import duration, ranks_named
 
 # A rank can be slow over several separate stretches.
 _ROUNDS = 3
+# The most by which a collective is taken to slow the kernels beside it.
+_OVERLAP_SLOWDOWN = 0.3
 
 
 def detect(case: Case) -> Iterator[Suspicion]:
@@ -74,6 +76,8 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     why, excess = Explanation(CAUSE_OF[part], ""), group.excess / max(usual, 1)
     if part is Part.COMPUTE:
         why = explain_compute(case, slow, healthy, affected, excess)
+        if _may_be_slowed_by_waiting(case, peers, group):
+            why = Explanation(None, "")
     elif part is Part.UNEXPLAINED:
         why = explain_by_tokens(case, slow, healthy, affected, excess) or why
     blocked = case.profile.step_ns - case.profile.own
@@ -119,6 +123,20 @@ def _relief_of_victims(
     relieved = np.union1d(healthy, slow) if part is Part.COMPUTE else healthy
     amounts[np.ix_(rows, relieved)] = overlap_penalty(case, slow, healthy, rows)
     return case.claim(Part.COMPUTE, amounts, evenly=True)
+
+
+def _may_be_slowed_by_waiting(case: Case, peers: Peers, group: Outliers) -> bool:
+    """Kernels run slower beside a waiting collective, and a step table cannot set those apart.
+
+    It would slow many ranks, by a small share of the time that they wait for a far later one.
+    """
+    many = 3 * len(peers.columns[group.slow]) > len(peers.columns)
+    if case.job.info.source != "step_table" or not many:
+        return False
+    rows = case.profile.own[group.first : group.last + 1]
+    own = column_medians(rows[statistics.sampled_rows(rows)])
+    waited = np.fmax.reduce(own[peers.columns]) - median(own[peers.columns[group.slow]])
+    return bool(group.excess < _OVERLAP_SLOWDOWN * waited)
 
 
 def _may_wait_for_a_missing_rank(case: Case, group: Outliers, own_wait: float) -> bool:

@@ -90,7 +90,9 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
     # A step that lost an event, or has an extra collective, must not set the level.
     extra = usual - median(usual)
     # In a step table, a late rank's work hides part of the transfer, and so lowers it.
-    calm = ~case.disturbed if transfers.links[link] == Link() else None
+    # A pause after a step's last collective moves the next step's as well.
+    settled = ~(case.disturbed | np.append(False, case.disturbed[:-1]))
+    calm = settled if transfers.links[link] == Link() else None
     if rise := lasting_rise(case, transfers.links[link], actual - extra, case.least_ns, calm):
         rows, level = rise
         if calm is None:
@@ -101,11 +103,7 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
             return rows, level + extra
     if calm is not None and calm.mean() < 0.5:
         return None
-    series = actual - extra
-    if calm is not None:
-        # A pause after a step's last collective is waited for in the next step.
-        series = np.where(calm & np.append(True, calm[:-1]), series, np.nan)
-    return _bursts(case, series, extra)
+    return _bursts(case, np.where(True if calm is None else calm, actual - extra, np.nan), extra)
 
 
 def _rises_over_like_steps(case: Case, series: Floats, rows: Mask, level: float) -> bool:
