@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from laggard.analysis.causes.statistics import robust_sigma
-from laggard.analysis.replay.profile import Part, Profile, median
+from laggard.analysis.replay.profile import Part, median
 from laggard.analysis.replay.windows import step_models
 from laggard.analysis.step_matrix import read_steps
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
-from laggard.timeline.columns import Floats
+from laggard.timeline.columns import Floats, Integers
 
 _FEWEST_STEPS = 3
 _MOST_BATCHES = 20
@@ -90,7 +90,7 @@ def _measure(job: StoredJob) -> _Run:
     for window in step_models(job) if job.info.steps else ():
         profile = window.model.profile
         blocked = profile.step_ns - profile.own
-        transfer = _rank_mean(blocked - np.minimum(_waits(job, profile), blocked))
+        transfer = _rank_mean(blocked - np.minimum(_waits(job, profile.steps, blocked), blocked))
         spent = {_name(part): _rank_mean(ns) for part, ns in profile.parts.items()}
         spent |= {"wait": _rank_mean(blocked) - transfer, "transfer": transfer}
         for name, values in (spent | {"step": _rank_mean(profile.step_ns)}).items():
@@ -106,16 +106,14 @@ def _measure(job: StoredJob) -> _Run:
     return _Run(steps[kept], {name: float(ns[kept].mean()) for name, ns in whole.items()}, warnings)
 
 
-def _waits(job: StoredJob, profile: Profile) -> Floats:
+def _waits(job: StoredJob, steps: Integers, blocked: Floats) -> Floats:
     """Where waits are not known, whatever a rank is held up beyond the least."""
-    blocked = profile.step_ns - profile.own
     beyond_least = blocked - np.fmin.reduce(blocked, axis=1, keepdims=True)
     if job.info.source == "step_table" or "wait_ns" not in job.info.measured:
         return np.asarray(beyond_least)
-    steps, span = profile.steps, (int(profile.steps[0]), int(profile.steps[-1]))
-    waits = next(read_steps(job, ["wait_ns"], steps_per_chunk=len(steps), steps=span)).values[
-        "wait_ns"
-    ]
+    span = int(steps[0]), int(steps[-1])
+    chunk = next(read_steps(job, ["wait_ns"], steps_per_chunk=len(steps), steps=span))
+    waits = chunk.values["wait_ns"]
     return np.where(np.isnan(waits), beyond_least, waits)
 
 

@@ -233,13 +233,18 @@ class Ledger:
         )
 
 
+def _unrecorded(case: Case, ranks: tuple[int, ...]) -> Mask:
+    """The steps that lack all of these ranks; none if no rank is given."""
+    own = case.profile.own[:, case.profile.workers.rank.searchsorted(ranks)]
+    return np.asarray(np.isnan(own).all(axis=1) & bool(ranks))
+
+
 def _with_unrecorded_steps(case: Case, found: Priced) -> Floats:
     """Where a lasting culprit has no record, it costs as usual if its peers wait as usual."""
     suspicion = found.suspicion
-    own = case.profile.own[:, case.profile.workers.rank.searchsorted(suspicion.ranks)]
-    absent = np.isnan(own).all(axis=1)
+    absent = _unrecorded(case, suspicion.ranks)
     seen = suspicion.affected & ~absent
-    if not suspicion.ranks or suspicion.episodic or not absent.any() or not seen.any():
+    if suspicion.episodic or not absent.any() or not seen.any():
         return found.saved
     waited = np.nan_to_num(case.least_blocked - median(case.least_blocked[seen]))
     guess = np.clip(waited, 0, max(median(found.saved[seen]), 0))
@@ -248,8 +253,6 @@ def _with_unrecorded_steps(case: Case, found: Priced) -> Floats:
 
 def _reaches_the_end(case: Case, suspicion: Suspicion) -> bool:
     """Whether it lasts as long as its ranks were recorded, give or take a lucky step or two."""
-    columns = case.profile.workers.rank.searchsorted(suspicion.ranks) if suspicion.ranks else [0]
-    absent = np.isnan(case.profile.own[:, columns]).all(axis=1)
-    recorded = np.asarray(~absent | (not suspicion.ranks))
+    recorded = ~_unrecorded(case, suspicion.ranks)
     rows = np.flatnonzero(suspicion.affected)
     return int(recorded[rows[-1] + 1 :].sum()) <= min(len(rows) // 10, 5)

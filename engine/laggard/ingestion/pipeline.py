@@ -34,7 +34,8 @@ def ingest_job(
         except RereadError as again:
             extra = (again.corrections,)
     place_ranks(lake, job, request.hosts)
-    release_freed_memory()
+    if new.inputs:
+        release_freed_memory()
     return len(new.inputs)
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from laggard.operations.fleet.results import Fleet
-from laggard.report.terminal import paint, safe, sparkline, wrap
+from laggard.report.terminal import paint, sparkline, wrap
 from laggard.report.text_tables import table_text
 from laggard.report.wording import gpu_time
 from laggard.units import counted, duration, moment, percent
@@ -31,7 +31,7 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
         "Repeat offenders": report.repeat_offenders.head(top),
         "Latest changes of state": to_the_second(changes.head(top), "time_ns"),
     }
-    head = "\n".join(wrap(safe(text), f"{label:<8}") for label, text in lines if text)
+    head = "\n".join(wrap(text, f"{label:<8}") for label, text in lines if text)
     blocks = (f"{paint(t, 'bold')}\n{table_text(rows)}" for t, rows in tables.items() if len(rows))
     return "\n\n".join([head, *blocks])
 

@@ -23,7 +23,7 @@ def history_text(history: pl.DataFrame) -> str:
     blocks = []
     for change in to_the_second(history, "time_ns").iter_rows(named=True):
         title = f"{safe(change['host'])}: {change['previous_state']} -> {change['state']}"
-        lines = [wrap(safe(line), "  ") for line in (change["reason"], *change["evidence"])]
+        lines = [wrap(line, "  ") for line in (change["reason"], *change["evidence"])]
         blocks.append("\n".join([f"{moment(change['time_ns'])}  {paint(title, 'bold')}", *lines]))
     return "\n\n".join(blocks) or "No change of state is on record."
 

@@ -3,7 +3,7 @@
 import re
 
 from laggard.analysis.results import Coverage, Diagnosis, Finding
-from laggard.units import counted, duration, number, percent, ranges
+from laggard.units import counted, duration, listed, number, percent, ranges, ranks_named
 
 _CAUSES = {
     "data_loading": "slow data loading",
@@ -59,12 +59,10 @@ def culprit(finding: Finding) -> str:
     """Who is to blame: ranks and their machines, a stage, or nobody."""
     if not finding.ranks and finding.stage is not None:
         return f"stage {finding.stage}"
-    hosts = ", ".join(finding.hosts[:_HOSTS_SHOWN])
-    if len(finding.hosts) > _HOSTS_SHOWN:
-        hosts += f" and {len(finding.hosts) - _HOSTS_SHOWN:,} more"
+    hosts = listed(finding.hosts, _HOSTS_SHOWN)
     if not finding.ranks:
         return hosts or "no single rank"
-    who = f"rank{'s' if len(finding.ranks) > 1 else ''} {ranges(finding.ranks)}"
+    who = ranks_named(finding.ranks)
     return f"{who} on {hosts}" if hosts else who
 
 

@@ -88,6 +88,12 @@ def group_median(group: Integers, values: NDArray[Any], groups: int) -> Floats:
     return median
 
 
+def lower_medians(matrix: Floats) -> Floats:
+    """The median of each row, skipping NaN; of two middle values, the lower."""
+    middle = np.maximum(np.count_nonzero(~np.isnan(matrix), axis=1) - 1, 0) // 2
+    return np.asarray(np.sort(matrix, axis=1)[np.arange(len(matrix)), middle])
+
+
 def group_mode(group: Integers, values: Integers, groups: int) -> Integers:
     """The commonest value of each group; the larger one on a tie, since events get lost."""
     pair, pairs = number_groups(group, values)

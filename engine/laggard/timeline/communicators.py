@@ -12,6 +12,7 @@ from laggard.timeline.columns import (
     Integers,
     group_max,
     group_mode,
+    lower_medians,
     number_groups,
     ordinals,
 )
@@ -163,9 +164,7 @@ def _cluster_by_ends(start: Floats, end: Floats, sizes: set[int]) -> list[Intege
 
 def _scatter(times: Floats, reference: Floats) -> Floats:
     """For each row, the median difference between its intervals and the reference's."""
-    difference = np.abs(np.diff(times - reference, axis=1))
-    middle = np.maximum(np.count_nonzero(~np.isnan(difference), axis=1) - 1, 0) // 2
-    return np.asarray(np.nan_to_num(np.sort(difference, axis=1)[np.arange(len(times)), middle]))
+    return np.nan_to_num(lower_medians(np.abs(np.diff(times - reference, axis=1))))
 
 
 def _end_apart(start: Floats, end: Floats, one: Integers, other: Integers) -> bool:
@@ -197,9 +196,7 @@ def _overlap_share(start: Floats, end: Floats, align: bool) -> float:
     """The share of operations whose members all overlap; `align` sets clocks by their ends."""
     guide = end[np.argmin(np.isnan(end).sum(axis=1))]
     if align:
-        difference = end - guide
-        middle = np.maximum(np.count_nonzero(~np.isnan(difference), axis=1) - 1, 0) // 2
-        offset = np.sort(difference, axis=1)[np.arange(len(end)), middle, None]
+        offset = lower_medians(end - guide)[:, None]
         start, end = start - offset, end - offset
     seen = ~np.isnan(guide)
     slack = _TIGHT_NS + _DRIFT * np.abs(guide - np.nanmedian(guide)) if align and seen.any() else 0

@@ -8,6 +8,7 @@ from laggard.timeline.columns import (
     group_max,
     group_min,
     group_mode,
+    lower_medians,
     number_groups,
     split_rows,
 )
@@ -41,9 +42,7 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
         intervals = np.diff(last, axis=1)
         intervals[:, np.diff(steps) != 1] = np.nan
         # The middle of the ranks that saw each step; of two ranks, the first.
-        seen = np.count_nonzero(~np.isnan(intervals), axis=0)
-        middle = np.sort(intervals, axis=0)[np.maximum(seen - 1, 0) // 2, np.arange(len(seen))]
-        usual = middle if len(member) > 2 else intervals[0]
+        usual = lower_medians(intervals.T) if len(member) > 2 else intervals[0]
         # One lost event spoils two intervals, so most must disagree, and few once shifted.
         unshifted = _disagreement(intervals, usual, 0, 0.5)
         shifted = np.array([_disagreement(intervals, usual, by, 0.8) for by in _SHIFTS])

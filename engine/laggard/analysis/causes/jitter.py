@@ -8,7 +8,7 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.actions import action_for
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.evidence import by_step_sql, steps_named
-from laggard.analysis.replay.profile import Part, mean, median, of_ranks
+from laggard.analysis.replay.profile import Part, mean, median, of_ranks, weighted_median
 from laggard.timeline.columns import Floats, Mask
 from laggard.units import duration, ranks_named
 
@@ -23,18 +23,16 @@ def detect(case: Case) -> Iterator[Suspicion]:
     claimed = any(case.parts[part] is not spent for part, spent in case.profile.parts.items())
     own = np.asarray(sum(case.parts.values())) if claimed else case.profile.own
     typical, lead = np.empty_like(own), np.zeros(len(own))
-    beyond = np.zeros(len(own))
+    beyond, ordinary = np.zeros(len(own)), statistics.ordinary_excess(len(workers.rank))
     for columns in workers.stages.values():
         usual, highest = statistics.typical_of_rows(np.ascontiguousarray(of_ranks(own, columns)))
         typical[:, columns], lead = usual[:, None], np.fmax(lead, highest - usual)
-        allowed = statistics.ordinary_excess(len(workers.rank)) * usual
-        beyond = np.fmax(beyond, highest - usual - allowed)
+        beyond = np.fmax(beyond, highest - usual - ordinary * usual)
     unusual = lead[case.warm & (beyond > 0)]
     if not unusual.sum() > case.least_ns * case.warm.sum():
         return
     excess = own - typical
-    ordinary = statistics.ordinary_excess(len(workers.rank)) * median(typical[:, 0])
-    smallest = max(2 * ordinary, _FAR_OUT * statistics.step_noise(excess))
+    smallest = max(2 * ordinary * median(typical[:, 0]), _FAR_OUT * statistics.step_noise(excess))
     stalls = _stalls(np.where(case.warm[:, None], excess, 0), unusual, smallest)
     # Short of stalls, the median step must have it: a few spikes are the tail of ordinary noise.
     if stalls is None and median(beyond[case.warm]) < case.min_loss * case.step_ns:
@@ -64,14 +62,13 @@ def detect(case: Case) -> Iterator[Suspicion]:
 
 def _stalls(excess: Floats, unusual: Floats, smallest: float) -> Mask | None:
     """The unusual delays, unless there are as many of half their size as noise would bring."""
-    ordered = np.sort(unusual)
     # Half of the lost time is in delays above this one.
-    middle = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+    middle = weighted_median(unusual, unusual)
     if middle < smallest:
         return None
     far, near = excess > 0.75 * middle, excess > 0.375 * middle
     chance = statistics.chance_of_at_least(int(far.sum()), int(near.sum()), _TAIL_SHARE)
-    return near | (excess >= ordered[0]) if chance < 5 * statistics.FALSE_ALARM else None
+    return near | (excess >= unusual.min()) if chance < 5 * statistics.FALSE_ALARM else None
 
 
 def _suspect(case: Case, amounts: Floats, evidence: str) -> Suspicion:

@@ -53,10 +53,14 @@ def _one_round(case: Case) -> Iterator[Suspicion]:
                 )
 
 
+def _sampled_steps(matrix: Floats, group: Outliers) -> Floats:
+    rows = matrix[group.first : group.last + 1]
+    return rows[statistics.sampled_rows(rows)]
+
+
 def _levels(matrix: Floats, peers: Peers, group: Outliers) -> tuple[float, float]:
     """The median of the slow ranks, and of the healthy ones."""
-    rows = matrix[group.first : group.last + 1]
-    rows = rows[statistics.sampled_rows(rows)]
+    rows = _sampled_steps(matrix, group)
     slow, healthy = (
         median(column_medians(rows[:, peers.columns[side]])) for side in (group.slow, group.healthy)
     )
@@ -74,10 +78,10 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     ranks, affected = case.ranks(slow), case.rows(group.first, group.last)
     own, usual = _levels(case.parts[part], peers, group)
     why, excess = Explanation(CAUSE_OF[part], ""), group.excess / max(usual, 1)
-    if part is Part.COMPUTE:
+    if part is Part.COMPUTE and _may_be_slowed_by_waiting(case, peers, group):
+        why = Explanation(None, "")
+    elif part is Part.COMPUTE:
         why = explain_compute(case, slow, healthy, affected, excess)
-        if _may_be_slowed_by_waiting(case, peers, group):
-            why = Explanation(None, "")
     elif part is Part.UNEXPLAINED:
         why = explain_by_tokens(case, slow, healthy, affected, excess) or why
     blocked = case.profile.step_ns - case.profile.own
@@ -133,9 +137,8 @@ def _may_be_slowed_by_waiting(case: Case, peers: Peers, group: Outliers) -> bool
     many = 3 * len(peers.columns[group.slow]) > len(peers.columns)
     if case.job.info.source != "step_table" or not many:
         return False
-    rows = case.profile.own[group.first : group.last + 1]
-    own = column_medians(rows[statistics.sampled_rows(rows)])
-    waited = np.fmax.reduce(own[peers.columns]) - median(own[peers.columns[group.slow]])
+    own = column_medians(_sampled_steps(case.profile.own, group)[:, peers.columns])
+    waited = np.fmax.reduce(own) - median(own[group.slow])
     return bool(group.excess < _OVERLAP_SLOWDOWN * waited)
 
 

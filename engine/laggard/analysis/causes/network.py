@@ -89,21 +89,25 @@ def _slow_steps(case: Case, transfers: Transfers, link: int) -> tuple[Mask, Floa
             return case.rows(*run), usual
     # A step that lost an event, or has an extra collective, must not set the level.
     extra = usual - median(usual)
-    # In a step table, a late rank's work hides part of the transfer, and so lowers it.
-    # A pause after a step's last collective moves the next step's as well.
-    settled = ~(case.disturbed | np.append(False, case.disturbed[:-1]))
-    calm = settled if transfers.links[link] == Link() else None
-    if rise := lasting_rise(case, transfers.links[link], actual - extra, case.least_ns, calm):
+    if transfers.links[link] == Link():
+        return _slow_in_a_table(case, actual, extra)
+    series = actual - extra
+    if rise := lasting_rise(case, transfers.links[link], series, case.least_ns):
         rows, level = rise
-        if calm is None:
-            telling = median((actual - extra)[rows]) >= _SLOW * level
-        else:
-            telling = calm[rows].mean() >= 0.5 or _rises_over_like_steps(case, actual, rows, level)
-        if telling:
+        if median(series[rows]) >= _SLOW * level:
             return rows, level + extra
-    if calm is not None and calm.mean() < 0.5:
-        return None
-    return _bursts(case, np.where(True if calm is None else calm, actual - extra, np.nan), extra)
+    return _bursts(case, series, extra)
+
+
+def _slow_in_a_table(case: Case, actual: Floats, extra: Floats) -> tuple[Mask, Floats] | None:
+    """A late rank hides part of a step's transfer, and a pause after it moves the next one's."""
+    calm = ~(case.disturbed | np.append(False, case.disturbed[:-1]))
+    series = actual - extra
+    if rise := lasting_rise(case, Link(), series, case.least_ns, calm):
+        rows, level = rise
+        if calm[rows].mean() >= 0.5 or _rises_over_like_steps(case, actual, rows, level):
+            return rows, level + extra
+    return _bursts(case, np.where(calm, series, np.nan), extra) if calm.mean() >= 0.5 else None
 
 
 def _rises_over_like_steps(case: Case, series: Floats, rows: Mask, level: float) -> bool:

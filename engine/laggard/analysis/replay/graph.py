@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.analysis.replay.model import Link, Model, Saving, Transfers, Variation
-from laggard.analysis.replay.profile import Part, Profile, Workers, column_medians, mean, median
+from laggard.analysis.replay.profile import (
+    Part,
+    Profile,
+    Workers,
+    column_medians,
+    mean,
+    median,
+    weighted_median,
+)
 from laggard.kernels.replay import Dag, Taps, finish_times, replay_mixtures
 from laggard.timeline.columns import (
     Floats,
@@ -72,6 +80,7 @@ class GraphModel(Model):
         self._work = slice(0, len(graph.work.piece))
         self._messages = slice(self._work.stop, len(graph.cell))
         self._cell = graph.cell[self._work]
+        self._spent = {part: self._totals(ns) for part, ns in graph.work.parts.items()}
         parts = {part: self._known(part) for part in graph.work.parts}
         own = np.asarray(sum(parts.values()))
         self.profile = Profile(graph.steps, graph.workers, graph.step_ns, own, parts)
@@ -94,10 +103,7 @@ class GraphModel(Model):
         amounts = self._guess_unknown(part, amounts)
         above = np.zeros(len(self._cell)) if evenly else self._above_peers(part)
         excess = self._totals(above)
-        located, usual = (
-            np.clip(amounts, 0, excess),
-            self._totals(self.graph.work.parts[part]) - excess,
-        )
+        located, usual = np.clip(amounts, 0, excess), self._spent[part] - excess
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = above * _ratio(located, excess)[self._cell]
         spread = _ratio(amounts - located, usual)[self._cell]
@@ -134,14 +140,8 @@ class GraphModel(Model):
         usual = group_median(alike, units, int(alike.max()) + 1)[alike]
         deviation = units - usual
         # Most of the work must vary, so that no spike and no single rank sets the spread.
-        share = np.abs(_ratio(deviation, usual))
-        order = np.argsort(share)
-        middle = share[order][np.searchsorted(np.cumsum(usual[order]), usual.sum() / 2)]
-        return (
-            np.clip(deviation, -4 * middle * usual, 4 * middle * usual),
-            1.4826 * float(middle),
-            owner,
-        )
+        middle = weighted_median(np.abs(_ratio(deviation, usual)), usual)
+        return np.clip(deviation, -4 * middle * usual, 4 * middle * usual), 1.4826 * middle, owner
 
     def transfers(self) -> Transfers:
         messages, steps = self.graph.messages, len(self.graph.steps)
@@ -238,8 +238,8 @@ class GraphModel(Model):
 
     def _known(self, part: Part) -> Floats:
         """A lost wait turns up as idle time, and lost kernels as too little compute."""
-        spent, blind = self._totals(self.graph.work.parts[part]), self.graph.blind
-        spent[np.isnan(self.graph.step_ns)] = np.nan
+        spent = np.where(np.isnan(self.graph.step_ns), np.nan, self._spent[part])
+        blind = self.graph.blind
         if blind is not None and blind.any() and part not in (Part.GC, Part.CHECKPOINT):
             whole = part is Part.COMPUTE and spent >= 0.9 * column_medians(
                 np.where(blind, np.nan, spent)
@@ -269,7 +269,7 @@ class GraphModel(Model):
 
     def _shares_of(self, compute: Floats) -> Floats:
         """Each node's share of its cell's `compute`."""
-        recorded = self._totals(self.graph.work.parts[Part.COMPUTE])
+        recorded = self._spent[Part.COMPUTE]
         share = _ratio(np.where(np.isnan(compute), recorded, compute), recorded)
         return np.asarray(self.graph.work.parts[Part.COMPUTE] * share[self._cell])
 

@@ -89,6 +89,12 @@ def median(values: Floats) -> float:
     return float(np.nan_to_num(row_medians(values.reshape(1, -1))[0])) if values.size else 0.0
 
 
+def weighted_median(values: Floats, weights: Floats) -> float:
+    """The value at which half of the weight is reached."""
+    order = np.argsort(values)
+    return float(values[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
+
+
 def mean(values: Floats) -> float:
     """The mean of all values, skipping NaN; zero if there is none."""
     total = float(values.sum())

@@ -1,6 +1,6 @@
 """`laggard nodes`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -11,7 +11,8 @@ from laggard.errors import UsageError
 
 app = typer.Typer()
 
-_GRAVITY = ("watch", "replace_at_checkpoint", "replace_now")
+_Unfit = Literal["watch", "replace_at_checkpoint", "replace_now"]
+_GRAVITY = get_args(_Unfit)
 
 
 @app.callback(invoke_without_command=True)
@@ -27,7 +28,7 @@ def nodes(
         str | None, typer.Option(metavar="LENGTH", help="Time since the last, to be redone.")
     ] = None,
     fail_on: Annotated[
-        Literal["watch", "replace_at_checkpoint", "replace_now"] | None,
+        _Unfit | None,
         typer.Option(metavar="STATE", help=f"Exit with status 3 from {', '.join(_GRAVITY)} up."),
     ] = None,
     lake: LakeOption = None,

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from laggard.operations.nodes.blame import Charge
 from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Sighting
-from laggard.units import ranks_named
+from laggard.units import counted, ranks_named
 
 State = Literal[
     "healthy", "watch", "replace_at_checkpoint", "replace_now", "quarantined", "retired"
@@ -165,7 +165,7 @@ def _evidence(charge: Charge) -> list[str]:
         return charge.finding.evidence
     measured = (
         f"In {charge.sighting.job.id}, {ranks_named(spell.ranks)} trailed the peers' median in "
-        f"{spell.windows:,} consecutive window{'s' * (spell.windows > 1)} of {spell.window_steps} "
+        f"{counted(spell.windows, 'consecutive window')} of {spell.window_steps} "
         f"steps (steps {spell.first_step} to {spell.last_step}), lately by {spell.slowdown:.1%} "
         "of a healthy step."
     )
