@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.gloo_jobs.jobs import STANDARD, Job
 from benchmarks.harness import Figure, Setting, benchmark
-from laggard.analysis.results import Diagnosis
+from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.api.diagnose import diagnose
 
 _QUICK = {"ddp-healthy": Job(steps=6), "ddp-slow-operators": Job(fault="slow_operators", steps=6)}

@@ -12,7 +12,7 @@ import laggard
 from benchmarks.harness import Figure, Setting, benchmark
 from laggard.analysis.replay.op_log_graph import model_of_ops
 from laggard.analysis.replay.profile import Workers
-from laggard.analysis.whatif import analyse
+from laggard.analysis.replay.whatif import analyse
 
 _PUBLISHED_SLOWDOWN = 1.97305
 

@@ -47,7 +47,7 @@ print(duckdb.sql(f'''
 DETAIL = """
 import sys, laggard.lake
 from laggard.analysis.correlate import add_details
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 job = laggard.lake.Lake(sys.argv[1]).job("run")
 finding = Finding(cause="slow_worker", ranks=[int(sys.argv[2])], pattern="persistent",
     first_step=job.info.steps // 2, last_step=job.info.last_step, lost_fraction=0.1,

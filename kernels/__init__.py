@@ -12,22 +12,22 @@ if __name__ != "laggard.kernels":
     raise ImportError(f"import this package as laggard.kernels, not as {__name__}")
 
 if TYPE_CHECKING:
-    from laggard.kernels.gaps import Bubbles, bubbles
-    from laggard.kernels.moments import Moments, rolling_moments
-    from laggard.kernels.quantiles import rolling_quantiles
-    from laggard.kernels.spread import Skew, skew
+    from laggard.kernels.gaps.find import Bubbles, bubbles
+    from laggard.kernels.quantiles.moments import Moments, rolling_moments
+    from laggard.kernels.quantiles.rolling import rolling_quantiles
+    from laggard.kernels.spread.skew_of_rows import Skew, skew
 
 __all__ = ["Bubbles", "Moments", "Skew", "bubbles", "rolling_moments", "rolling_quantiles", "skew"]
 
 # No module may share a name with an export: importing it would replace the export.
 _HOMES = {
-    "Bubbles": "gaps",
-    "bubbles": "gaps",
-    "Moments": "moments",
-    "rolling_moments": "moments",
-    "rolling_quantiles": "quantiles",
-    "Skew": "spread",
-    "skew": "spread",
+    "Bubbles": "gaps.find",
+    "bubbles": "gaps.find",
+    "Moments": "quantiles.moments",
+    "rolling_moments": "quantiles.moments",
+    "rolling_quantiles": "quantiles.rolling",
+    "Skew": "spread.skew_of_rows",
+    "skew": "spread.skew_of_rows",
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from laggard.errors import UsageError
-from laggard.kernels.arguments import Array, on_gpu
+from laggard.kernels.primitives.arguments import Array, on_gpu
 from laggard.kernels.threads import thread_count
 
 Value = TypeVar("Value")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from laggard.analysis.results import Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.simulate.synthetic.truth import TrueFault, Truth
 
 # Faults that cost less than this are plotted, but not scored.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.accuracy.cases import Case, make_case
 from benchmarks.accuracy.scoring import DECOY, Mark, invented_causes, mark_faults, wrongly_named
-from laggard.analysis.results import Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.api.synth import synth
 from laggard.simulate.synthetic.truth import TrueFault
 from laggard.units import ranges

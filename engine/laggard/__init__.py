@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from laggard.version import VERSION
 
 if TYPE_CHECKING:
-    from laggard.analysis.results import Diagnosis, Finding
+    from laggard.analysis.diagnosis.results import Diagnosis, Finding
     from laggard.api.advise import advise
     from laggard.api.bubbles import bubble_gaps, bubbles
     from laggard.api.compare import compare
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _HOMES = {
-    "analysis.results": ["Diagnosis", "Finding"],
+    "analysis.diagnosis.results": ["Diagnosis", "Finding"],
     "api.advise": ["advise"],
     "api.bubbles": ["bubble_gaps", "bubbles"],
     "api.compare": ["compare"],

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from laggard.kernels import formulas
+from laggard.kernels.primitives import formulas
 
 THREADS = 256
 # Samples are handled as int64 keys that order as they do.

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from laggard.kernels import gaps_cpu, quantiles_cpu, spread_cpu
-from laggard.kernels.arguments import fractional, skew_dtypes
 from laggard.kernels.cuda import launch
-from laggard.kernels.intervals import as_intervals
+from laggard.kernels.gaps import cpu as gaps_cpu
+from laggard.kernels.gaps.intervals import as_intervals
+from laggard.kernels.primitives.arguments import fractional, skew_dtypes
+from laggard.kernels.quantiles import cpu as quantiles_cpu
+from laggard.kernels.spread import cpu as spread_cpu
 
 # What the CPU gave and what the GPU gave, for each case.
 Comparisons = Iterator[tuple[Sequence[Any], Sequence[Any]]]

@@ -11,14 +11,14 @@ import cupy
 import numpy as np
 from numba import cuda
 
-from laggard.kernels import gaps_cpu
-from laggard.kernels.arguments import extremes, on_gpu
 from laggard.kernels.cuda.block import THREADS
-from laggard.kernels.cuda.merging import run_kernels
-from laggard.kernels.cuda.quantiles import SHARED_SPAN, directory_shape, rolling_kernels
-from laggard.kernels.cuda.spread import skew_kernel
 from laggard.kernels.cuda.streaming import chunk_bytes, stream_chunks
-from laggard.kernels.intervals import Bubbles, Intervals, refuse_inverted
+from laggard.kernels.gaps import cpu as gaps_cpu
+from laggard.kernels.gaps.cuda import run_kernels
+from laggard.kernels.gaps.intervals import Bubbles, Intervals, refuse_inverted
+from laggard.kernels.primitives.arguments import extremes, on_gpu
+from laggard.kernels.quantiles.cuda import SHARED_SPAN, directory_shape, rolling_kernels
+from laggard.kernels.spread.cuda import skew_kernel
 
 __all__ = ["SHARED_SPAN", "THREADS", "find_gaps", "roll_rows", "skew_rows"]
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from laggard.api.fleet import fleet
-from laggard.report.fleet_metrics import fleet_metrics
+from laggard.report.exports.fleet_metrics import fleet_metrics
 from support.fleets import DAY
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from laggard.analysis import diagnose as diagnosing
-from laggard.analysis import stored_diagnosis
+from laggard.analysis.diagnosis import diagnose as diagnosing
+from laggard.analysis.diagnosis import stored as stored_diagnosis
 from laggard.api.diagnose import diagnose
 from laggard.api.fleet import fleet
 from laggard.api.ingest import ingest

@@ -50,7 +50,7 @@ def test_kernels_and_launch_code_on_a_gpu():
 
 def test_every_kernel_assembles_for_three_architectures_without_spills():
     builds = json.loads(python(HERE / "cuda_compile.py", find_ptxas(), NUMBA_ENABLE_CUDASIM="0"))
-    sources = "".join(path.read_text() for path in HERE.parents[1].glob("kernels/cuda/*.py"))
+    sources = "".join(path.read_text() for path in HERE.parents[1].glob("kernels/**/*.py"))
     kernels = re.findall(r"@global_function\s+def (\w+)", sources)
     once_per_dtype = {(name, f"sm_{n}"): 3 for name in kernels for n in (80, 90, 100)}
     assert kernels

@@ -74,8 +74,8 @@ def test_without_a_gpu_auto_is_silent_and_cuda_is_an_error(no_gpu, caplog):
 def test_a_cpu_kernel_loads_neither_cuda_nor_the_other_kernels():
     code = "import sys; from laggard.kernels import skew; skew([1.0]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "laggard.kernels.spread" in loaded
-    assert not {"cupy", "numba.cuda", "laggard.kernels.gaps", "polars"} & set(loaded)
+    assert "laggard.kernels.spread.skew_of_rows" in loaded
+    assert not {"cupy", "numba.cuda", "laggard.kernels.gaps.find", "polars"} & set(loaded)
 
 
 def test_doctor_on_this_machine():

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 from laggard import simulate
-from laggard.kernels.draws import normal_above
+from laggard.kernels.simulation.draws import normal_above
 
 
 @pytest.mark.parametrize(("gpus", "lost"), [(64, 366.7), (1024, 5867)])

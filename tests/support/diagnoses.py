@@ -1,6 +1,6 @@
 """Diagnoses written out, for the code that presents them."""
 
-from laggard.analysis.results import Coverage, Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding
 
 
 def finding(**changes):

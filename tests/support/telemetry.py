@@ -7,7 +7,7 @@ from textwrap import dedent
 import numpy as np
 import polars as pl
 
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.ingestion import telemetry
 from laggard.ingestion.request import Input, Request
 from laggard.lake import Lake

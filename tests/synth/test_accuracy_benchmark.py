@@ -9,7 +9,7 @@ from benchmarks.accuracy import cases, summary
 from benchmarks.accuracy.plot import detection_svg
 from benchmarks.accuracy.scoring import Mark, invented_causes, mark_faults, wrongly_named
 from benchmarks.accuracy.trials import Trial
-from laggard.analysis.results import Coverage, Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding
 from laggard.api.synth import Layout, Recording, synth
 from laggard.simulate.synthetic.spec import CAUSES
 

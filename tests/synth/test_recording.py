@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 from laggard.api.synth import Layout, Recording, synth
 from laggard.errors import InputError, UsageError
-from laggard.kernels import fill_templates
+from laggard.kernels.simulation import fill_templates
 from laggard.simulate.synthetic import run
 from laggard.simulate.synthetic.templates import Formatter
 from support.cli import laggard

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from laggard.kernels.delta_packing import decode_deltas
+from laggard.kernels.parsing.delta_packing import decode_deltas
 from laggard.lake.step_files import encode_steps
 from laggard.lake.step_pages import read_floats
 

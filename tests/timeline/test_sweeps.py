@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from laggard.kernels.coverage import paint, stalls, time_between
-from laggard.kernels.pairing import group_by_end
-from laggard.kernels.runs import best_runs, cells_above
+from laggard.kernels.graph.coverage import paint, stalls, time_between
+from laggard.kernels.graph.pairing import group_by_end
+from laggard.kernels.spread.runs import best_runs, cells_above
 from laggard.timeline.columns import group_median, group_mode, number_groups, ordinals
 
 seeds = st.integers(0, 2**32)

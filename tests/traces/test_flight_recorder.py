@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from laggard.analysis.hang import diagnose_hang
+from laggard.analysis.diagnosis.hang.dumps import diagnose_hang
 from laggard.api.targets import resolve
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from laggard.errors import InputError
-from laggard.kernels import span_nesting
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.graph import span_nesting
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, Op, ProcessGroup
 from support.chrome_events import (
     communications,

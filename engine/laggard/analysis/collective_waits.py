@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.collective_summary import SLICES, summarise
-from laggard.analysis.results import (
+from laggard.analysis.diagnosis.results import (
     DEFAULT_MIN_LOSS,
     Coverage,
     Diagnosis,

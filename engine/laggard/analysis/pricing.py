@@ -9,8 +9,8 @@ from laggard.analysis.causes import DETECTORS
 from laggard.analysis.causes.actions import action_for, hosts_of
 from laggard.analysis.causes.case import Case, Suspicion
 from laggard.analysis.causes.statistics import fewest_steps
+from laggard.analysis.diagnosis.results import Finding, Pattern
 from laggard.analysis.replay.profile import median
-from laggard.analysis.results import Finding, Pattern
 from laggard.lake.info import JobInfo
 from laggard.timeline.columns import Floats, Mask
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.diagnosis.stored import diagnosis_of
 from laggard.analysis.replay.profile import Workers
-from laggard.analysis.results import DEFAULT_MIN_LOSS
-from laggard.analysis.stored_diagnosis import diagnosis_of
 from laggard.api.targets import Location, Target, resolve
 from laggard.errors import UsageError
 from laggard.lake import Lake, StoredJob

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 import pyarrow as pa
 
-from laggard.analysis import bubbles as analysis
+from laggard.analysis.series import bubbles as analysis
 from laggard.api.streams import as_stream
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake

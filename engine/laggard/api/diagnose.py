@@ -1,7 +1,7 @@
 """Is the job slow, who is late, why, and at what cost?"""
 
-from laggard.analysis.results import DEFAULT_MIN_LOSS, Diagnosis
-from laggard.analysis.stored_diagnosis import diagnosis_of
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis
+from laggard.analysis.diagnosis.stored import diagnosis_of
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
 from laggard.readers.base import ReadOptions

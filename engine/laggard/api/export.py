@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, cast
 import polars as pl
 import pyarrow as pa
 
-from laggard.analysis import bubbles, skew
-from laggard.analysis.overview import overview
-from laggard.analysis.overview_job import culprits, telling_steps
-from laggard.analysis.results import Diagnosis
-from laggard.analysis.step_timeline import ranks_to_show
-from laggard.analysis.step_timeline_merged import merged_spans
+from laggard.analysis.diagnosis.results import Diagnosis
+from laggard.analysis.overview.job import culprits, telling_steps
+from laggard.analysis.overview.summary import overview
+from laggard.analysis.series import bubbles, skew
+from laggard.analysis.step.merged_timeline import merged_spans
+from laggard.analysis.step.timeline import ranks_to_show
 from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.errors import InputError, UsageError
@@ -23,25 +23,25 @@ from laggard.lake import Lake, StoredJob
 from laggard.lake.snapshot import frame_schema
 from laggard.lake.tables import TABLES
 from laggard.operations.watch.alerts import Alert
-from laggard.report.files import atomic_output
-from laggard.report.markdown import diagnosis_markdown
-from laggard.report.perfetto import write_trace
-from laggard.report.schema import json_schema, rows_schema
+from laggard.report.exports.files import atomic_output
+from laggard.report.exports.markdown import diagnosis_markdown
+from laggard.report.exports.perfetto import write_trace
+from laggard.report.exports.schema import json_schema, rows_schema
 from laggard.units import ranges
 
 _RESULTS = {
     "advise": "laggard.simulate.advice.ranking:Advice",
     "compare": "laggard.analysis.compare:Comparison",
-    "diagnose": "laggard.analysis.results:Diagnosis",
+    "diagnose": "laggard.analysis.diagnosis.results:Diagnosis",
     "doctor": "laggard.api.doctor:Installation",
     "fleet": "laggard.operations.fleet.results:Fleet",
     "goodput": "laggard.analysis.goodput:Goodput",
     "ingest": "laggard.ingestion.results:Ingested",
     "nodes-failures": "laggard.operations.nodes.failure_rate:Failures",
     "qualify": "laggard.operations.qualify.results:Qualification",
-    "step": "laggard.analysis.step_story:StepStory",
-    "tails": "laggard.analysis.tails:Tails",
-    "whatif": "laggard.analysis.whatif:WhatIf",
+    "step": "laggard.analysis.step.story:StepStory",
+    "tails": "laggard.analysis.series.tails:Tails",
+    "whatif": "laggard.analysis.replay.whatif:WhatIf",
     "simulate-async": "laggard.simulate.models.asynchronous:AsyncResult",
     "simulate-barrier": "laggard.simulate.models.barrier:BarrierResult",
     "simulate-hierarchical": "laggard.simulate.models.hierarchical:HierarchicalResult",

@@ -14,8 +14,8 @@ from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.summary import summarise
 from laggard.operations.fleet.survey import survey
 from laggard.operations.nodes.health import node_health
-from laggard.report.files import write_whole
-from laggard.report.fleet_metrics import fleet_metrics
+from laggard.report.exports.files import write_whole
+from laggard.report.exports.fleet_metrics import fleet_metrics
 
 
 def fleet(

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from laggard.analysis.overview_job import job_overview, overview_for
-from laggard.analysis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
+from laggard.analysis.overview.job import job_overview, overview_for
 from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
-from laggard.report.diagnosis_text import diagnosis_text
-from laggard.report.files import write_whole
-from laggard.report.overview_text import overview_text
+from laggard.report.exports.files import write_whole
 from laggard.report.pages.job_page import job_page
+from laggard.report.text.diagnosis import diagnosis_text
+from laggard.report.text.overview import overview_text
 from laggard.simulate.advice.ranking import advise
 from laggard.simulate.advice.remedy import Facts
 

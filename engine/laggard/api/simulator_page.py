@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from laggard.report.files import write_whole
+from laggard.report.exports.files import write_whole
 from laggard.report.pages.simulator_page import simulator_page
 from laggard.simulate.models.barrier import barrier
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 import pyarrow as pa
 
-from laggard.analysis.skew import SCHEMA, skew_by_step, worst
+from laggard.analysis.series.skew import SCHEMA, skew_by_step, worst
 from laggard.api.streams import as_stream
 from laggard.api.targets import Location, Target, resolve
 from laggard.errors import UsageError

@@ -1,6 +1,6 @@
 """Everything that happened during one step."""
 
-from laggard.analysis.step_story import StepStory, step_story
+from laggard.analysis.step.story import StepStory, step_story
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
 

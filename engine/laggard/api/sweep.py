@@ -11,7 +11,7 @@ from laggard.errors import LaggardError, UsageError
 from laggard.operations.qualify.results import DEFAULT_TOLERANCE, Qualification
 from laggard.operations.sweep.launch import find_launch
 from laggard.readers.health.sweep import SweepFile
-from laggard.report.files import atomic_output
+from laggard.report.exports.files import atomic_output
 
 
 def sweep(

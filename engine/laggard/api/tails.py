@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from laggard.analysis.tails import SERIES_SCHEMA, Rolling, Tails
+from laggard.analysis.series.tails import SERIES_SCHEMA, Rolling, Tails
 from laggard.api.streams import as_stream
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake

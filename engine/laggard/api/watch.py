@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from laggard.analysis.results import Diagnosis
+from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.api.ingest import placements
 from laggard.api.targets import Location, resolve
 from laggard.errors import InputError, UsageError
@@ -21,7 +21,7 @@ from laggard.operations.watch.traces import SETTLE_S
 from laggard.operations.watch.watcher import Memory, Settings, Watcher
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
-from laggard.report.files import atomic_output
+from laggard.report.exports.files import atomic_output
 
 _MAGIC = b"laggard watch state\n"
 _log = logging.getLogger("laggard")

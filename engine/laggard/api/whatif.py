@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from laggard.analysis import whatif as analysis
-from laggard.analysis.fixes import Fix
-from laggard.analysis.whatif import WhatIf
+from laggard.analysis.replay import whatif as analysis
+from laggard.analysis.replay.fixes import Fix
+from laggard.analysis.replay.whatif import WhatIf
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 
 from laggard.errors import LaggardError, UsageError
-from laggard.report.terminal import safe_lines
+from laggard.report.text.terminal import safe_lines
 
 FAILED = 1
 WRONG_USAGE = 2

@@ -13,7 +13,7 @@ import typer
 
 from laggard.cli.completion import job_names, query_names
 from laggard.errors import UsageError
-from laggard.report.formats import Format
+from laggard.report.exports.formats import Format
 
 if TYPE_CHECKING:
     from laggard.lake import StoredJob
@@ -125,7 +125,7 @@ class Inputs:
     def resolve(self, targets: str | list[str]) -> "StoredJob":
         """The job that the targets name, after ingesting any raw input among them."""
         from laggard.api.targets import resolve
-        from laggard.report.progress import progress_bar
+        from laggard.report.text.progress import progress_bar
 
         with progress_bar() as progress:
             return resolve(

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 from laggard.errors import UsageError
-from laggard.report.files import atomic_output
-from laggard.report.formats import Format, format_of
-from laggard.report.terminal import Screen, drawing_on, safe_lines
+from laggard.report.exports.files import atomic_output
+from laggard.report.exports.formats import Format, format_of
+from laggard.report.text.terminal import Screen, drawing_on, safe_lines
 from laggard.result import Result
 
 T = TypeVar("T")
@@ -40,11 +40,11 @@ def emit(
         if format is Format.TABLE:
             _write_text(result, text, stream, to_stdout=_is_stdout(out))
         elif isinstance(result, Result) and format in (Format.JSON, Format.JSONL):
-            from laggard.report.documents import json_document
+            from laggard.report.exports.documents import json_document
 
             stream.write(json_document(result.to_dict(), one_line=format is Format.JSONL))
         else:
-            from laggard.report.rows import write_rows
+            from laggard.report.exports.rows import write_rows
 
             write_rows(rows(result) if rows else result, format, stream)
 
@@ -89,7 +89,7 @@ def _write_text(
 
 
 def _plain_text(result: Any) -> Iterator[str]:
-    from laggard.report.text_tables import fields_text, table_blocks
+    from laggard.report.text.tables import fields_text, table_blocks
 
     if isinstance(result, Result):
         yield fields_text(result.to_dict())

@@ -5,7 +5,7 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Request
-from laggard.kernels.coverage import paint, time_between
+from laggard.kernels.graph.coverage import paint, time_between
 from laggard.lake import JobWriter
 from laggard.lake.info import JobInfo
 from laggard.lake.step_files import write_steps

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from isal import isal_zlib
 from numpy.typing import NDArray
 
-from laggard.kernels.arguments import frozen
+from laggard.kernels.primitives.arguments import frozen
 
 # Fewer values do not repay loading the compiled decoder.
 MIN_VALUES = 2**18
@@ -89,7 +89,7 @@ def _decode_chunk(source: Any, chunk: Any, out: NDArray[np.float64]) -> bool:
 
 
 def _decode_page(header: dict[int, Any], body: memoryview, out: NDArray[np.float64]) -> bool:
-    from laggard.kernels.delta_packing import decode_deltas
+    from laggard.kernels.parsing.delta_packing import decode_deltas
 
     details = header[_DETAILS]
     # First come the marks of nulls, of which there are none.

@@ -2,7 +2,7 @@
 
 import re
 
-from laggard.analysis.results import Coverage, Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding
 from laggard.units import counted, duration, listed, number, percent, ranges, ranks_named
 
 _CAUSES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from laggard.kernels.pairing import group_by_end
+from laggard.kernels.graph.pairing import group_by_end
 from laggard.readers.spans import Op
 from laggard.timeline.columns import (
     Integers,

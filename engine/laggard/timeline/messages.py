@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from laggard.kernels.pairing import pair_receives
+from laggard.kernels.graph.pairing import pair_receives
 from laggard.readers.spans import Op, ProcessGroup
 from laggard.timeline.columns import Integers, number_groups, ordinals
 from laggard.timeline.job import ONE_WAY, JobOperations, Members

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.coverage import paint, stalls, time_between
+from laggard.kernels.graph.coverage import paint, stalls, time_between
 from laggard.readers.spans import NO_TIME, Kind, RankTrace
 from laggard.timeline.columns import Columns, Integers, Mask, number_groups
 from laggard.timeline.step_windows import StepWindows, find_steps

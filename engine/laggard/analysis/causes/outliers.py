@@ -9,7 +9,7 @@ from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case, Peers
 from laggard.analysis.causes.statistics import FALSE_ALARM
 from laggard.analysis.replay.profile import column_medians, median, row_medians
-from laggard.kernels.runs import best_runs
+from laggard.kernels.spread.runs import best_runs
 from laggard.timeline.columns import Floats, Integers
 
 # Until a job shows otherwise, healthy machines are taken to differ by this share of their work,

@@ -7,7 +7,7 @@ import numpy as np
 from laggard.analysis.causes import statistics
 from laggard.analysis.causes.case import Case
 from laggard.analysis.replay.profile import Part, median
-from laggard.kernels.runs import cells_above
+from laggard.kernels.spread.runs import cells_above
 from laggard.timeline.columns import Columns, Floats, Integers, Mask
 
 _FAR_OUT = 6

@@ -7,7 +7,7 @@ import numpy as np
 
 from laggard.analysis.replay.profile import column_medians, median, row_medians
 from laggard.kernels import skew
-from laggard.kernels.runs import best_runs
+from laggard.kernels.spread.runs import best_runs
 from laggard.timeline.columns import Floats
 
 # The chance, for one test over a whole job, of taking noise for a fault.

@@ -5,7 +5,7 @@ import polars as pl
 from laggard.analysis.correlate import readings, signals
 from laggard.analysis.correlate.clues import NEARBY_NS, Suspects
 from laggard.analysis.correlate.hosts import rank_places
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 
 _POINTS = 150

@@ -28,7 +28,7 @@ from laggard.analysis.correlate.signals import (
     pattern,
     rows_of,
 )
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 
 # In the order in which they win over each other.

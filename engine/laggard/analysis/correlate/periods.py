@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from laggard.analysis.aligned import on_one_clock
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 
 Times = NDArray[np.int64]

@@ -8,11 +8,11 @@ import polars as pl
 from laggard import limits
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.correlate.periods import SECOND_NS
+from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.analysis.goodput.allocations import attempts, job_allocations
 from laggard.analysis.goodput.energy import reported
 from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, reached_after_rollback, runs_of
 from laggard.analysis.goodput.steps import divide_steps, rank_totals
-from laggard.analysis.results import Diagnosis
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 from laggard.result import Result

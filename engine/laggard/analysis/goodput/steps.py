@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from laggard import limits
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 
 # Each part takes what the ones before it left, so that a row's parts add up to its step. A row

@@ -16,7 +16,7 @@ from laggard.analysis.replay.profile import (
     median,
     weighted_median,
 )
-from laggard.kernels.replay import Dag, Taps, finish_times, replay_mixtures
+from laggard.kernels.graph.replay import Dag, Taps, finish_times, replay_mixtures
 from laggard.timeline.columns import (
     Floats,
     Integers,

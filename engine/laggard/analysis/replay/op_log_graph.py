@@ -9,7 +9,7 @@ import polars as pl
 from laggard.analysis.replay.graph import Graph, GraphModel, Messages, Work
 from laggard.analysis.replay.model import Link
 from laggard.analysis.replay.profile import Part, Workers
-from laggard.kernels.replay import Taps, build_dag
+from laggard.kernels.graph.replay import Taps, build_dag
 from laggard.lake import StoredJob
 from laggard.timeline import op_log
 from laggard.timeline.columns import (

@@ -13,7 +13,7 @@ from laggard.analysis.replay.graph import Graph, GraphModel, Work
 from laggard.analysis.replay.model import Variation
 from laggard.analysis.replay.profile import MEASURED_PARTS, Part, Workers
 from laggard.analysis.replay.trace_messages import describe_messages, stand_ins, transfer_times
-from laggard.kernels.replay import Taps, build_dag
+from laggard.kernels.graph.replay import Taps, build_dag
 from laggard.lake import StoredJob
 from laggard.readers.spans import NO_TIME, Op
 from laggard.timeline.columns import (

@@ -12,7 +12,7 @@ from laggard.analysis.replay.op_log_graph import op_log_model
 from laggard.analysis.replay.profile import MEASURED_PARTS, Part, Profile, Workers
 from laggard.analysis.replay.trace_graph import trace_model
 from laggard.analysis.step_matrix import StepMatrix, read_steps
-from laggard.kernels.replay import CycleError
+from laggard.kernels.graph.replay import CycleError
 from laggard.lake import StoredJob
 
 # Window sizes follow from the job alone, so no setting can change an answer.

@@ -44,7 +44,7 @@ def advise(
       laggard advise run-17 --lengths lengths.txt --plan plan.csv
     """
     from laggard.api.advise import advise
-    from laggard.report.advice_text import advice_rows, advice_text
+    from laggard.report.text.advice import advice_rows, advice_text
 
     if split is not None and not re.fullmatch(r" *[0-9]{1,6}( *, *[0-9]{1,6})* *", split):
         raise UsageError(f"--split: cannot read {split!r}; write it like 12,12,12,12")

@@ -31,7 +31,7 @@ def compare(
       laggard compare run-17 run-18
     """
     from laggard.api.compare import compare
-    from laggard.report.whatif_text import comparison_text
+    from laggard.report.text.whatif import comparison_text
 
     if inputs.job is not None:
         raise UsageError("--job names one job; ingest each side first to name both")

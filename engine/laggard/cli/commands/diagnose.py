@@ -49,8 +49,8 @@ def diagnose(
       laggard diagnose run-17 --format json --fail-on straggling
     """
     from laggard.api.diagnose import diagnose
-    from laggard.report.diagnosis_text import diagnosis_text
-    from laggard.report.finding_rows import finding_rows
+    from laggard.report.exports.finding_rows import finding_rows
+    from laggard.report.text.diagnosis import diagnosis_text
 
     if device is Device.CUDA:
         _refuse_gpu()

@@ -17,7 +17,7 @@ def doctor(
       laggard doctor --format json
     """
     from laggard.api.doctor import doctor
-    from laggard.report.doctor_text import doctor_text
+    from laggard.report.text.doctor import doctor_text
 
     installation = doctor(device=device.value)
     emit(installation, format, out, text=lambda result: doctor_text(result.to_dict()))

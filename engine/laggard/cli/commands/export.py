@@ -19,7 +19,7 @@ from laggard.cli.options import (
 )
 from laggard.cli.output import destination, emit
 from laggard.errors import UsageError
-from laggard.report.formats import Format, format_of
+from laggard.report.exports.formats import Format, format_of
 
 
 class _TableByDefault(TyperGroup):
@@ -116,7 +116,7 @@ def schema(
       laggard export schema whatif --out whatif.schema.json
     """
     from laggard.api.export import export_schema
-    from laggard.report.documents import json_document
+    from laggard.report.exports.documents import json_document
 
     document = json_document(export_schema(command))
     with destination(out) as stream:

@@ -53,7 +53,7 @@ def fleet(
       laggard fleet --since 24h --html fleet.html --metrics laggard.prom
     """
     from laggard.api.fleet import fleet, write_fleet_metrics, write_fleet_page
-    from laggard.report.fleet_text import fleet_text
+    from laggard.report.text.fleet import fleet_text
 
     report = fleet(since=since, until=until, lake=lake, scheduler=scheduler)
     if metrics is not None:

@@ -27,7 +27,7 @@ def goodput(
       laggard goodput run-17 --price 2.50 --format json
     """
     from laggard.api.goodput import goodput
-    from laggard.report.goodput_text import goodput_rows, goodput_text
+    from laggard.report.text.goodput import goodput_rows, goodput_text
 
     result = goodput(inputs.resolve(targets), price=price)
     emit(result, format, out, text=goodput_text, rows=goodput_rows)

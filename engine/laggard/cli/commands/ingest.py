@@ -36,8 +36,8 @@ def ingest(
       laggard ingest --prometheus http://localhost:9090 --since 2h
     """
     from laggard.api.ingest import ingest, ingest_prometheus
-    from laggard.report.ingest_text import ingest_text
-    from laggard.report.progress import progress_bar
+    from laggard.report.text.ingest import ingest_text
+    from laggard.report.text.progress import progress_bar
 
     if paths and prometheus is None:
         with progress_bar() as progress:

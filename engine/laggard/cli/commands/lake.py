@@ -7,7 +7,7 @@ import typer
 from laggard.cli.options import FormatOption, JobArgument, JobOption, LakeOption, OutOption
 from laggard.cli.output import emit
 from laggard.errors import LakeError
-from laggard.report.formats import Format
+from laggard.report.exports.formats import Format
 
 if TYPE_CHECKING:
     from laggard.api.lake import Upkeep, Verification
@@ -138,7 +138,7 @@ def _verification_text(result: "Verification") -> str:
 
 
 def _report(result: "Upkeep", verb: str, format: Format | None, out: Path | None) -> None:
-    from laggard.report.text_tables import table_text
+    from laggard.report.text.tables import table_text
     from laggard.units import counted, size
 
     def text(result: "Upkeep") -> str:

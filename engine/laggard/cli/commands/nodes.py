@@ -48,7 +48,7 @@ def nodes(
             raise UsageError(f"give options after `{context.invoked_subcommand}`, not before it")
         return
     from laggard.api.nodes import nodes
-    from laggard.report.nodes_text import nodes_text
+    from laggard.report.text.nodes import nodes_text
 
     rows = nodes(
         restart_cost=restart_cost,
@@ -75,7 +75,7 @@ def history(
       laggard nodes history gpu-0005
     """
     from laggard.api.nodes import node_history
-    from laggard.report.nodes_text import history_text
+    from laggard.report.text.nodes import history_text
 
     emit(node_history(host, lake=lake), format, out, text=history_text)
 
@@ -131,7 +131,7 @@ def failures(
       laggard nodes failures --fleet-size 400
     """
     from laggard.api.nodes import node_failures
-    from laggard.report.nodes_text import failures_text
+    from laggard.report.text.nodes import failures_text
 
     result = node_failures(fleet_size=fleet_size, lake=lake)
     emit(result, format, out, text=failures_text, rows=lambda found: found.by_host)
@@ -150,7 +150,7 @@ def _add_action(action: Literal["repair", "quarantine", "release"], purpose: str
         out: OutOption = None,
     ) -> None:
         from laggard.api.nodes import record_node_action
-        from laggard.report.nodes_text import nodes_text
+        from laggard.report.text.nodes import nodes_text
 
         rows = record_node_action(action, hosts, note=note, at=at, new=new, lake=lake)
         emit(rows, format, out, text=nodes_text)

@@ -10,7 +10,7 @@ from laggard.cli.options import FormatOption, OutOption
 from laggard.cli.output import emit
 from laggard.errors import UsageError
 from laggard.operations.qualify.results import DEFAULT_TOLERANCE
-from laggard.report.formats import Format
+from laggard.report.exports.formats import Format
 
 if TYPE_CHECKING:
     from laggard.operations.qualify.results import Qualification
@@ -68,7 +68,7 @@ def qualify(
 def show(
     result: "Qualification", fail_on: str | None, format: Format | None, out: Path | None
 ) -> None:
-    from laggard.report.qualification_text import qualification_rows, qualification_text
+    from laggard.report.text.qualification import qualification_rows, qualification_text
 
     emit(result, format, out, text=qualification_text, rows=qualification_rows)
     if fail_on and any(node.verdict in ("fail", fail_on) for node in result.nodes):

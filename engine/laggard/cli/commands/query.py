@@ -5,7 +5,7 @@ import typer
 from laggard.cli.options import FormatOption, JobOption, LakeOption, OutOption, QueryArgument
 from laggard.cli.output import emit
 from laggard.errors import UsageError
-from laggard.report.formats import Format
+from laggard.report.exports.formats import Format
 
 
 def query(

@@ -9,7 +9,7 @@ from laggard.cli.messages import tell_written
 from laggard.cli.options import Inputs, Targets
 from laggard.cli.output import emit
 from laggard.errors import UsageError
-from laggard.report.formats import Format, format_of
+from laggard.report.exports.formats import Format, format_of
 
 _OTHER_DOCUMENTS = (".md", ".txt", ".pdf", ".png", ".svg")
 

@@ -59,7 +59,7 @@ def barrier(
     """
     parameters = _parameters(locals())
     from laggard.api.simulate import barrier
-    from laggard.report.simulation_text import barrier_text, rows_of
+    from laggard.report.text.simulation import barrier_text, rows_of
 
     emit(barrier(**parameters), format, out, text=barrier_text, rows=lambda each: rows_of([each]))
     if html:
@@ -103,7 +103,7 @@ def pipeline(
     parameters = _parameters(locals())
     parameters["stage_loads"] = _listed(stage_loads, float, "--stage-loads", "1,1,1,1.3")
     from laggard.api.simulate import pipeline
-    from laggard.report.simulation_text import pipeline_text, rows_of
+    from laggard.report.text.simulation import pipeline_text, rows_of
 
     emit(pipeline(**parameters), format, out, text=pipeline_text, rows=lambda each: rows_of([each]))
 
@@ -143,7 +143,7 @@ def hierarchical(
     if len(parameters["levels"]) < len(pairs):
         raise UsageError("--levels: a period is given twice")
     from laggard.api.simulate import hierarchical
-    from laggard.report.simulation_text import hierarchical_text, rows_of
+    from laggard.report.text.simulation import hierarchical_text, rows_of
 
     result = hierarchical(**parameters)
     emit(result, format, out, text=hierarchical_text, rows=lambda each: rows_of([each]))
@@ -173,7 +173,7 @@ def asynchronous(
     """
     parameters = _parameters(locals())
     from laggard.api.simulate import asynchronous
-    from laggard.report.simulation_text import async_text, rows_of
+    from laggard.report.text.simulation import async_text, rows_of
 
     result = asynchronous(**parameters)
     emit(result, format, out, text=async_text, rows=lambda each: rows_of(each.methods))
@@ -201,7 +201,7 @@ def ntp(
     """
     parameters = _parameters(locals())
     from laggard.api.simulate import ntp
-    from laggard.report.simulation_text import ntp_text, rows_of
+    from laggard.report.text.simulation import ntp_text, rows_of
 
     emit(ntp(**parameters), format, out, text=ntp_text, rows=lambda each: rows_of(each.strategies))
 

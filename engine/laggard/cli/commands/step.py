@@ -27,7 +27,7 @@ def step(
       laggard step run-17 120
     """
     from laggard.api.step import step
-    from laggard.report.step_text import step_text
+    from laggard.report.text.step import step_text
 
     story = step(inputs.resolve(target), number)
     emit(story, format, out, text=step_text, rows=lambda story: story.critical_path)

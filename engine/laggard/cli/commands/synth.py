@@ -75,7 +75,7 @@ def synth(
     from dataclasses import fields
 
     from laggard.api import synth as api
-    from laggard.report.synth_text import faults_table, truth_text
+    from laggard.report.text.synth import faults_table, truth_text
 
     for name in ("missing_ranks", "late_start_ranks", "truncated_ranks", "lost_collective_ranks"):
         options[name] = parse_ranks(options.pop(name)) or ()

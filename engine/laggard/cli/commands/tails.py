@@ -46,7 +46,7 @@ def tails(
       laggard tails run-17 --series --ranks 41 --out rank-41.csv
     """
     from laggard.api.tails import tail_series, tails
-    from laggard.report.tails_text import tails_text
+    from laggard.report.text.tails import tails_text
 
     who, when, job = parse_ranks(ranks), parse_steps(steps), inputs.resolve(targets)
     if series:

@@ -10,7 +10,7 @@ from laggard.cli.options import Inputs
 from laggard.cli.output import destination, emit
 from laggard.errors import UsageError
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, TROUBLE
-from laggard.report.formats import Format
+from laggard.report.exports.formats import Format
 
 
 def watch(
@@ -55,8 +55,8 @@ def watch(
     """
     from laggard.api.watch import watch
     from laggard.readers.durations import parse_duration
-    from laggard.report.alert_text import alert_text
-    from laggard.report.documents import json_document
+    from laggard.report.exports.documents import json_document
+    from laggard.report.text.alert import alert_text
 
     if format == "json" and not once:
         raise UsageError("--format json needs --once; use jsonl for a stream")

@@ -25,7 +25,7 @@ def whatif(
       laggard whatif run-17 --fix rank=3 --fix stage=2 --fix cause=gc_pause
     """
     from laggard.api.whatif import whatif
-    from laggard.report.whatif_text import whatif_rows, whatif_text
+    from laggard.report.text.whatif import whatif_rows, whatif_text
 
     result = whatif(inputs.resolve(targets), fixes=fix or ())
     emit(result, format, out, text=whatif_text, rows=whatif_rows)

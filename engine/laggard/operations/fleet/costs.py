@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from laggard.analysis.results import Finding, Verdict
+from laggard.analysis.diagnosis.results import Finding, Verdict
 from laggard.operations.fleet.results import Period
 from laggard.operations.nodes.sightings import Sighting, Stretch
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.analysis.replay.profile import row_medians
-from laggard.analysis.results import Diagnosis
 from laggard.analysis.step_matrix import StepMatrix, map_steps
 from laggard.lake import StoredJob
 from laggard.operations.nodes.sightings import Stretch

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from laggard.analysis.results import DEFAULT_MIN_LOSS, Finding
-from laggard.analysis.stored_diagnosis import (
+from laggard.analysis.correlate.telemetry_marks import TelemetryMarks
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Finding
+from laggard.analysis.diagnosis.stored import (
     Assessment,
     assess,
     is_current,
     store_assessment,
     stored_assessment,
 )
-from laggard.analysis.telemetry_marks import TelemetryMarks
 from laggard.errors import LaggardError
 from laggard.lake import Lake, StoredJob, layout, manifest
 from laggard.operations.fleet.results import BrokenJob

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from laggard.analysis.results import Finding
+from laggard.analysis.diagnosis.results import Finding
 from laggard.operations.nodes.sightings import Sighting, Spell
 
 Blame = Literal["host", "unclear", "workload"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from laggard.analysis.results import Diagnosis, Finding
+from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.lake import StoredJob
 
 # A state above `watch` takes this many slow windows in a row.

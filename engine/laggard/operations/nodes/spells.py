@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.correlate.hosts import rank_places
+from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.analysis.replay.profile import median, row_medians
-from laggard.analysis.results import Diagnosis, Finding
 from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.lake import StoredJob
 from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell

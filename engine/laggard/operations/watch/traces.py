@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from laggard.analysis.results import Diagnosis
+from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.errors import LaggardError
 from laggard.operations.watch.alerts import Condition, State
 from laggard.operations.watch.files import Seen, as_path

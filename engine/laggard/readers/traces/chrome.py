@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from laggard import limits
-from laggard.kernels import span_nesting
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.graph import span_nesting
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, Mask

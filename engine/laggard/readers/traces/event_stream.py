@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from laggard import limits
 from laggard.errors import InputError
-from laggard.kernels import event_scan, interning, json_keys
+from laggard.kernels.parsing import event_scan, interning, json_keys
 from laggard.readers.files import InputFile, TruncatedError
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.errors import InputError
-from laggard.kernels import event_scan, interning
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.parsing import event_scan, interning
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
 from laggard.readers.traces.event_stream import EventStream, Field

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
 from laggard.readers.traces.classify import Role
 from laggard.readers.traces.event_stream import Field

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.spans import Communications, Kind, Op, ProcessGroup
 from laggard.readers.traces.classify import Role, element_bytes, op_named, peer_in_label
 from laggard.readers.traces.event_stream import Field

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import span_nesting
+from laggard.kernels.graph import span_nesting
 from laggard.readers.spans import Communications, Kind
 from laggard.readers.traces.events import Integers
 

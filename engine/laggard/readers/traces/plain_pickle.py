@@ -5,7 +5,7 @@ import pickle
 from typing import Any
 
 from laggard.errors import InputError
-from laggard.kernels.pickle_check import CUT_OFF, NOT_PLAIN, check_pickle
+from laggard.kernels.parsing.pickle_check import CUT_OFF, NOT_PLAIN, check_pickle
 from laggard.readers.files import InputFile
 
 # A dump of 2,000 entries with stack traces holds about 200,000.

@@ -8,8 +8,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import span_nesting
-from laggard.kernels.pair_numbering import distinct_pairs
+from laggard.kernels.graph import span_nesting
+from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.spans import Kind
 from laggard.readers.traces import timing
 from laggard.readers.traces.classify import Class, Role

@@ -6,8 +6,8 @@ import polars as pl
 
 from laggard.operations.fleet.results import Fleet
 from laggard.operations.nodes.states import TO_REPLACE
-from laggard.report import fleet_text
 from laggard.report.pages.page import render_page
+from laggard.report.text import fleet as fleet_text
 
 _NODES_SHOWN = 200
 

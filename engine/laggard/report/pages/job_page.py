@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from laggard.analysis.overview import Overview
-from laggard.analysis.overview_job import JobOverview
-from laggard.analysis.step_timeline import StepTimeline
-from laggard.report import advice_text
+from laggard.analysis.overview.job import JobOverview
+from laggard.analysis.overview.summary import Overview
+from laggard.analysis.step.timeline import StepTimeline
 from laggard.report.pages.page import render_page
+from laggard.report.text import advice as advice_text
 from laggard.simulate.advice.ranking import Advice
 from laggard.units import duration
 

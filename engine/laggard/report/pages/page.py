@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from laggard import units
 from laggard.report import wording
-from laggard.report.documents import json_text
+from laggard.report.exports.documents import json_text
 
 
 def render_page(template: str, scripts: Sequence[str], data: Any, /, **values: Any) -> bytes:

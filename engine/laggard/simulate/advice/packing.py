@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from laggard.errors import UsageError
-from laggard.kernels.packing import deal_to_lightest
+from laggard.kernels.simulation.packing import deal_to_lightest
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.causes.case import Case
+from laggard.analysis.diagnosis.results import Diagnosis, Verdict
 from laggard.analysis.pricing import investigate
 from laggard.analysis.replay.windows import windows
-from laggard.analysis.results import Diagnosis, Verdict
 from laggard.lake import StoredJob
 from laggard.result import Result
 from laggard.simulate.advice import pipelines, relaxed, repairs

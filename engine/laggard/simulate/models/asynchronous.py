@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from laggard.kernels import stale_sgd
+from laggard.kernels.simulation import stale_sgd
 from laggard.kernels.threads import run_parallel
 from laggard.result import Result
 from laggard.simulate.checks import require, whole, within

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import averaging
+from laggard.kernels.simulation import averaging
 from laggard.kernels.threads import run_parallel
 from laggard.result import Result
 from laggard.simulate.checks import require, whole, within

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.replay import Dag, build_dag
+from laggard.kernels.graph.replay import Dag, build_dag
 from laggard.simulate.schedules import Pass, source_of
 
 FORWARD, BACKWARD, WEIGHT, OPTIMIZER, STALL, TRANSFER = range(6)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from laggard.kernels.replay import finish_times
+from laggard.kernels.graph.replay import finish_times
 from laggard.result import Result
 from laggard.simulate import schedules
 from laggard.simulate.checks import require, whole, within

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.draws import normal_maxima
+from laggard.kernels.simulation.draws import normal_maxima
 from laggard.limits import MAX_RANK
 from laggard.simulate.checks import whole, within
 

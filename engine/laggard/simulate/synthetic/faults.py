@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.synthetic_job import Conditions
+from laggard.kernels.simulation.synthetic_job import Conditions
 from laggard.simulate.checks import require
 from laggard.simulate.synthetic.groups import DIMENSION_ROWS, LINK, Groups
 from laggard.simulate.synthetic.spec import Fault, Job

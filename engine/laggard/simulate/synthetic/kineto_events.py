@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from laggard.kernels import synthetic_job as vm
+from laggard.kernels.simulation import synthetic_job as vm
 from laggard.simulate.synthetic import groups as rows
 from laggard.simulate.synthetic.program import Instruction
 from laggard.simulate.synthetic.spec import Recording

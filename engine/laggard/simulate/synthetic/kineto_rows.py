@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import fill_templates as filling
-from laggard.kernels import synthetic_job as vm
+from laggard.kernels.simulation import fill_templates as filling
+from laggard.kernels.simulation import synthetic_job as vm
 from laggard.simulate.synthetic import groups as rows
 from laggard.simulate.synthetic import kineto_events as events
 from laggard.simulate.synthetic.hosts import Hosts

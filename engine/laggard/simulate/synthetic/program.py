@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from laggard.kernels import synthetic_job as vm
+from laggard.kernels.simulation import synthetic_job as vm
 from laggard.simulate import schedules
 from laggard.simulate.schedules import Pass
 from laggard.simulate.synthetic import groups as rows

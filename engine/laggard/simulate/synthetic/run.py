@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import synthetic_job as vm
+from laggard.kernels.simulation import synthetic_job as vm
 from laggard.simulate.synthetic.faults import Planted, Stretch
 from laggard.simulate.synthetic.groups import make_groups
 from laggard.simulate.synthetic.program import CLOCKS, build_program

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from laggard.kernels import synthetic_job as vm
+from laggard.kernels.simulation import synthetic_job as vm
 from laggard.simulate.synthetic.hosts import Hosts
 from laggard.simulate.synthetic.output import open_output
 from laggard.simulate.synthetic.run import TOKENS_PER_MICROBATCH, Measured, Simulation

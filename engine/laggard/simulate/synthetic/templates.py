@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import fill_templates as filling
+from laggard.kernels.simulation import fill_templates as filling
 
 
 class Formatter:

@@ -1,0 +1,1 @@
+"""Whether a job is hung, and on whom."""

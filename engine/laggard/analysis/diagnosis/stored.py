@@ -1,0 +1,97 @@
+"""Keeps a job's diagnosis in the lake, so that unchanged data is not analysed twice.
+
+The diagnosis depends on the job alone. What telemetry adds to it is redone separately, and only
+when telemetry has arrived that could be about the job.
+"""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from laggard.analysis.correlate.telemetry_marks import TelemetryMarks
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis, Finding
+from laggard.errors import LakeError
+from laggard.lake import StoredJob
+from laggard.lake.tables import TABLES
+from laggard.result import Result
+from laggard.version import VERSION
+
+_NOTE = "diagnosis"
+
+
+@dataclass(frozen=True)
+class Assessment(Result):
+    """A diagnosis, and what it was made from."""
+
+    version: str
+    revision: str
+    min_loss: float
+    result: Diagnosis
+    # The findings before telemetry added to them, and the marks of that telemetry.
+    plain_findings: list[Finding]
+    telemetry: dict[str, str]
+
+
+def diagnosis_of(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
+    """The stored diagnosis, brought up to date."""
+    marks, stored = TelemetryMarks(job.lake.cluster()), stored_assessment(job)
+    if stored and is_current(job, stored, min_loss, marks):
+        return stored.result
+    found = assess(job, min_loss, marks.near(job))
+    # What was concluded from detail that has since expired could never be had again.
+    if not (job.expired and stored and stored.min_loss != min_loss):
+        store_assessment(job, found)
+    return found.result
+
+
+def stored_assessment(job: StoredJob) -> Assessment | None:
+    """The one made from the job's present data, if this version would not make a better one."""
+    try:
+        stored = msgspec.convert(job.notes.get(_NOTE), Assessment)
+    except msgspec.ValidationError:
+        return None
+    usable = stored.revision == job.revision and (stored.version == VERSION or job.expired)
+    return stored if usable else None
+
+
+def is_current(job: StoredJob, stored: Assessment, min_loss: float, marks: TelemetryMarks) -> bool:
+    # Marks that have gone stand for expired telemetry, whose details are worth keeping.
+    return stored.min_loss == min_loss and (
+        not stored.plain_findings or marks.near(job).items() <= stored.telemetry.items()
+    )
+
+
+def assess(job: StoredJob, min_loss: float, telemetry: dict[str, str]) -> Assessment:
+    """Reuses the stored diagnosis where it can, and writes nothing."""
+    from laggard.analysis.correlate import add_details
+    from laggard.analysis.diagnosis.diagnose import diagnose
+
+    stored = stored_assessment(job)
+    if stored and stored.min_loss == min_loss:
+        version, plain = stored.version, stored.plain_findings
+        found = stored.result
+    else:
+        found = diagnose(job, min_loss)
+        version, plain = VERSION, found.findings
+    found = dataclasses.replace(found, findings=add_details(job, plain))
+    return Assessment(version, job.revision, min_loss, found, plain, telemetry if plain else {})
+
+
+def store_assessment(job: StoredJob, found: Assessment, **notes: Any) -> None:
+    """Stores it, and other `notes`, in one commit; unless the job has changed meanwhile."""
+    note = found.to_dict()
+    findings = pl.DataFrame(note["result"]["findings"], pl.Schema(TABLES["findings"].schema))
+    try:
+        with job.lake.write(job.id) as writer:
+            if writer.previous is None or writer.previous.revision != found.revision:
+                return
+            writer.notes.update({_NOTE: note, **notes})
+            writer.drop("findings")
+            writer.append("findings", findings)
+    except LakeError as error:
+        # Someone who may only read the lake still gets their answer.
+        logging.getLogger("laggard").warning("The findings were not stored: %s", error)

@@ -1,0 +1,1 @@
+"""A whole job, reduced to what a page can draw."""

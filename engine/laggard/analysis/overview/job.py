@@ -1,0 +1,157 @@
+"""Gathers everything that a job's page shows."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import polars as pl
+
+from laggard.analysis.correlate import culprit_telemetry
+from laggard.analysis.diagnosis.results import Diagnosis
+from laggard.analysis.expired import expiry_note
+from laggard.analysis.goodput import Goodput, goodput
+from laggard.analysis.overview.summary import Overview, overview
+from laggard.analysis.replay.whatif import whatif
+from laggard.analysis.series.bubbles import idle_time
+from laggard.analysis.step.timeline import RANKS_SHOWN, StepTimeline, step_timelines
+from laggard.errors import InputError, UsageError
+from laggard.lake import StoredJob
+
+_MOST_TIMELINES = 24
+_SPANS_FOR_TIMELINES = 2**21
+_METRICS_SHOWN = 6
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class WorkerGrid:
+    """[stage][replica]: the slowdown that the worker there causes, and its rank."""
+
+    stages: list[int]
+    replicas: list[int]
+    slowdown: list[list[float | None]]
+    rank: list[list[int | None]]
+
+
+@dataclass(frozen=True)
+class JobOverview:
+    diagnosis: Diagnosis
+    culprits: list[int]
+    # The stage at fault, if the costliest finding blames one and no rank.
+    culprit_stage: int | None
+    overview: Overview | None
+    # The first is the one to show at once.
+    timelines: list[StepTimeline]
+    ideal_step_s: float | None
+    whatif: WorkerGrid | None
+    bubbles: pl.DataFrame | None
+    # A frame per metric, as `culprit_telemetry` gives them.
+    telemetry: list[pl.DataFrame]
+    goodput: Goodput | None
+    expiry_note: str | None
+
+
+def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) -> JobOverview:
+    """`step` is the step whose timeline comes first; else one that shows the costliest finding."""
+    blamed = culprits(diagnosis)
+    seen = overview_for(job, diagnosis)
+    steps = telling_steps(seen, diagnosis) if seen else []
+    if step is not None:
+        if job.read("steps", ["step"], steps=(step, step)).is_empty():
+            raise UsageError(f"job {job.id} has no step {step}")
+        steps = list(dict.fromkeys([step, *steps]))
+    named = next((finding for finding in diagnosis.findings if finding.ranks), None)
+    telemetry = culprit_telemetry(job, named).partition_by("metric") if named else []
+    # Input that cannot support a verdict cannot support prices either.
+    priced = seen is not None and diagnosis.verdict in ("healthy", "straggling")
+    replay = _if_possible(lambda: whatif(job)) if priced else None
+    return JobOverview(
+        diagnosis=diagnosis,
+        culprits=blamed,
+        culprit_stage=_culprit_stage(diagnosis),
+        overview=seen,
+        timelines=step_timelines(job, steps[: _timelines_affordable(job)], blamed, replay=priced),
+        ideal_step_s=replay.ideal_step_s if replay else None,
+        whatif=_worker_grid(job, replay.by_rank) if replay else None,
+        bubbles=_pipeline_bubbles(job),
+        telemetry=telemetry[:_METRICS_SHOWN],
+        goodput=_if_possible(lambda: goodput(job, diagnosis)) if seen else None,
+        expiry_note=expiry_note(job),
+    )
+
+
+def overview_for(job: StoredJob, diagnosis: Diagnosis) -> Overview | None:
+    """Where a whole stage is at fault, only a comparison across stages shows it."""
+    within_stage = _culprit_stage(diagnosis) is None
+    return overview(job, featured=culprits(diagnosis), within_stage=within_stage)
+
+
+def _culprit_stage(diagnosis: Diagnosis) -> int | None:
+    top = next(iter(diagnosis.findings), None)
+    return top.stage if top and not top.ranks else None
+
+
+def culprits(diagnosis: Diagnosis) -> list[int]:
+    return list(dict.fromkeys(rank for finding in diagnosis.findings for rank in finding.ranks))
+
+
+def telling_steps(seen: Overview, diagnosis: Diagnosis) -> list[int]:
+    """Steps worth a timeline: one that shows the costliest finding, spikes, then the slowest."""
+    points = seen.points.drop_nulls("step_ms").sort("step_ms", descending=True)
+    top = next(iter(diagnosis.findings), None)
+    during = points
+    if top and top.first_step is not None and top.last_step is not None:
+        during = points.filter(pl.col("step").is_between(top.first_step, top.last_step))
+    # A lasting fault is best seen in an ordinary step, and a passing one at its worst.
+    position = len(during) // 2 if top is None or top.pattern == "persistent" else 0
+    spikes = seen.columns[seen.spikes].sort("late_ms", descending=True)["step"]
+    steps = [*during["step"].slice(position, 1), *spikes.head(8), points["step"][-1]]
+    return list(dict.fromkeys([*steps, *points["step"]]))
+
+
+def _if_possible(analysis: Callable[[], T]) -> T | None:
+    """A page leaves out the section that its input cannot fill, and says why."""
+    try:
+        return analysis()
+    except InputError as error:
+        logging.getLogger("laggard").warning("the page lacks a section: %s", error)
+        return None
+
+
+def _timelines_affordable(job: StoredJob) -> int:
+    spans = sum(file.rows for file in job.files("events"))
+    each = spans * min(RANKS_SHOWN / max(job.info.ranks_seen, 1), 1) / max(job.info.steps, 1)
+    return min(max(int(_SPANS_FOR_TIMELINES / max(each, 1)), 1), _MOST_TIMELINES)
+
+
+def _pipeline_bubbles(job: StoredJob) -> pl.DataFrame | None:
+    if job.info.layout.get("pipeline", 1) < 2 or not job.files("events") or not job.files("steps"):
+        return None
+    return idle_time(job, ["stage"], device="cpu")
+
+
+def _worker_grid(job: StoredJob, slowdowns: dict[int, float]) -> WorkerGrid | None:
+    costs = pl.DataFrame(
+        {"rank": list(slowdowns), "slowdown": list(slowdowns.values())},
+        {"rank": pl.Int32, "slowdown": pl.Float64},
+    )
+    costs = costs.with_columns(pl.col("slowdown").round(3))
+    ranks = job.read("ranks", ["rank", "stage", "replica"]).join(costs, on="rank")
+    if ranks.is_empty():
+        return None
+    ranks = ranks.with_columns(pl.col("stage").fill_null(0))
+    if ranks["replica"].has_nulls():
+        ranks = ranks.with_columns(replica=pl.col("rank").rank("dense").over("stage") - 1)
+    # The ranks of a tensor-parallel group share a cell, which shows the costliest.
+    ordered = ranks.sort("slowdown", nulls_last=False).select(
+        "stage", "replica", "slowdown", "rank"
+    )
+    cells = {(stage, replica): rest for stage, replica, *rest in ordered.iter_rows()}
+    stages, replicas = (ranks[name].unique().sort().to_list() for name in ("stage", "replica"))
+    slowdown, rank = (
+        [[cells.get((s, r), (None, None))[field] for r in replicas] for s in stages]
+        for field in (0, 1)
+    )
+    return WorkerGrid(stages, replicas, slowdown, rank)

@@ -1,0 +1,1 @@
+"""The gaps in a union of intervals, on the CPU and with CUDA."""

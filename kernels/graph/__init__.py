@@ -1,0 +1,1 @@
+"""Kernels on spans and their dependencies: nesting, matching and replay."""

@@ -1,0 +1,1 @@
+"""Kernels that read bytes: JSON, Parquet pages and pickles."""

@@ -1,0 +1,1 @@
+"""Building blocks that other kernels share: vectors, sorting and argument checks."""

@@ -1,0 +1,108 @@
+"""Short rows and short windows on the CPU, sorted side by side.
+
+With few samples there is little to vectorise within a row. Instead WIDTH rows or windows stand as
+the columns of a tile, and one sorting network orders them all, with no branch on the data.
+Counts and positions are held in the samples' dtype, so that their vectors have as many lanes.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from laggard.kernels.compiler import kernel
+from laggard.kernels.primitives import simd
+from laggard.kernels.primitives.scalars import between, locate, record_skew
+
+WIDTH = 32
+
+
+def new_tile(lines: int, dtype: Any) -> Any:
+    """Aligned, since a vector stored across two cache lines is slow to load again."""
+    size = lines * WIDTH * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(lines, WIDTH)
+
+
+@functools.cache
+def network(size: int) -> Any:
+    """Batcher's merge exchange for `size` samples, as pairs of offsets into a tile."""
+    pairs = []
+    top = 1 << (size - 1).bit_length() >> 1
+    for bit in (top >> shift for shift in range(top.bit_length())):
+        merged, side, distance = top, 0, bit
+        while distance > 0:
+            pairs += [(i, i + distance) for i in range(size - distance) if i & bit == side]
+            merged, side, distance = merged // 2, bit, merged - bit
+    return WIDTH * np.array(pairs, np.int64).reshape(-1, 2)
+
+
+@kernel(allocates=False)
+def _sort_columns(tile: Any, pairs: Any, counts: Any, highest: Any) -> None:
+    """Sort each column with its NaNs last, and count the other samples."""
+    for column in range(0, WIDTH, simd.lanes(tile)):
+        count, one = simd.splat(tile, 0), simd.splat(tile, 1)
+        for line in range(len(tile)):
+            vector = simd.load(tile, line * WIDTH + column)
+            count = simd.add(count, simd.blend(one, 0, simd.equal(vector, vector)))
+            simd.store(tile, line * WIDTH + column, simd.minimum(vector, highest))
+        simd.store(counts, column, count)
+    for pair in range(len(pairs)):
+        first, second = pairs[pair, 0], pairs[pair, 1]
+        for column in range(0, WIDTH, simd.lanes(tile)):
+            left, right = simd.load(tile, first + column), simd.load(tile, second + column)
+            simd.store(tile, first + column, simd.minimum(left, right))
+            simd.store(tile, second + column, simd.maximum(right, left))
+
+
+@kernel(allocates=False)
+def skew_short(rows: Any, pairs: Any, tile: Any, tallies: Any, limits: Any, results: Any) -> None:
+    counts, peaks, argmax = tallies[0], tallies[1], tallies[2]
+    for first in range(0, len(rows), WIDTH):
+        block = rows[first : first + WIDTH]
+        for rank in range(len(tile)):
+            for column in range(len(block)):
+                tile[rank, column] = block[column, rank]
+        for column in range(0, WIDTH, simd.lanes(tile)):
+            peak, where = simd.splat(tile, limits[0]), simd.splat(tile, -1)
+            for rank in range(len(tile) - 1, -1, -1):
+                vector = simd.load(tile, rank * WIDTH + column)
+                where = simd.blend(simd.splat(tile, rank), where, simd.at_most(peak, vector))
+                peak = simd.maximum(vector, peak)
+            simd.store(peaks, column, peak)
+            simd.store(argmax, column, where)
+        _sort_columns(tile, pairs, counts, limits[1])
+        for column in range(len(block)):
+            count, slowest = int(counts[column]), int(argmax[column])
+            low, high = tile[max(count - 1, 0) >> 1, column], tile[count >> 1, column]
+            record_skew(results, first + column, peaks[column], slowest, low, high)
+
+
+@kernel(allocates=False)
+def roll_short(rows: Any, levels: Any, steps: Any, buffers: Any, out: Any, first_row: int) -> None:
+    """Fill out[quantile, first_row + row, step] from steps[0] up to steps[1]."""
+    pairs, tile, counts, highest = buffers
+    window = len(tile)
+    for row in range(len(rows)):
+        x = rows[row]
+        for first in range(steps[0], steps[1], WIDTH):
+            width = min(WIDTH, steps[1] - first)
+            for age in range(window):
+                if first >= age and width == WIDTH:
+                    for column in range(0, WIDTH, simd.lanes(x)):
+                        simd.store(tile[age], column, simd.load(x, first - age + column))
+                else:
+                    for column in range(WIDTH):
+                        inside = age - first <= column < width
+                        tile[age, column] = x[first + column - age] if inside else highest
+            _sort_columns(tile, pairs, counts, highest)
+            for column in range(min(width, window - 1 - first)):
+                counts[column] -= window - 1 - first - column  # The padding before the first step.
+            for q in range(len(levels)):
+                results = out[q, first_row + row, first : first + width]
+                for column in range(width):
+                    rank, fraction = locate(max(int(counts[column]), 1), levels[q])
+                    low = tile[np.uint64(rank), column]
+                    high = tile[np.uint64(rank + (fraction > 0)), column]
+                    results[column] = between(low, high, fraction) if counts[column] else math.nan

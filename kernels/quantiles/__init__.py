@@ -1,0 +1,1 @@
+"""Rolling quantiles and moments, with their CPU and CUDA kernels."""

@@ -1,0 +1,1 @@
+"""Kernels of the simulator and of generated jobs."""
