@@ -32,6 +32,10 @@ class BarrierModel(Model):
             rest += self._fill * (self._other_stages(own) - self._other_stages(self.profile.own))
         return _row_max(own) + np.maximum(rest, 0)
 
+    @property
+    def _relative_error(self) -> float:
+        return 0.2 if self._fill else 0.08
+
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         saving = self._nothing()
         np.copyto(saving[:, :-1], amounts, where=amounts == amounts)

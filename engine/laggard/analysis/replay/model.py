@@ -37,10 +37,38 @@ class Variation:
     correlation: float
 
 
+@dataclass(frozen=True)
+class Gain:
+    """The time that a fix saves in each step, and the range of the total."""
+
+    saved: Floats
+    low: float
+    high: float
+
+    @property
+    def total(self) -> float:
+        return float(self.saved.sum())
+
+
 class Model(ABC):
     """Times are in nanoseconds."""
 
     profile: Profile
+
+    def gain(self, saving: Saving, given: Saving | None = None) -> Gain:
+        """What taking out `saving` gains once `given` has been taken out.
+
+        The range covers what the model cannot know. It leaves out any error in `saving` itself.
+        """
+        before = self.replayed if given is None else self.step_times(given)
+        saved = before - self.step_times(saving if given is None else given + saving)
+        total = float(saved.sum())
+        margin = self._relative_error * abs(total)
+        return Gain(saved, total - margin, total + margin)
+
+    @property
+    def _relative_error(self) -> float:
+        return 0.06
 
     @abstractmethod
     def step_times(self, saving: Saving | None = None) -> Floats:
