@@ -76,7 +76,7 @@ class Spans:
     lane: NDArray[np.int64]
     # When the host asked for device work or for a communication; else NO_TIME.
     launch_ns: NDArray[np.int64]
-    # For compute, what sizes the work (input shapes, else launch grid): index into strings, or -1.
+    # What sizes the work: input shapes, else the launch grid; a copy's bytes. In strings, or -1.
     shape: NDArray[np.int32]
     # The number of a STEP span, or the step that the file itself gives a span; else -1.
     step: NDArray[np.int64]
@@ -113,6 +113,7 @@ class RankTrace:
     world_size: int | None = None
     host: str | None = None
     gpu: int | None = None
+    gpu_model: str | None = None
     backend: str | None = None
     groups: tuple[ProcessGroup, ...] = ()
     # The file ends early, so its last step may be incomplete.

@@ -106,6 +106,7 @@ class RankTimeline:
     segments: Segments
     operations: Operations
     kernels: KernelTotals
+    copies: KernelTotals
 
 
 def summarise(trace: RankTrace) -> RankTimeline:
@@ -125,7 +126,10 @@ def summarise(trace: RankTrace) -> RankTimeline:
     np.maximum.at(operations.resumed_ns, held, until)
     segments = _segments(trace, windows, operations, activity.with_waits(since, until))
     steps = _steps(windows, activity, segments)
-    return RankTimeline(windows, steps, segments, operations, _kernels(trace, windows, activity))
+    communication = activity.only(activity.label == _Doing.COMMUNICATING)
+    kernels = _totals(trace, windows, communication, Kind.COMPUTE)
+    copies = _totals(trace, windows, communication, Kind.MEMORY)
+    return RankTimeline(windows, steps, segments, operations, kernels, copies)
 
 
 class _Activity:
@@ -313,11 +317,12 @@ def _steps(windows: StepWindows, activity: _Activity, segments: Segments) -> Ste
     )
 
 
-def _kernels(trace: RankTrace, windows: StepWindows, activity: _Activity) -> KernelTotals:
+def _totals(
+    trace: RankTrace, windows: StepWindows, communication: _Activity, kind: Kind
+) -> KernelTotals:
     spans = trace.spans
-    rows = np.flatnonzero((spans.kind == Kind.COMPUTE) & (windows.of_span >= 0))
+    rows = np.flatnonzero((spans.kind == kind) & (windows.of_span >= 0))
     start, duration = spans.start_ns[rows], spans.duration_ns[rows]
-    communication = activity.only(activity.label == _Doing.COMMUNICATING)
     clear = communication.between(start, start + duration)[:, _Doing.COMMUNICATING] == 0
     group, groups = number_groups(windows.of_span[rows], spans.name[rows], spans.shape[rows])
     example = np.empty(groups, np.int64)

@@ -51,7 +51,7 @@ def forget(writer: JobWriter, windows: list[Window]) -> None:
     job = writer.previous
     if job is None or not windows:
         return
-    for table in ("events", "kernels", "trace_segments"):
+    for table in ("events", "kernels", "copies", "trace_segments"):
         gone = pl.any_horizontal(_rows_of(window.facts, table) for window in windows)
         for file in job.files(table):
             with job.reading(file):

@@ -1,6 +1,7 @@
 """The rows of one rank that need no other rank, and so go to the lake as soon as they are read."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from laggard.ingestion.trace.windows import WindowFacts
 from laggard.lake import JobWriter
 from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.spans import Kind, ProcessGroup, RankTrace
-from laggard.timeline.rank import RankTimeline, summarise
+from laggard.timeline.rank import KernelTotals, RankTimeline, summarise
 
 _KINDS = pa.array([kind.name.lower() for kind in Kind])
 
@@ -58,7 +59,13 @@ def read_file(item: Input, options: ReadOptions) -> FileRows:
 def place(rows: RankRows, rank: int, step_offset: int) -> WindowFacts:
     """Renumber the window's steps in place, and complete its facts."""
     timeline = rows.timeline
-    for table in (timeline.steps, timeline.segments, timeline.operations, timeline.kernels):
+    for table in (
+        timeline.steps,
+        timeline.segments,
+        timeline.operations,
+        timeline.kernels,
+        timeline.copies,
+    ):
         table.step = table.step + step_offset
     step = timeline.steps.step
     first, last = (int(step.min()), int(step.max())) if len(step) else (None, None)
@@ -69,13 +76,10 @@ def write_rank(writer: JobWriter, rows: RankRows, rank: int) -> None:
     timeline = rows.timeline
     of_span = timeline.windows.of_span
     step = pa.array(np.append(timeline.steps.step, 0)[of_span], mask=of_span < 0)
-    kernels = timeline.kernels.arrays() | {
-        "name": _text(timeline.kernels.name, rows.strings),
-        "shape": _text(timeline.kernels.shape, rows.strings),
-    }
     tables = {
         "events": rows.events | {"step": step},
-        "kernels": kernels,
+        "kernels": _named(timeline.kernels, rows.strings),
+        "copies": _named(timeline.copies, rows.strings),
         "trace_segments": timeline.segments.arrays(),
     }
     for name, columns in tables.items():
@@ -101,6 +105,7 @@ def _rank_rows(trace: RankTrace, file: str) -> RankRows:
         world_size=trace.world_size,
         host=trace.host,
         gpu=trace.gpu,
+        gpu_model=trace.gpu_model,
         wall_clock=trace.wall_clock,
         loader_spans=bool(kinds[Kind.DATALOAD]),
         gc_spans=bool(kinds[Kind.GC]),
@@ -114,6 +119,11 @@ def _rank_rows(trace: RankTrace, file: str) -> RankRows:
         "lane": pa.array(spans.lane),
     }
     return RankRows(facts, trace.rank, trace.rank_hint, trace.groups, timeline, strings, events)
+
+
+def _named(totals: KernelTotals, strings: pa.Array) -> dict[str, Any]:
+    texts = {"name": _text(totals.name, strings), "shape": _text(totals.shape, strings)}
+    return totals.arrays() | texts
 
 
 def _text(index: np.ndarray, strings: pa.Array) -> pa.Array:

@@ -142,11 +142,13 @@ def _members(
 def _ranks(job: TracedJob, joined: Joined) -> pl.DataFrame:
     clocks, topology = joined.clocks, joined.topology
     hosts, gpus = zip(*job.places.values(), strict=True)
+    models = {fact.rank: fact.gpu_model for fact in job.facts if fact.gpu_model}
     return pl.DataFrame(
         {
             "rank": job.members.rank,
             "host": pl.Series(hosts, dtype=pl.String),
             "gpu": pl.Series(gpus, dtype=pl.Int32),
+            "gpu_model": pl.Series([models.get(rank) for rank in job.places], dtype=pl.String),
             "stage": _known(topology.stage if topology.stage.any() else topology.stage - 1),
             "replica": _known(topology.replica),
             "clock_offset_ns": clocks.offset_ns,

@@ -33,6 +33,7 @@ class WindowFacts:
     wall_clock: bool
     loader_spans: bool
     gc_spans: bool
+    gpu_model: str | None = None
 
 
 @dataclass(frozen=True)

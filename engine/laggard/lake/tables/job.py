@@ -21,6 +21,12 @@ _STEP_COLUMNS = (
     ("checkpoint_ns", INT64, "time in which the device waited for a save"),
     ("tokens", INT64, "tokens that the rank processed"),
 )
+_CALL_COLUMNS = (
+    ("calls", INT32, "times it ran"),
+    ("total_ns", INT64, "time of all calls"),
+    ("clear_calls", INT32, "calls that overlapped no communication"),
+    ("clear_ns", INT64, "time of those calls"),
+)
 
 TABLES = (
     table(
@@ -47,6 +53,7 @@ TABLES = (
         ("clock_offset_ns", INT64, "how far its clock is ahead of the reference at the start"),
         ("clock_drift_ppm", FLOAT, "how fast that offset grows, in parts per million"),
         ("clock_uncertainty_ns", INT64, "scatter about the fitted clock; null if not aligned"),
+        ("gpu_model", TEXT, "such as NVIDIA H100 80GB HBM3; null unless a trace names it"),
     ),
     table(
         "events",
@@ -93,10 +100,16 @@ TABLES = (
         _STEP,
         ("name", TEXT, "kernel, or operator in a CPU-only trace"),
         ("shape", TEXT, "input shapes or launch grid; null if not recorded"),
-        ("calls", INT32, "times it ran"),
-        ("total_ns", INT64, "time of all calls"),
-        ("clear_calls", INT32, "calls that overlapped no communication"),
-        ("clear_ns", INT64, "time of those calls"),
+        *_CALL_COLUMNS,
+    ),
+    table(
+        "copies",
+        "rank, step, kind of copy and size",
+        _RANK,
+        _STEP,
+        ("name", TEXT, "the kind of copy or fill on the device, such as Memcpy HtoD"),
+        ("shape", TEXT, "the bytes of one call; null if not recorded"),
+        *_CALL_COLUMNS,
     ),
     table(
         "findings",

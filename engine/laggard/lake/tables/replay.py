@@ -25,6 +25,7 @@ TABLES = (
         ("wall_clock", BOOL, "times are Unix times"),
         ("loader_spans", BOOL, "data loading is marked"),
         ("gc_spans", BOOL, "garbage collection is marked"),
+        ("gpu_model", TEXT, "as the file gives it"),
         internal=True,
     ),
     table(

@@ -34,6 +34,8 @@ class Field(IntEnum):
     LABEL = 12
     COLLECTIVE = 13
     IN_ELEMENTS = 14
+    # Only a copy has this, and it has no elements, so the two share a column.
+    BYTES = 14
     OUT_ELEMENTS = 15
     DTYPE = 16
     GROUP_NAME = 17
@@ -73,6 +75,7 @@ _ARGUMENT_KEYS = {"correlation": event_scan.CORRELATION} | {
         "Collective name": Field.COLLECTIVE,
         "In msg nelems": Field.IN_ELEMENTS,
         "Out msg nelems": Field.OUT_ELEMENTS,
+        "bytes": Field.BYTES,
         "dtype": Field.DTYPE,
         "Process Group Name": Field.GROUP_NAME,
         "Process Group Description": Field.GROUP_DESCRIPTION,

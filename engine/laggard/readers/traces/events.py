@@ -23,7 +23,9 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 ABSENT = event_scan.ABSENT
-_HEADER_KEY = re.compile(r'"(distributedInfo|baseTimeNanoseconds|host_name)"\s*:\s*')
+_HEADER_KEY = re.compile(
+    r'"(distributedInfo|deviceProperties|baseTimeNanoseconds|host_name)"\s*:\s*'
+)
 _DECODER = json.JSONDecoder(strict=False)
 
 

@@ -65,8 +65,10 @@ def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace
             del events, is_span
         if int(own.start_ns.max()) + base_ns < _LATEST_NS:
             own.start_ns[:] += base_ns
+        trace = _build(file, context, own, distributed if from_kineto else None)
         yield replace(
-            _build(file, context, own, distributed if from_kineto else None),
+            trace,
+            gpu_model=_gpu_model(header.get("deviceProperties"), trace.gpu) if alone else None,
             rank=share.rank if stated_rank is None else stated_rank,
             rank_hint=rank_in_name(file) if alone else share.position,
             host=(printable(header.get("host_name")) or None) if alone else None,
@@ -108,6 +110,13 @@ def _shares(
     if len(owned) < len(shares) and shares[0].rows is not None:
         context.warn(file, f"{len(shares[0].rows):,} span(s) belong to no rank; left out")
     return owned
+
+
+def _gpu_model(devices: object, gpu: int | None) -> str | None:
+    for device in devices if isinstance(devices, list) and gpu is not None else ():
+        if isinstance(device, dict) and device.get("id") == gpu:
+            return printable(device.get("name")) or None
+    return None
 
 
 def _header_rank(file: InputFile, distributed: dict[str, Any]) -> int | None:

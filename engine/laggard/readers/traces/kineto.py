@@ -32,6 +32,8 @@ def kineto_trace(process: Process, distributed: dict[str, Any]) -> RankTrace:
     name, strings = process.names()
     shape = np.full(len(name), -1, np.int32)
     shape[compute] = _shapes(process, compute, operator, strings)
+    copies = np.flatnonzero(process.kind == Kind.MEMORY)
+    shape[copies] = _sizes(process, copies, strings)
     communications, groups = describe_communications(process, launch, distributed, world_size)
     launch_ns = events.start_ns[launch]
     launch_ns[launch < 0] = NO_TIME
@@ -113,6 +115,15 @@ def _shapes(process: Process, rows: Integers, operator: Integers, strings: list[
         numbers.append(index.setdefault(shape, len(strings) + len(index) - 1))
     strings.extend(list(index)[1:])
     return np.array(numbers, np.int64)[pair]
+
+
+def _sizes(process: Process, copies: Integers, strings: list[str]) -> Integers:
+    """Add each copy's size in bytes to `strings`; return the indexes."""
+    sizes = process.events.numbers(process.field(Field.BYTES, copies))
+    distinct, index = np.unique(sizes, return_inverse=True)
+    first = len(strings)
+    strings.extend(map(str, distinct.tolist()))
+    return np.where(sizes < 0, -1, first + index)
 
 
 def _busiest_device(process: Process, compute: Integers) -> int | None:

@@ -20,7 +20,13 @@ from laggard.readers.traces.nsight_tables import open_export
 from laggard.readers.traces.process import Process
 from laggard.readers.traces.rank_hint import rank_in_name
 
-_TEXTS = {"category": Field.CATEGORY, "name": Field.NAME, "grid": Field.GRID, "dims": Field.DIMS}
+_TEXTS = {
+    "category": Field.CATEGORY,
+    "name": Field.NAME,
+    "grid": Field.GRID,
+    "dims": Field.DIMS,
+    "bytes": Field.BYTES,
+}
 _NUMBERS = {"lane": Field.TID, "device": Field.DEVICE}
 _LATEST_NS = 2**61
 
@@ -34,6 +40,7 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
     """A trace for each process that ran a kernel. They carry no rank, so GPUs give the order."""
     with open_export(file) as export:
         spans, origin_ns, host = export.spans(), export.origin_ns(), export.host()
+        gpu_model = export.gpu_model()
     whole = pl.all_horizontal(pl.col("start", "end").is_between(-_LATEST_NS, _LATEST_NS))
     timed = spans.filter(whole)
     if unfinished := spans.height - timed.height:
@@ -54,6 +61,7 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
             kineto_trace(classified, {}),
             rank_hint=position if workers.height > 1 else rank_in_name(file),
             host=host,
+            gpu_model=gpu_model,
             wall_clock=origin_ns > 0,
         )
 

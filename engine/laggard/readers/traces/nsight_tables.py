@@ -27,6 +27,7 @@ _SCHEMA = {
     "name_id": pl.Int64,
     "name": pl.String,
     "grid": pl.String,
+    "bytes": pl.String,
 }
 # A global id packs the machine, the process and the thread, the last two in 24 bits each.
 _DEVICE = "start, end, globalPid >> 24, streamId, deviceId, correlationId"
@@ -36,7 +37,7 @@ _COPY = (
     "WHEN 10 THEN ' PtoP' ELSE '' END"
 )
 _GRID = "'[' || gridX || ',' || gridY || ',' || gridZ || ']'"
-# Each table, the category that Kineto would give its rows, and its columns as in _SCHEMA.
+# Each table, the category that Kineto would give its rows, and its _SCHEMA up to `bytes`.
 _SPANS = (
     ("CUPTI_ACTIVITY_KIND_KERNEL", "kernel", f"{_DEVICE}, demangledName, NULL, {_GRID}"),
     ("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", f"{_DEVICE}, NULL, {_COPY}, NULL"),
@@ -69,14 +70,26 @@ class Export:
         value = self._value("TARGET_INFO_SYSTEM_ENV", "value", "WHERE name = 'Hostname'")
         return value if isinstance(value, str) and value else None
 
+    def gpu_model(self) -> str | None:
+        """The name that all of the machine's GPUs share.
+
+        Kernels number only the devices that their process may see, so a mix cannot be told apart.
+        """
+        one_name = "CASE WHEN min(name) = max(name) THEN min(name) END"
+        value = self._value("TARGET_INFO_GPU", one_name)
+        return value if isinstance(value, str) and value else None
+
     def spans(self) -> pl.DataFrame:
         """The columns of _SCHEMA less `name_id`, with `category` and `dims`."""
         names: dict[int, str | None] = {}
         frames = [self._tidy([], "", names)]
         for table, category, columns in _SPANS:
             if table in self.tables:
+                held = self._database.execute(f"SELECT * FROM {table} LIMIT 0").description
+                sized = any(column[0] == "bytes" for column in held)
+                size = "CAST(bytes AS TEXT)" if sized else "NULL"
                 cursor = self._database.execute(
-                    f"SELECT {columns} FROM {table} {_RANGES.get(table, '')}"
+                    f"SELECT {columns}, {size} FROM {table} {_RANGES.get(table, '')}"
                 )
                 while rows := cursor.fetchmany(_BATCH_ROWS):
                     frames.append(self._tidy(rows, category, names))
