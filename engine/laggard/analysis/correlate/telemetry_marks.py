@@ -1,8 +1,10 @@
 """Fingerprints of the cluster data that could be about a job, to tell when more has arrived."""
 
 import hashlib
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from functools import cached_property
+from operator import itemgetter
 
 import polars as pl
 
@@ -29,9 +31,9 @@ class TelemetryMarks:
             layout.day_partition(max(time, 0) // layout.DAY_NS)
             for time in (start - margin, end + margin)
         )
-        return marks | {
-            f"{table}/{day}": mark for table, day, mark in self._by_day if first <= day <= last
-        }
+        days, day_of = self._by_day, itemgetter(0)
+        near = days[bisect_left(days, first, key=day_of) : bisect_right(days, last, key=day_of)]
+        return marks | {f"{table}/{day}": mark for day, table, mark in near}
 
     def logs_of(self, job: StoredJob) -> dict[str, str]:
         """Such logs count whatever their date, and may be all that names the job's hosts."""
@@ -43,10 +45,10 @@ class TelemetryMarks:
         for table in _TABLES:
             for file in self._cluster.files(table):
                 digests[table, file.partition].append(file.digest)
-        return [
-            (table, day, hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:16])
+        return sorted(
+            (day, table, hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:16])
             for (table, day), parts in digests.items()
-        ]
+        )
 
     @cached_property
     def _by_job(self) -> dict[str, dict[str, int]]:

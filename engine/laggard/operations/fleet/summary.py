@@ -9,7 +9,6 @@ import polars as pl
 from laggard.operations.fleet.costs import Span
 from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.survey import Survey
-from laggard.operations.nodes.blame import Charge
 from laggard.operations.nodes.health import Health
 from laggard.operations.nodes.sightings import Sighting
 from laggard.operations.nodes.states import STATES
@@ -111,17 +110,12 @@ def _repeat_offenders(span: Span, health: Health) -> pl.DataFrame:
             host,
             health.nodes[host].state,
             len({charge.sighting.job.id for charge in own}),
-            sum(span.lost_to(c.sighting, c.finding) * _share_of_finding(c) for c in own),
+            sum(
+                span.lost_to(c.sighting, c.finding) * c.sighting.share_of_cost(c.spell) for c in own
+            ),
             sorted({charge.finding.detail or charge.finding.cause for charge in own}),
         )
         for host, own in by_host.items()
     ]
     offenders = pl.DataFrame(rows, _OFFENDER_COLUMNS, orient="row").filter(pl.col("slow_jobs") > 1)
     return offenders.sort("lost_gpu_hours", "host", descending=[True, False])
-
-
-def _share_of_finding(charge: Charge) -> float:
-    """Hosts that one finding names share its cost by how slow they are."""
-    seen = charge.sighting
-    spells = [spell for spell in seen.spells if seen.finding_of(spell) == charge.finding]
-    return (charge.spell.slowdown or 1) / sum(spell.slowdown or 1 for spell in spells)

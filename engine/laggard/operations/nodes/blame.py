@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from laggard.analysis.diagnosis.results import Finding
 from laggard.operations.nodes.sightings import Sighting, Spell
 
@@ -59,8 +61,7 @@ def charges(
             by_place[charge.sighting.job.info.world_size, *charge.spell.ranks].append(charge)
     usual_steps = _usual_steps(sightings)
     for (size, *_), same_place in by_place.items():
-        for charge in same_place:
-            _weigh(charge, same_place, usual_steps[size])
+        _weigh_place(same_place, usual_steps[size])
     return found
 
 
@@ -68,7 +69,8 @@ def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
     """Slow at different ranks of different jobs, and in most of its jobs meanwhile."""
     jobs = {charge.sighting.job.id for charge in own}
     ends = [charge.sighting.end_ns for charge in own]
-    meanwhile = sum(min(ends) <= seen.end_ns <= max(ends) for seen in ran)
+    first, last = min(ends), max(ends)
+    meanwhile = sum(first <= seen.end_ns <= last for seen in ran)
     places = {tuple(charge.spell.ranks) for charge in own}
     return len(jobs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
 
@@ -91,24 +93,33 @@ def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
     return by_size
 
 
-def _weigh(charge: Charge, same_place: list[Charge], usual_steps: list[float]) -> None:
+def _weigh_place(same_place: list[Charge], usual_steps: list[float]) -> None:
+    """Compares each charge with its twins: those as slow at the same ranks of similar jobs."""
+    same_place = sorted(same_place, key=lambda charge: charge.sighting.usual_step_s)
+    steps = [charge.sighting.usual_step_s for charge in same_place]
+    levels = np.array([charge.spell.slowdown or 0 for charge in same_place])
+    hosts = np.unique([charge.host for charge in same_place], return_inverse=True)[1]
+    for charge, step, level in zip(same_place, steps, levels, strict=True):
+        similar, similar_runs = _similar(steps, step), _similar(usual_steps, step)
+        twins = hosts[similar][(levels[similar] >= level / 1.5) & (levels[similar] <= level * 1.5)]
+        mostly = 2 * len(twins) > similar_runs.stop - similar_runs.start
+        _weigh(charge, int(np.count_nonzero(np.bincount(twins))), mostly)
+
+
+def _similar(sorted_steps: list[float], step: float) -> slice:
+    low, high = step * (1 - _ALIKE), step * (1 + _ALIKE)
+    return slice(bisect_left(sorted_steps, low), bisect_right(sorted_steps, high))
+
+
+def _weigh(charge: Charge, hosts: int, mostly: bool) -> None:
+    """`hosts` is how many its twins ran on, and `mostly` whether most similar jobs are twins."""
     if charge.spell.moved_with_rank:
         charge.blame = "workload"
         charge.doubt = "the rank was slow both before and after it changed host"
         return
-    step, level = charge.sighting.usual_step_s, charge.spell.slowdown or 0
-    low, high = step * (1 - _ALIKE), step * (1 + _ALIKE)
-    twins = [
-        other
-        for other in same_place
-        if low <= other.sighting.usual_step_s <= high
-        and level / 1.5 <= (other.spell.slowdown or 0) <= level * 1.5
-    ]
-    hosts = len({twin.host for twin in twins})
     if hosts < 2:
         return
     # Among many runs in which that rank is fine, two bad machines can hold it by chance.
-    mostly = 2 * len(twins) > bisect_right(usual_steps, high) - bisect_left(usual_steps, low)
     if mostly or hosts > 2:
         charge.blame = "workload" if mostly and hosts > 2 else "unclear"
         charge.doubt = f"in like jobs the same rank is as slow on {hosts} different hosts"

@@ -1,5 +1,6 @@
 """Time between failures, for the fleet and for each host."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -81,7 +82,8 @@ def _flags(health: Health) -> pl.DataFrame:
     for node in health.nodes.values():
         mended = [change.time_ns for change in node.changes if change.state == "healthy"]
         for time_ns in node.flags_ns:
-            rows.append((time_ns, next((t for t in mended if t >= time_ns), None), True, node.host))
+            after = bisect_left(mended, time_ns)
+            rows.append((time_ns, mended[after] if after < len(mended) else None, True, node.host))
     return pl.DataFrame(rows, health.faults.drop("what").schema, orient="row")
 
 

@@ -1,5 +1,6 @@
 """What one job shows of its machines."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -111,3 +112,18 @@ class Sighting:
 
     def finding_of(self, spell: Spell) -> Finding:
         return spell.former_finding or self.diagnosis.findings[spell.finding]
+
+    def share_of_cost(self, spell: Spell) -> float:
+        """Hosts that one finding names share its cost by how slow they are."""
+        return (spell.slowdown or 1) / self._slowdown_by_finding[_finding_key(spell)]
+
+    @cached_property
+    def _slowdown_by_finding(self) -> dict[tuple[int, float | None], float]:
+        totals: dict[tuple[int, float | None], float] = defaultdict(float)
+        for spell in self.spells:
+            totals[_finding_key(spell)] += spell.slowdown or 1
+        return totals
+
+
+def _finding_key(spell: Spell) -> tuple[int, float | None]:
+    return spell.finding, spell.former_finding and spell.former_finding.lost_fraction

@@ -1,5 +1,6 @@
 """One host's state, as it follows from its evidence in time order. The tiers are Guard's."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -33,6 +34,14 @@ class Change:
     evidence: list[str]
 
 
+@dataclass(frozen=True)
+class _OtherJobs:
+    """What other jobs have shown of a host since it was last healthy."""
+
+    slow: bool
+    slow_at_other_ranks: bool
+
+
 @dataclass
 class Node:
     host: str
@@ -46,7 +55,9 @@ class Node:
     # When it went from fit to needing replacement.
     flags_ns: list[int] = field(default_factory=list)
     # What stands against it since it was last healthy.
-    _charges: list[Charge] = field(default_factory=list)
+    _slow_jobs: set[str] = field(default_factory=set)
+    # Those of them that blame the host itself, by the ranks that it held.
+    _blaming_jobs: dict[frozenset[int], set[str]] = field(default_factory=dict)
     _last_trouble_ns: int = 0
     _clean_jobs: list[str] = field(default_factory=list)
     _forgiven_flags: int = 0
@@ -57,8 +68,11 @@ class Node:
             self.reason, self.evidence = f"slow in {job}, but {charge.doubt}", _evidence(charge)
         if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
             return
-        earlier = [other for other in self._charges if other.sighting.job.id != job]
-        self._charges.append(charge)
+        ranks = frozenset(charge.spell.ranks)
+        earlier = self._other_jobs(job, ranks)
+        self._slow_jobs.add(job)
+        if charge.blame == "host":
+            self._blaming_jobs.setdefault(ranks, set()).add(job)
         self._trouble(time_ns)
         state, reason = _tier(charge, earlier)
         if STATES.index(state) < STATES.index(self.state):
@@ -67,9 +81,9 @@ class Node:
         self.slow_now = charge.spell.ongoing and not _doubt(charge, earlier)
         if state in TO_REPLACE and self.state not in TO_REPLACE:
             self.flags_ns.append(time_ns)
-            recent = [t for t in self.flags_ns[self._forgiven_flags :] if t > time_ns - _WEEK_NS]
-            if len(recent) >= _FLAGS_TO_RETIRE:
-                state, reason = "retired", f"flagged {len(recent)} times in a week; {reason}"
+            first = bisect_right(self.flags_ns, time_ns - _WEEK_NS, self._forgiven_flags)
+            if (recent := len(self.flags_ns) - first) >= _FLAGS_TO_RETIRE:
+                state, reason = "retired", f"flagged {recent} times in a week; {reason}"
         self._move(time_ns, state, reason, _evidence(charge), job)
 
     def clean(self, time_ns: int, seen: Sighting) -> None:
@@ -82,7 +96,7 @@ class Node:
         if self.state == "watch" and count >= _CLEAN_JOBS_TO_CLEAR:
             self._start_afresh()
             self._move(time_ns, "healthy", f"clean in {count} later jobs", evidence, seen.job.id)
-        elif count >= _CLEAN_JOBS_TO_DOUBT and len({c.sighting.job.id for c in self._charges}) == 1:
+        elif count >= _CLEAN_JOBS_TO_DOUBT and len(self._slow_jobs) == 1:
             self._clean_jobs, self.slowdown = [], None
             reason = f"slow in one job only, and clean in {count} since"
             self._move(time_ns, "watch", reason, evidence, seen.job.id)
@@ -102,11 +116,19 @@ class Node:
         reason = f"{action} recorded by an operator"
         self._move(time_ns, state, reason, [note] if note else [], always=True)
 
+    def _other_jobs(self, job: str, ranks: frozenset[int]) -> _OtherJobs:
+        blaming = self._blaming_jobs.items()
+        return _OtherJobs(
+            any(jobs != {job} for _, jobs in blaming),
+            any(jobs != {job} and held.isdisjoint(ranks) for held, jobs in blaming),
+        )
+
     def _trouble(self, time_ns: int) -> None:
         self._last_trouble_ns, self._clean_jobs = time_ns, []
 
     def _start_afresh(self) -> None:
-        self._charges, self._clean_jobs, self.slowdown, self.slow_now = [], [], None, False
+        self._slow_jobs, self._blaming_jobs, self._clean_jobs = set(), {}, []
+        self.slowdown, self.slow_now = None, False
 
     def _move(
         self,
@@ -124,7 +146,7 @@ class Node:
         self.state, self.reason, self.evidence = state, reason, evidence
 
 
-def _tier(charge: Charge, earlier: list[Charge]) -> tuple[State, str]:
+def _tier(charge: Charge, earlier: _OtherJobs) -> tuple[State, str]:
     spell, finding = charge.spell, charge.finding
     cause = "extra work time" if finding.cause == "unknown" else finding.cause
     what = f"{finding.detail or cause} in {charge.sighting.job.id}"
@@ -140,21 +162,20 @@ def _tier(charge: Charge, earlier: list[Charge]) -> tuple[State, str]:
     return "replace_now" if spell.slowdown >= _NOW else "replace_at_checkpoint", reason
 
 
-def _doubt(charge: Charge, earlier: list[Charge]) -> str:
+def _doubt(charge: Charge, earlier: _OtherJobs) -> str:
     """Why this spell is not enough to take the machine out."""
     spell = charge.spell
     if charge.blame != "host":
         return charge.doubt
-    earlier = [other for other in earlier if other.blame == "host"]
     # Without a breakdown, step time is all there is to go by; but rank 0 has chores of its own.
     by_step_time = spell.undivided and spell.ranks != [0]
     if charge.finding.cause != "slow_worker" and not (charge.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.
-        if all(not set(other.spell.ranks).isdisjoint(spell.ranks) for other in earlier):
+        if not earlier.slow_at_other_ranks:
             return "that may be the job's doing"
-    elif spell.windows < CONSECUTIVE_WINDOWS and (not earlier or spell.share_of_steps < 0.5):
+    elif spell.windows < CONSECUTIVE_WINDOWS and (not earlier.slow or spell.share_of_steps < 0.5):
         return "for too few steps to be sure"
-    if not spell.ongoing and spell.share_of_steps < _LONG_SPELL and not earlier:
+    if not spell.ongoing and spell.share_of_steps < _LONG_SPELL and not earlier.slow:
         return "it soon recovered"
     return ""
 
