@@ -16,7 +16,7 @@ WITH samples AS (
     SELECT host, gpu, device, metric, value, time_ns,
         -- A counter that falls has been reset, and all of its new count is an increase.
         value - if(value < lag(value) OVER series, 0, lag(value) OVER series) AS increase,
-        (time_ns - lag(time_ns) OVER series) / 1e9 AS seconds
+        lag(time_ns) OVER series IS NULL AS is_first
     FROM telemetry
     WHERE (metric LIKE 'ecc%total' OR metric LIKE 'rows_remapped%' OR metric = 'xid_last_code')
       AND ($job IS NULL OR (
@@ -26,6 +26,19 @@ WITH samples AS (
         AND regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') IN (
             SELECT regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') FROM ranks WHERE job = $job)))
     WINDOW series AS (PARTITION BY host, gpu, device, metric ORDER BY time_ns)
+), first_xids AS (
+    -- The DCGM exporter has no Xid series for a GPU until its first Xid. So a series is news if the
+    -- scrapes that hold it began before it did.
+    SELECT DISTINCT host, gpu, xid.time_ns, xid.value
+    FROM samples AS xid JOIN telemetry AS other USING (host, gpu)
+    WHERE xid.metric = 'xid_last_code' AND is_first AND xid.value > 0
+      AND other.time_ns BETWEEN xid.time_ns - 600000000000 AND xid.time_ns
+    GROUP BY host, gpu, xid.time_ns, xid.value, other.metric
+    HAVING bool_or(other.time_ns = xid.time_ns) AND bool_or(other.time_ns < xid.time_ns)
+       AND NOT EXISTS (
+        FROM telemetry AS earlier
+        WHERE earlier.metric = 'xid_last_code' AND earlier.host = xid.host
+          AND earlier.gpu = xid.gpu AND earlier.time_ns < xid.time_ns AND earlier.value = xid.value)
 ), addresses AS (
     SELECT regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') AS machine, pci,
         arg_max(gpu, time_ns) AS gpu
@@ -46,6 +59,8 @@ WITH samples AS (
         if(metric = 'xid_last_code', try_cast(value AS INTEGER), NULL) AS xid,
         if(metric = 'xid_last_code', 1, increase) AS errors
     FROM samples WHERE increase > 0
+    UNION ALL
+    SELECT host, gpu, NULL, 'xid_last_code', time_ns, try_cast(value AS INTEGER), 1 FROM first_xids
     UNION ALL
     SELECT host, gpu, pci, 'kernel log', time_ns, code, repeats
     FROM logged LEFT JOIN addresses USING (machine, pci)

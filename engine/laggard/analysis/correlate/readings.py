@@ -14,8 +14,24 @@ WHERE day BETWEEN make_timestamp_ns($first)::DATE AND make_timestamp_ns($last)::
 """
 _ON_HOSTS = f"{IN_SPAN} AND {HOST_KEY_SQL} IN (SELECT unnest($hosts))"
 # Thinning each series to its last sample in every bucket bounds memory and keeps counters exact.
+#
+# The DCGM exporter has no Xid series for a GPU until its first Xid. So another metric of the same
+# scrapes stands in, with a code of 0, wherever that series has not begun.
 _SAMPLES = f"""
-WITH chosen AS (
+WITH first_xids AS (
+    SELECT host, gpu, min(time_ns) AS first_ns
+    {_ON_HOSTS} AND metric = 'xid_last_code' AND list_contains($whole::VARCHAR[], 'xid_last_code')
+    GROUP BY ALL
+), stand_in AS (
+    SELECT metric FROM first_xids JOIN (SELECT * {_ON_HOSTS}) USING (host, gpu)
+    GROUP BY host, gpu, metric
+    HAVING bool_or(time_ns = first_ns) AND bool_or(time_ns < first_ns)
+    ORDER BY metric LIMIT 1
+), chosen AS (
+    SELECT host, gpu, device, 'xid_last_code' AS metric, time_ns, 0 AS value, server_clock
+    FROM (SELECT * {_ON_HOSTS}) JOIN stand_in USING (metric) LEFT JOIN first_xids USING (host, gpu)
+    WHERE first_ns IS NULL OR time_ns < first_ns
+    UNION ALL
     SELECT host, gpu, device, metric, time_ns, value, server_clock
     {_ON_HOSTS} AND metric IN (SELECT unnest($whole::VARCHAR[]))
     UNION ALL

@@ -158,7 +158,7 @@ SIGNALS = (
     Signal("link_errors", "link drops and recoveries", "/s",
            f"{_LINK}(downs|downed|flaps|recoveries){_COUNT}", _rate, _ANY, 1),
     Signal("link_errors", "link errors", "/s",
-           f"(({_LINK}|symbol_|crc_)errors?|nvlink_replays|ib_ack_timeouts){_COUNT}",
+           f"(({_LINK}|symbol_|crc_)errors?|nvlink_(link_)?replays|ib_ack_timeouts){_COUNT}",
            _rate, 0.05, 5),
     Signal("link_errors", "link errors", "/s", f"{_LINK}errors?_(per_s|rate)", _gauge, 0.05),
     Signal("link_errors", "link speed", "B/s", "ib_rate_bytes_per_s", _shortfall, 0.2),

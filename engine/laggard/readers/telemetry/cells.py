@@ -31,6 +31,15 @@ def _bare(cells: pl.Series) -> pl.Series:
     return bare.set(cells.str.contains(BLANK), None)
 
 
+def time_cells(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The rows with a `date` column put before the times in `name`, if those are times of day."""
+    if "date" not in rows or name == "date" or rows[name].dtype not in (pl.String, pl.Time):
+        return rows
+    date, time = pl.col("date").cast(pl.String), pl.col(name).cast(pl.String)
+    of_day = time.str.contains(r"^\d\d?:\d\d")
+    return rows.with_columns(pl.when(of_day).then(date + " " + time).otherwise(time).alias(name))
+
+
 def gpu_indexes(rows: pl.DataFrame, name: str, problems: Problems) -> pl.DataFrame:
     """The rows with a column `gpu`, less those whose cell is neither an index nor empty."""
     cells = rows[name].cast(pl.String)

@@ -15,6 +15,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, Batch, from_records, message
 from laggard.readers.telemetry.documents import json_mentions, read_documents, records
+from laggard.readers.telemetry.kubernetes_gpus import gpus_among, take_claims
 from laggard.readers.text.problems import Problems
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)] | None
@@ -57,14 +58,21 @@ class _Series(_Part):
 
 class _Resources(_Part):
     limits: dict[str, str | float] = {}
+    requests: dict[str, str | float] = {}
 
 
 class _Container(_Part):
     resources: _Resources = field(default_factory=_Resources)
 
 
+class _ClaimUse(_Part):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
 class _Spec(_Part):
     node_name: str | None = None
+    resource_claims: list[_ClaimUse] = []
     containers: list[_Container] = []
 
 
@@ -94,6 +102,7 @@ class _Status(_Part):
     conditions: list[_Condition] = []
     start_time: _Time = None
     container_statuses: list[_ContainerStatus] = []
+    resource_claim_statuses: list[_ClaimUse] = []
 
 
 class _Object(_Part):
@@ -137,7 +146,9 @@ class _List(_Part):
 
 
 def _recognises(file: InputFile) -> bool:
-    return json_mentions(file, r'"apiVersion"\s*:', r'"kind"\s*:\s*"(?:Pod|Event)(?:List)?"')
+    return json_mentions(
+        file, r'"apiVersion"\s*:', r'"kind"\s*:\s*"(?:Pod|Event|ResourceClaim)(?:List)?"'
+    )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
@@ -146,13 +157,15 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         raws = read_documents(file, msgspec.Raw, "JSON")
     else:
         raws = [raw for one in lists for raw in one.items or []]
+    claims, raws = take_claims(raws)
     events, allocations = [], []
     with Problems(file, context, "item") as problems:
         for item in records(raws, _Object, problems):
             if subject := item.involved_object or item.regarding:
                 events.append(_event(item, subject))
             elif item.spec:
-                allocations.append(_allocation(item, item.spec))
+                gpus = _gpus(item, item.spec, claims, problems)
+                allocations.append(_allocation(item, item.spec) | {"gpus": gpus})
                 events += _failures(item, item.spec)
     yield from_records("cluster_events", events)
     yield from_records("allocations", allocations)
@@ -186,7 +199,6 @@ def _allocation(pod: _Object, spec: _Spec) -> dict[str, Any]:
     ends = [end for one in pod.status.container_statuses if (end := one.state.terminated)]
     failed = next((end for end in ends if end.exit_code), _Terminated(exit_code=0))
     over = pod.status.phase in ("Succeeded", "Failed")
-    limits = (str(one.resources.limits.get("nvidia.com/gpu", 0)) for one in spec.containers)
     return {
         "time_ns": pod.time_ns,
         "submit_ns": _ns(about.creation_timestamp),
@@ -199,8 +211,26 @@ def _allocation(pod: _Object, spec: _Spec) -> dict[str, Any]:
         "exit_code": failed.exit_code if over else None,
         "exit_signal": failed.signal if over else None,
         "hosts": [spec.node_name] if spec.node_name else [],
-        "gpus": sum(int(n[1]) for text in limits if (n := re.fullmatch(r"(\d{1,4})(\.0)?", text))),
     }
+
+
+def _gpus(
+    pod: _Object, spec: _Spec, claims: dict[tuple[str, str], int], problems: Problems
+) -> int | None:
+    """None if the pod may hold GPUs through a claim that is not in the file."""
+    gpus = sum(gpus_among(c.resources.requests | c.resources.limits) for c in spec.containers)
+    # A claim made from a template gets its name in the pod's status.
+    uses = [*spec.resource_claims, *pod.status.resource_claim_statuses]
+    names = {use.name: use.resource_claim_name or "" for use in uses}.values()
+    claimed = [claims.get((pod.metadata.namespace, name)) for name in names]
+    gpus += sum(filter(None, claimed))
+    if gpus or None not in claimed:
+        return gpus
+    problems.note(
+        "some pods hold resource claims that are not in it, so their GPUs are unknown; "
+        "use kubectl get pods,resourceclaims -o json"
+    )
+    return None
 
 
 def _end_ns(pod: _Object, ends: list[_Terminated]) -> int | None:

@@ -1,4 +1,4 @@
-"""A plain table of time, host, metric and value: delimited text or Parquet."""
+"""A plain table of time, host, metric and value, or with a column for each metric."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import Batch
-from laggard.readers.telemetry.cells import gpu_indexes, readings
+from laggard.readers.telemetry.cells import gpu_indexes, readings, time_cells
 from laggard.readers.telemetry.series import in_our_units
 from laggard.readers.telemetry.vocabulary import translate
 from laggard.readers.text.delimited import LINE, DelimitedRows
@@ -20,13 +20,13 @@ from laggard.readers.text.numbers import Numbers
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import NANOSECONDS, Times
 
-_TIMES = ("time", "timestamp", "datetime")
+_TIMES = ("time", "timestamp", "datetime", "date_time", "date")
 _ROLES = {
     "time": (*_TIMES, *(f"{name}_{unit}" for name in _TIMES for unit in NANOSECONDS)),
     "host": ("host", "hostname", "host_name", "node"),
     "metric": ("metric", "metric_name"),
     "value": ("value",),
-    "gpu": ("gpu", "gpu_index"),
+    "gpu": ("gpu", "gpu_index", "gpu_id", "index"),
     "device": ("device", "port", "nic", "disk", "mount", "sensor"),
 }
 _KNOWN = {name for names in _ROLES.values() for name in names}
@@ -40,7 +40,19 @@ def _roles(names: Sequence[str]) -> dict[str, str]:
 
 
 def _is_header(names: Sequence[str]) -> bool:
+    return _is_long(names) or ("time" in _roles(names) and any(map(_names_a_metric, names)))
+
+
+def _is_long(names: Sequence[str]) -> bool:
     return {"time", "host", "metric", "value"} <= _roles(names).keys()
+
+
+def _names_a_metric(name: str) -> bool:
+    return name.startswith("dcgm_fi_") or translate(name) is not None
+
+
+def _wanted(names: Sequence[str]) -> set[str]:
+    return _KNOWN if _is_long(names) else set(names)
 
 
 def _is_parquet(file: InputFile) -> bool:
@@ -60,19 +72,22 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     with Problems(file, context, "row" if _is_parquet(file) else "line") as problems:
         numbers, times = Numbers(problems), Times(problems)
         for rows in _parquet_rows(file) if _is_parquet(file) else _text_rows(problems):
-            yield Batch("telemetry", _translated(_samples(rows, numbers, times, problems)))
+            for samples in _samples(rows, numbers, times, problems):
+                yield Batch("telemetry", _translated(samples))
 
 
 def _text_rows(problems: Problems) -> Iterator[pl.DataFrame]:
     header = find_header(head_text(problems.file), _is_header)
     assert header is not None
-    return iter(DelimitedRows(header, problems, lambda n: pl.String if n in _KNOWN else None))
+    wanted = _wanted(header.names)
+    return iter(DelimitedRows(header, problems, lambda n: pl.String if n in wanted else None))
 
 
 def _parquet_rows(file: InputFile) -> Iterator[pl.DataFrame]:
     try:
         with pq.ParquetFile(file.path) as parquet:
-            wanted = [name for name in parquet.schema_arrow.names if column_name(name) in _KNOWN]
+            names = {column_name(name): name for name in parquet.schema_arrow.names}
+            wanted = [names[name] for name in names.keys() & _wanted(list(names))]
             first = 1
             for batch in parquet.iter_batches(_PARQUET_ROWS, columns=wanted):
                 yield pl.DataFrame(batch).rename(column_name).with_row_index(LINE, first)
@@ -83,22 +98,50 @@ def _parquet_rows(file: InputFile) -> Iterator[pl.DataFrame]:
 
 def _samples(
     rows: pl.DataFrame, numbers: Numbers, times: Times, problems: Problems
-) -> pl.DataFrame:
-    roles = _roles(rows.columns)
+) -> Iterator[pl.DataFrame]:
+    roles, is_long = _roles(rows.columns), _is_long(rows.columns)
+    # In a long table, `index` is a data frame's row number.
+    if roles.get("gpu") == "index" and (is_long or rows["index"].is_unique().all()):
+        del roles["gpu"]
     if nested := [name for name in roles.values() if rows[name].dtype.is_nested()]:
         raise InputError(problems.file.name, f"the column {nested[0]} holds lists or records")
-    lacking = pl.col(roles["time"]).is_null() | pl.col(roles["metric"]).is_null()
+    rows = time_cells(rows, roles["time"])
+    needed = [roles[role] for role in ("time", "metric") if role in roles]
+    lacking = pl.any_horizontal(pl.col(needed).is_null())
     problems.add("skipped: no time or no metric", rows.filter(lacking)[LINE])
     rows = rows.filter(~lacking)
     if "gpu" in roles:
         rows = gpu_indexes(rows, roles["gpu"], problems)
     suffix = roles["time"].rpartition("_")[2]
-    return rows.select(
+    keys = rows.select(
         time_ns=times.parse(rows, roles["time"], suffix if suffix in NANOSECONDS else None),
-        value=readings(rows, "value", numbers),
         gpu="gpu" if "gpu" in roles else pl.lit(None, pl.Int32),
-        **{r: pl.col(roles[r]).cast(pl.String) for r in ("host", "metric", "device") if r in roles},
-    ).drop_nulls("time_ns")
+        **{
+            role: (pl.col(roles[role]) if role in roles else pl.lit(None)).cast(pl.String)
+            for role in ("host", "metric", "device")
+        },
+    )
+    if is_long:
+        yield keys.with_columns(value=readings(rows, "value", numbers)).drop_nulls("time_ns")
+        return
+    numbers.settle(rows)
+    # DCGM's `device` label repeats the GPU, and must not split its series from other input's.
+    keys = keys.with_columns(device=pl.when(pl.col("gpu").is_null()).then("device"))
+    for name in filter(lambda name: _holds_readings(rows[name]), rows.columns):
+        metric = name.upper() if name.startswith("dcgm_fi_") else name
+        samples = keys.with_columns(metric=pl.lit(metric), value=readings(rows, name, numbers))
+        yield samples.drop_nulls(["time_ns", "value"])
+
+
+def _holds_readings(column: pl.Series) -> bool:
+    """Labels such as a GPU's model or UUID stand among the metrics of a wide table."""
+    if column.name in (*_KNOWN, LINE) or not (
+        column.dtype.is_numeric() or column.dtype == pl.String
+    ):
+        return False
+    if column.dtype.is_numeric() or translate(column.name):
+        return True
+    return bool(column.str.contains(r"^[-+]?[\d.,]+(?:[eE][-+]?\d+)?$").any())
 
 
 def _translated(samples: pl.DataFrame) -> pl.DataFrame:

@@ -16,9 +16,12 @@ from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
 _PROCESS = r"(?<host>[A-Za-z0-9][\w.-]*):(?<pid>[0-9]{1,10}):[0-9]+ \[(?<cuda>[0-9]{1,4})\]"
-_LINE = rf"{_PROCESS} (?:\S+ )?NCCL (?<level>INFO|WARN) (?<said>.*)$"
-_TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?).* NCCL (?:INFO|WARN)"
-_OF_USE = r"NCCL WARN|- Init (?:START|COMPLETE)|Using |via NET/"
+_LEVEL = "NCCL (?:INFO|WARN|ATTN) "
+# Where in NCCL's source a line comes from. Its form changes between releases.
+_SOURCE = r"(?:\S+ ){0,4}?"
+_LINE = rf"{_PROCESS} {_SOURCE}(?<level>{_LEVEL})(?<said>.*)$"
+_TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?).* " + _LEVEL
+_OF_USE = r"NCCL (?:WARN|ATTN)|- Init (?:START|COMPLETE)|Using |via NET/"
 _INIT = re.compile(
     r"rank (\d{1,8}) nranks (\d{1,8}) cudaDev \d+(?: nvmlDev (\d{1,4}))?"
     r" busId ([0-9a-f]{1,9})\b.*- Init (?:START|COMPLETE)"
@@ -82,10 +85,9 @@ class _Process:
 
 
 def _recognises(file: InputFile) -> bool:
-    pattern = r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) "
-    return re.search(pattern, head_text(file)) is not None or holds_further_down(
-        file, b"] NCCL INFO "
-    )
+    if re.search(rf":\d+:\d+ \[\d+\] {_SOURCE}{_LEVEL}", head_text(file)):
+        return True
+    return any(holds_further_down(file, marker) for marker in (b"] NCCL INFO ", b" NCCL WARN "))
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
@@ -95,10 +97,11 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         times = Times(problems)
         for lines in read_lines(file, context):
             rows = _parsed(lines, times, problems)
-            warnings.append(_counted(rows.filter(level="WARN")))
+            is_info = pl.col("level") == "NCCL INFO "
+            warnings.append(_counted(rows.filter(~is_info)))
             # A rank opens hundreds of channels over the same few NICs.
             said = pl.col("said").str.replace(r"^.* (via NET/)", "$1")
-            distinct = rows.filter(level="INFO").select("host", "pid", "cuda", said, "time_ns")
+            distinct = rows.filter(is_info).select("host", "pid", "cuda", said, "time_ns")
             distinct = distinct.unique(pl.exclude("time_ns"), keep="first", maintain_order=True)
             for host, pid, cuda, text, time_ns in distinct.iter_rows():
                 processes.setdefault((host, pid), _Process()).hear(cuda, text, time_ns)
@@ -114,12 +117,12 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
 
 def _parsed(lines: pl.DataFrame, times: Times, problems: Problems) -> pl.DataFrame:
     text = pl.col("text")
-    rows = lines.filter(text.str.contains("NCCL (?:INFO|WARN) "), text.str.contains(_OF_USE))
+    rows = lines.filter(text.str.contains(_LEVEL), text.str.contains(_OF_USE))
     rows = rows.with_columns(
         text.str.extract_groups(_LINE).struct.unnest(), time=text.str.extract(_TIME)
     ).rename({"line": LINE})
     # Processes that share a file write into each other's lines.
-    sound = pl.col("host").is_not_null() & (text.str.count_matches("NCCL (?:INFO|WARN) ") == 1)
+    sound = pl.col("host").is_not_null() & (text.str.count_matches(_LEVEL) == 1)
     problems.add("skipped: garbled", rows.filter(~sound)[LINE])
     rows = rows.filter(sound)
     numbers = pl.col("pid", "cuda").cast(pl.Int64)

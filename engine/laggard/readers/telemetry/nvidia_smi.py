@@ -10,7 +10,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry import vocabulary
 from laggard.readers.telemetry.batch import Batch, gpus, pci_address
-from laggard.readers.telemetry.cells import gpu_indexes, readings
+from laggard.readers.telemetry.cells import gpu_indexes, readings, time_cells
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import Header, column_name, find_header
 from laggard.readers.text.lines import head_text
@@ -46,7 +46,16 @@ _IDENTITY = {
     "name": "model",
     "gpu_name": "model",
 }
-_USED = {*_FIELDS, *_REASON_BITS, *_IDENTITY, "timestamp", "index"}
+_USED = {*_FIELDS, *_REASON_BITS, *_IDENTITY, "timestamp", "date", "index"}
+# What scripts that wrap nvidia-smi call its fields.
+_OTHER_NAMES = {
+    **dict.fromkeys(("time", "datetime", "date_time"), "timestamp"),
+    **dict.fromkeys(("gpu", "gpu_index", "gpu_id"), "index"),
+    **dict.fromkeys(("temperature", "temperature_c", "gpu_temperature"), "temperature_gpu"),
+    "node": "hostname",
+    "power": "power_draw",
+    "gpu_utilization": "utilization_gpu",
+}
 _WITHOUT_HEADER = re.compile(r"\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, ")
 
 
@@ -56,7 +65,18 @@ def _field(name: str) -> str:
 
 
 def _is_header(names: Sequence[str]) -> bool:
-    return any(_field(name) in _FIELDS or name in _REASON_BITS for name in names)
+    """A table that also has DCGM's names or ours is a plain table of metrics."""
+    known = [name for name in names if _field(name) in _FIELDS or name in _REASON_BITS]
+    others = set(names).difference(known)
+    return bool(known) and not any(map(vocabulary.translate, others))
+
+
+def _fields_by_column(names: Sequence[str]) -> dict[str, str]:
+    """The field that each column in use holds. One with nvidia-smi's own name goes first."""
+    columns: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: _field(name) in _OTHER_NAMES):
+        columns.setdefault(_OTHER_NAMES.get(_field(name), _field(name)), name)
+    return {name: field for field, name in columns.items() if field in _USED}
 
 
 def _recognises(file: InputFile) -> bool:
@@ -67,15 +87,18 @@ def _recognises(file: InputFile) -> bool:
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     header = _header(file, context)
     with Problems(file, context) as problems:
-        if unused := [name for name in header.names if _field(name) not in _USED]:
+        if unused := [name for name in header.names if name not in _fields_by_column(header.names)]:
             some = ", ".join(unused[:3]) + (", ..." if len(unused) > 3 else "")
             problems.note(
                 f"left out {len(unused)} of its columns that Laggard does not use: {some}"
             )
         numbers, times = Numbers(problems), Times(problems)
-        table = DelimitedRows(header, problems, lambda n: pl.String if _field(n) in _USED else None)
+        table = DelimitedRows(
+            header, problems, lambda n: pl.String if _fields_by_column([n]) else None
+        )
         for rows in table:
-            rows = rows.rename(lambda name: name if name == LINE else _field(name))
+            fields = _fields_by_column(rows.columns)
+            rows = rows.select(LINE, *fields).rename(fields)
             numbers.settle(rows)
             rows = _dated(_identified(rows, problems), times, problems)
             keys = rows.select("time_ns", "host", "gpu", "device")
@@ -113,11 +136,18 @@ def _identified(rows: pl.DataFrame, problems: Problems) -> pl.DataFrame:
 
 
 def _dated(rows: pl.DataFrame, times: Times, problems: Problems) -> pl.DataFrame:
-    if "timestamp" in rows:
-        problems.add("skipped: no timestamp", rows.filter(pl.col("timestamp").is_null())[LINE])
-        return rows.with_columns(time_ns=times.parse(rows, "timestamp")).drop_nulls("time_ns")
-    if "index" in rows and rows.select("host", "gpu").is_duplicated().any():
-        cause = "holds several readings of a GPU and no times; add timestamp to the query"
+    if name := next((name for name in ("timestamp", "date") if name in rows), None):
+        rows = time_cells(rows, name)
+        problems.add("skipped: no timestamp", rows.filter(pl.col(name).is_null())[LINE])
+        rows = rows.with_columns(time_ns=times.parse(rows, name)).drop_nulls("time_ns")
+        # Readings of one moment that name no GPU are of different ones, so all are kept.
+        place = pl.int_range(pl.len()).over("time_ns", "host", "gpu", "device")
+        nameless = pl.col("gpu").is_null() & pl.col("device").is_null() & (place > 0)
+        label = pl.format("reading {}", place + 1)
+        return rows.with_columns(device=pl.when(nameless).then(label).otherwise("device"))
+    if rows.select("host", "gpu", "device").is_duplicated().any():
+        missing = "timestamp" if "index" in rows else "timestamp,index"
+        cause = f"holds several readings of a GPU and no times; add {missing} to the query"
         raise InputError(problems.file.name, cause)
     return rows.with_columns(time_ns=pl.lit(None, pl.Int64))
 

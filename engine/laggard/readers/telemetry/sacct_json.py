@@ -10,6 +10,7 @@ from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, SECOND_NS, Batch, from_records, message
 from laggard.readers.telemetry.documents import json_mentions, read_documents, records
 from laggard.readers.telemetry.hostlist import expand_hosts
+from laggard.readers.telemetry.slurm_components import join_components
 from laggard.readers.text.problems import Problems
 
 _Whole = Annotated[int, msgspec.Meta(ge=-(2**31), le=LAST_SECOND)]
@@ -60,6 +61,13 @@ class _Array(msgspec.Struct):
     task_id: _Number = None
 
 
+class _Component(msgspec.Struct):
+    """Its place in a heterogeneous job."""
+
+    job_id: _Number = None
+    job_offset: _Number = None
+
+
 class _Job(msgspec.Struct):
     job_id: _Whole
     time: _Time
@@ -69,6 +77,7 @@ class _Job(msgspec.Struct):
     tres: _Resources = msgspec.field(default_factory=_Resources)
     exit_code: _Exit = msgspec.field(default_factory=_Exit)
     array: _Array = msgspec.field(default_factory=_Array)
+    het: _Component = msgspec.field(default_factory=_Component)
 
     def __post_init__(self) -> None:
         expand_hosts(self.nodes or "")
@@ -92,12 +101,20 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
             for remark in reply.errors + reply.warnings:
                 problems.note(f"sacct said: {message(str(remark))}")
             jobs = records(reply.jobs, _Job, problems)
-            yield from_records("allocations", [_allocation(job) for job in jobs])
+            rows = from_records("allocations", [_allocation(job) for job in jobs]).rows
+            yield Batch("allocations", join_components(rows))
+
+
+def _job_id(job: _Job) -> str:
+    """As the table form spells it, so that the two agree."""
+    array, task = _plain(job.array.job_id), _plain(job.array.task_id)
+    if leader := _small(_plain(job.het.job_id)):
+        return f"{leader}+{_small(_plain(job.het.job_offset)) or 0}"
+    return f"{array}_{task}" if array and task is not None else str(job.job_id)
 
 
 def _allocation(job: _Job) -> dict[str, Any]:
     start, submit = _moment(job.time.start), _moment(job.time.submission)
-    array, task = _plain(job.array.job_id), _plain(job.array.task_id)
     states = job.state.current
     signal = job.exit_code.signal
     return {
@@ -106,8 +123,7 @@ def _allocation(job: _Job) -> dict[str, Any]:
         "start_ns": start,
         "end_ns": _moment(job.time.end),
         "scheduler": "slurm",
-        # As the table form spells it, so that the two agree.
-        "scheduler_job": f"{array}_{task}" if array and task is not None else str(job.job_id),
+        "scheduler_job": _job_id(job),
         "name": job.name,
         "state": states if isinstance(states, str) else next(iter(states), None),
         "exit_code": _small(_plain(job.exit_code.return_code)),

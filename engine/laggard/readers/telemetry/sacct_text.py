@@ -10,6 +10,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch
 from laggard.readers.telemetry.hostlist import expand_hosts
+from laggard.readers.telemetry.slurm_components import join_components
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import BLANKS, Header, find_header
 from laggard.readers.text.lines import head_text, read_lines
@@ -49,7 +50,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         times = Times(problems)
         frames = [_allocations(rows, times, problems) for rows in _rows(header, problems)]
     if frames:
-        yield Batch("allocations", _without_steps(pl.concat(frames)))
+        yield Batch("allocations", join_components(_without_steps(pl.concat(frames))))
 
 
 def _rows(header: Header, problems: Problems) -> Iterator[pl.DataFrame]:

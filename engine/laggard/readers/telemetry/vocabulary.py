@@ -27,7 +27,11 @@ RATIO_OR_PERCENT = 100.0
 
 
 def _nvlink_errors(kind: str) -> str:
-    return f"{_DEV}NVLINK_{kind}_ERROR_COUNT_TOTAL {_DEV}NVLINK_{kind}_ERROR_TOTAL"
+    return _nvlink(f"{kind}_ERROR_COUNT_TOTAL", f"{kind}_ERROR_TOTAL")
+
+
+def _nvlink(*fields: str) -> str:
+    return " ".join(f"{_DEV}NVLINK_{field}" for field in fields)
 
 
 _GPU = (
@@ -225,6 +229,57 @@ _GPU = (
     _metric("nvlink_recoveries_total", "recoveries", _nvlink_errors("RECOVERY")),
 )
 
+# DCGM's fields 497 to 499 and 1204 to 1220, each by its older name and its newer one. They stay
+# apart from the counters above, since one GPU can report both with different counts.
+_NEWER_NVLINK = tuple(
+    _metric(f"nvlink_{name}", unit, _nvlink(*fields.split()))
+    for name, unit, fields in (
+        ("link_crc_errors_total", "errors", "ERROR_DL_CRC CRC_ERROR_TOTAL"),
+        ("link_recoveries_total", "recoveries", "ERROR_DL_RECOVERY RECOVERY_TOTAL"),
+        ("link_replays_total", "replays", "ERROR_DL_REPLAY REPLAY_TOTAL"),
+        (
+            "malformed_errors_total",
+            "errors",
+            "COUNT_RX_MALFORMED_PACKET_ERRORS RX_PACKET_MALFORMED_TOTAL",
+        ),
+        (
+            "overrun_errors_total",
+            "errors",
+            "COUNT_RX_BUFFER_OVERRUN_ERRORS RX_PACKET_DROPPED_TOTAL",
+        ),
+        ("rx_errors_total", "errors", "COUNT_RX_ERRORS RX_ERROR_TOTAL"),
+        ("remote_errors_total", "errors", "COUNT_RX_REMOTE_ERRORS RX_REMOTE_ERROR_TOTAL"),
+        ("general_errors_total", "errors", "COUNT_RX_GENERAL_ERRORS RX_GENERAL_ERROR_TOTAL"),
+        (
+            "integrity_errors_total",
+            "errors",
+            "COUNT_LOCAL_LINK_INTEGRITY_ERRORS INTEGRITY_ERROR_TOTAL",
+        ),
+        ("tx_discards_total", "packets", "COUNT_TX_DISCARDS"),
+        (
+            "successful_recoveries_total",
+            "recoveries",
+            "COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS RECOVERY_SUCCESSFUL_TOTAL",
+        ),
+        (
+            "failed_recoveries_total",
+            "recoveries",
+            "COUNT_LINK_RECOVERY_FAILED_EVENTS RECOVERY_FAILED_TOTAL",
+        ),
+        (
+            "attempted_recoveries_total",
+            "recoveries",
+            "COUNT_LINK_RECOVERY_EVENTS RECOVERY_EVENT_TOTAL",
+        ),
+        ("symbol_errors_total", "errors", "COUNT_RX_SYMBOL_ERRORS RX_SYMBOL_ERROR_TOTAL"),
+        # 1215 and 1217 pack these two rates into bit fields, and keep DCGM's own names.
+        ("symbol_ber", "ratio", "COUNT_SYMBOL_BER_FLOAT SYMBOL_BER_RATIO"),
+        ("effective_ber", "ratio", "COUNT_EFFECTIVE_BER_FLOAT EFFECTIVE_BER_RATIO"),
+        ("effective_errors_total", "errors", "COUNT_EFFECTIVE_ERRORS EFFECTIVE_ERROR_TOTAL"),
+        ("ecc_errors_total", "errors", "ECC_DATA_ERROR_COUNT_TOTAL ECC_ERROR_TOTAL"),
+    )
+)
+
 _NETWORK = (
     _metric("ib_tx_bytes_total", "B", f"{_IB}port_data_transmitted_bytes_total"),
     _metric("ib_rx_bytes_total", "B", f"{_IB}port_data_received_bytes_total"),
@@ -279,7 +334,7 @@ _HOST = (
     _metric("inlet_temperature_c", "C"),
 )
 
-METRICS = {metric.name: metric for metric in (*_GPU, *_NETWORK, *_HOST)}
+METRICS = {metric.name: metric for metric in (*_GPU, *_NEWER_NVLINK, *_NETWORK, *_HOST)}
 
 _BY_SPELLING = {
     spelling.lower(): (metric.name, factor)
