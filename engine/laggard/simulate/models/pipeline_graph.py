@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.kernels.graph.replay import Dag, build_dag
-from laggard.simulate.schedules import Pass, source_of
+from laggard.timeline.schedules import Pass, source_of
 
 FORWARD, BACKWARD, WEIGHT, OPTIMIZER, STALL, TRANSFER = range(6)
 _KINDS = {"forward": FORWARD, "backward": BACKWARD, "weight": WEIGHT}

@@ -7,10 +7,10 @@ import numpy as np
 
 from laggard.kernels.graph.replay import finish_times
 from laggard.result import Result
-from laggard.simulate import schedules
 from laggard.simulate.checks import require, whole, within
 from laggard.simulate.models import pipeline_graph as nodes
 from laggard.simulate.models.sampling import MAX_MS, Floats, Mean, mean_of, seeded
+from laggard.timeline import schedules
 
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zero-bubble")
 ADAPTABLE = ("1f1b", "zero-bubble")

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from laggard.kernels.simulation import synthetic_job as vm
-from laggard.simulate import schedules
-from laggard.simulate.schedules import Pass
 from laggard.simulate.synthetic import groups as rows
 from laggard.simulate.synthetic.groups import Groups
 from laggard.simulate.synthetic.spec import Job
+from laggard.timeline import schedules
+from laggard.timeline.schedules import Pass
 
 # Time in a step, as shares of its forward and backward compute.
 _LOAD, _COPY, _OPTIMIZER, _CLIP = 0.005, 0.0005, 0.04, 0.0003
