@@ -12,6 +12,7 @@ from laggard.errors import LakeError, UsageError
 from laggard.kernels.threads import run_parallel, thread_count
 from laggard.lake import DataFile, StoredJob
 from laggard.lake.encoding import value_range
+from laggard.lake.manifest import cut_to
 from laggard.lake.step_files import FILE_ROWS, GROUP_ROWS
 from laggard.lake.step_pages import read_floats, read_integers
 
@@ -105,15 +106,14 @@ class _Block:
     steps: NDArray[np.int64]
     ranks: NDArray[np.int32]
     values: dict[str, NDArray[np.float64]]
-    wanted: range
     # For each row its place in the flattened matrix, or None if the rows fill it.
     cells: NDArray[np.int64] | None
 
     def matrices(self) -> Iterator[StepMatrix]:
         width = len(self.ranks)
         size = len(self.steps) if self.cells is None else _steps_in_a_group(self.ranks)
-        for start in self.wanted[::size]:
-            stop = min(start + size, self.wanted.stop)
+        for start in range(0, len(self.steps), max(size, 1)):
+            stop = min(start + size, len(self.steps))
             values = {
                 name: self._cells(column, start * width, stop * width).reshape(-1, width)
                 for name, column in self.values.items()
@@ -148,26 +148,32 @@ class _Decoder:
         with job.open(task.file) as file, job.reading(task.file), job.source(task.file) as source:
             spans = _spans(file.metadata)
             start, stop = (len(spans) * end // task.parts for end in (task.part, task.part + 1))
-            for span in filter(self._overlaps, spans[start:stop]):
-                yield self._block(file, source, span)
+            first, last = cut_to(task.file) or (self._first, self._last)
+            first, last = max(first, self._first), min(last, self._last)
+            for span in spans[start:stop]:
+                if span.first_step <= last and span.last_step >= first:
+                    yield self._block(file, source, span, (first, last))
 
     def _overlaps(self, part: Any) -> bool:
         return bool(part.first_step <= self._last and part.last_step >= self._first)
 
-    def _block(self, file: Any, source: Any, span: _Span) -> _Block:
-        width, cells = len(self.ranks), None
-        if span.rows == (span.last_step - span.first_step + 1) * width:
+    def _block(self, file: Any, source: Any, span: _Span, within: tuple[int, int]) -> _Block:
+        width, cells, rows = len(self.ranks), None, slice(None)
+        # Steps that are cut off may have ranks that this view of the job lacks.
+        whole = within[0] <= span.first_step and span.last_step <= within[1]
+        if whole and span.rows == (span.last_step - span.first_step + 1) * width:
             steps = np.arange(span.first_step, span.last_step + 1)
         else:
             step = read_integers(file, span.groups, "step")
-            starts = np.flatnonzero(np.concatenate([[True], step[1:] != step[:-1]]))
+            rows = slice(step.searchsorted(within[0]), step.searchsorted(within[1], "right"))
+            step = step[rows]
+            starts = np.flatnonzero(np.concatenate([[True], step[1:] != step[:-1]])[: len(step)])
             steps = step[starts]
-            if span.rows != len(steps) * width:
+            if len(step) != len(steps) * width:
                 cells = np.repeat(np.arange(len(steps)) * width, np.diff(starts, append=len(step)))
-                cells += self._places(read_integers(file, span.groups, "rank"))
-        values = {name: read_floats(file, source, span.groups, name) for name in self._columns}
-        wanted = range(steps.searchsorted(self._first), steps.searchsorted(self._last, "right"))
-        return _Block(steps, self.ranks, values, wanted, cells)
+                cells += self._places(read_integers(file, span.groups, "rank")[rows])
+        values = {n: read_floats(file, source, span.groups, n)[rows] for n in self._columns}
+        return _Block(steps, self.ranks, values, cells)
 
     def _places(self, ranks: NDArray[np.int64]) -> NDArray[np.int32]:
         places = np.full(max(ranks.max(), self.ranks.max(initial=0)) + 1, -1, np.int32)

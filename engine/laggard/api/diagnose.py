@@ -2,7 +2,7 @@
 
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis
 from laggard.analysis.diagnosis.stored import diagnosis_of
-from laggard.api.targets import Location, Target, resolve
+from laggard.api.targets import Location, Target, narrowed, resolve
 from laggard.lake import Lake
 from laggard.readers.base import ReadOptions
 
@@ -16,10 +16,14 @@ def diagnose(
     hosts: Location | None = None,
     options: ReadOptions | None = None,
     scheduler: str | None = None,
+    steps: tuple[int, int] | None = None,
+    since: str | None = None,
 ) -> Diagnosis:
     """Diagnose a job in the lake, or files and folders of raw input, which are ingested first.
 
     A cause is reported if it costs at least `min_loss` of the time over the steps it spans.
+    `steps` (an inclusive range) and `since` (a time, or a length such as "2h") judge only a part of
+    the job, and that diagnosis is not stored.
     """
     stored = resolve(target, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
-    return diagnosis_of(stored, min_loss)
+    return diagnosis_of(narrowed(stored, steps, since), min_loss)

@@ -71,13 +71,14 @@ def export_table(
         raise InputError(job.id, f"its {table} have expired from the lake")
     if table == "findings" and not job.files(table):
         diagnose(job)
+        job = Lake(job.lake.location).job(job.id)
     query = f"FROM {table} WHERE job = ?"
     params: list[Any] = [job.id]
     if steps is not None:
         query, params = f"{query} AND step BETWEEN ? AND ?", [*params, *steps]
     if ranks is not None:
         query, params = f"{query} AND rank IN ?", [*params, list(ranks)]
-    return job.lake.stream(query, params)
+    return job.stream(query, params)
 
 
 def export_trace(

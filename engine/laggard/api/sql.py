@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from laggard.api.targets import Location
 from laggard.lake import Lake
-from laggard.lake.snapshot import Params
+from laggard.lake.sqltext import Params
 
 
 def sql(query: str, params: Params = None, *, lake: Lake | Location | None = None) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterable
 
 from laggard.errors import InputError, LakeError, UsageError
@@ -52,6 +53,15 @@ def resolve(
             "holds telemetry, which is now in the lake, but no trace, step table or log of a job",
         )
     return stored
+
+
+def narrowed(job: StoredJob, steps: tuple[int, int] | None, since: str | None) -> StoredJob:
+    """The part of a job that --steps and --since choose."""
+    if since is not None:
+        from laggard.operations.fleet.moments import moment_ns
+
+        job = job.since(moment_ns(since, "--since", time.time_ns()))
+    return job if steps is None else job.between(*steps)
 
 
 def _locations(target: Location | Iterable[Location]) -> Location | list[Location]:

@@ -10,12 +10,16 @@ import pyarrow as pa
 
 from laggard.lake import encoding, step_files
 from laggard.lake.commit import transaction
+from laggard.lake.file_errors import damaged
 from laggard.lake.lake import Lake
 from laggard.lake.manifest import DataFile
-from laggard.lake.snapshot import Snapshot, damaged
+from laggard.lake.snapshot import Snapshot
 from laggard.lake.staging import Staging
 from laggard.lake.tables import TABLES
+from laggard.lake.tables.job import OWN
 from laggard.lake.verify import fault_of
+
+_STEPS = ("steps", OWN + "steps")
 
 
 def plan(snapshot: Snapshot, files: tuple[DataFile, ...]) -> list[list[DataFile]]:
@@ -28,7 +32,7 @@ def plan(snapshot: Snapshot, files: tuple[DataFile, ...]) -> list[list[DataFile]
     partitions = defaultdict(list)
     for table in sorted(known):
         for file in snapshot.files(table):
-            partitions[table, file.partition].append(file)
+            partitions[table, file.partition, file.part].append(file)
     return [run for files in partitions.values() for run in _runs(files) if len(run) > 1]
 
 
@@ -42,6 +46,7 @@ def compact(lake: Lake, scope: str) -> list[list[DataFile]]:
         for run in runs:
             for path in _merge(snapshot, run, change.folder):
                 merged = encoding.describe(path, TABLES[run[0].table], run[0].partition)
+                merged = msgspec.structs.replace(merged, part=run[0].part)
                 successors[run[0]].append(merged)
                 staged[merged.key] = path
         files = [new for old in change.base.files for new in successors.get(old, [old])]
@@ -54,7 +59,7 @@ def _runs(files: list[DataFile]) -> Iterator[list[DataFile]]:
     run: list[DataFile] = []
     size = rows = 0
     for file in files:
-        too_long = file.table == "steps" and rows + file.rows > step_files.FILE_ROWS
+        too_long = file.table in _STEPS and rows + file.rows > step_files.FILE_ROWS
         # Half the size at which a file is cut, so a run stays one file however it compresses.
         if too_long or size + file.size > encoding.FILE_BYTES // 2:
             yield run
@@ -66,7 +71,7 @@ def _runs(files: list[DataFile]) -> Iterator[list[DataFile]]:
 
 def _merge(snapshot: Snapshot, run: list[DataFile], folder: Path) -> list[Path]:
     table = TABLES[run[0].table]
-    if table.name == "steps":
+    if table.name in _STEPS:
         steps = pl.concat(map(pl.DataFrame, _row_groups(snapshot, run)), how="diagonal")
         return [step_files.encode_steps(steps.sort("step", "rank", maintain_order=True), folder)]
     staging = Staging(folder)

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from laggard.errors import UsageError
 from laggard.lake import layout, views
-from laggard.lake.manifest import DataFile, Manifest
-from laggard.lake.snapshot import Params
-from laggard.lake.sqltext import literal
+from laggard.lake.manifest import DataFile, Manifest, cut_to, local_content
+from laggard.lake.sqltext import Params, literal
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 from laggard.lake.verify import ALTERED, fault_of
@@ -64,9 +63,10 @@ class Database:
     def __init__(self, store: Store, manifests: Mapping[str, Manifest], tables: list[str]) -> None:
         self.store = store
         self.manifests = manifests
-        # Where each file is now. One that is nowhere has None.
+        self._files = [f for m in manifests.values() for f in m.files if f.table in tables]
+        # Where each of the lake's files is now. One that is nowhere has None.
         self.keys: dict[DataFile, str | None] = {
-            file: file.key for m in manifests.values() for file in m.files if file.table in tables
+            file: file.key for file in self._files if local_content(file) is None
         }
         self._tables = tables
         self._altered: set[DataFile] = set()
@@ -125,16 +125,19 @@ class Database:
             infos = {layout.job_of(s) or "": m.info for s, m in self.manifests.items() if m.info}
             self._connection.execute(f"CREATE VIEW jobs AS {views.over_infos(infos)}")
             return
-        files = [file for file in self.keys if file.table == table]
-        paths = [self._path(file) for file in files]
+        files = [file for file in self._files if file.table == table]
+        paths: dict[tuple[int, int] | None, list[str]] = {}
+        for file in files:
+            paths.setdefault(cut_to(file), []).append(self._path(file))
         uniform = all(file.columns == len(TABLES[table].columns) for file in files)
         try:
             self._connection.execute(views.create(TABLES[table], paths, uniform=uniform))
         except duckdb.Error:
             # DuckDB opens the first file to learn the columns. If that one is damaged, it must
             # not stop a query about another job.
-            first = next((i for i, path in enumerate(paths) if self._opens(path)), 0)
-            paths.insert(0, paths.pop(first))
+            for group in paths.values():
+                first = next((i for i, path in enumerate(group) if self._opens(path)), 0)
+                group.insert(0, group.pop(first))
             self._connection.execute(views.create(TABLES[table], paths, uniform=uniform))
 
     def _opens(self, path: str) -> bool:
@@ -145,10 +148,12 @@ class Database:
         return True
 
     def _path(self, file: DataFile) -> str:
-        if (key := self.keys[file]) and file not in self._altered:
+        if isinstance(content := local_content(file), str):
+            content = Path(content).read_bytes()
+        if (key := self.keys.get(file)) and file not in self._altered:
             return self.store.sql_path(key)
         # A missing file fails every query of the view; an empty one, only those that read it.
         stand_in = self._stand_ins / file.key
         stand_in.parent.mkdir(parents=True, exist_ok=True)
-        stand_in.touch()
+        stand_in.write_bytes(content or b"")
         return str(stand_in)

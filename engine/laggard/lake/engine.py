@@ -15,15 +15,16 @@ from laggard.errors import LaggardError, LakeError, UsageError
 from laggard.lake import layout
 from laggard.lake.commit import as_lake_error
 from laggard.lake.database import Database
+from laggard.lake.file_errors import damaged, vanished
 from laggard.lake.manifest import Manifest
-from laggard.lake.snapshot import Params, damaged, vanished
+from laggard.lake.sqltext import Params
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 from laggard.lake.verify import fault_of
 
 T = TypeVar("T")
-# Gives the manifests that a query may see; the cluster's too if asked.
-Visible = Callable[[bool], Mapping[str, Manifest]]
+# Gives the manifests that a query of the given tables may see.
+Visible = Callable[[list[str]], Mapping[str, Manifest]]
 
 # A stream holds this much back, so that until then it can fail or start again unseen.
 _HELD_BYTES = 64 * 2**20
@@ -64,8 +65,7 @@ def _start(
     if not query.strip("; \t\r\n"):
         raise UsageError("the SQL holds no statement")
     tables = _tables_needed(query)
-    cluster = any(TABLES[table].partition == "day" for table in tables)
-    database = Database(store, visible(cluster), tables)
+    database = Database(store, visible(tables), tables)
 
     def run() -> tuple[Database, pa.RecordBatchReader, list[pa.RecordBatch]]:
         reader = database.execute(query, params)
@@ -76,7 +76,7 @@ def _start(
         try:
             return _attempt(database, run)
         except _MovedError:
-            if None in database.keys.values() and (newer := visible(cluster)) != database.manifests:
+            if None in database.keys.values() and (newer := visible(tables)) != database.manifests:
                 database = Database(store, newer, tables)
 
 

@@ -9,9 +9,11 @@ from laggard.lake.commit import transaction
 from laggard.lake.manifest import DamagedError, DataFile, Manifest
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
+from laggard.lake.tables.job import OWN
 
 # What a job is and what was concluded about it. Only removing the job deletes these.
-KEPT_TABLES = frozenset({"jobs", "ranks", "communicators", "steps", "redone_steps", "findings"})
+_KEPT = ("ranks", "communicators", "steps", "redone_steps", "attempts", "stays", "told_hosts")
+KEPT_TABLES = frozenset({"jobs", "findings", *_KEPT, *(OWN + name for name in _KEPT)}) & set(TABLES)
 
 
 def plan(listing: Manifest, tables: Collection[str], before_ns: int) -> list[DataFile]:

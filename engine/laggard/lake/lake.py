@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 
@@ -14,10 +15,14 @@ from laggard import queries
 from laggard.errors import LakeError, UsageError
 from laggard.lake import commit, layout, manifest
 from laggard.lake.commit import as_lake_error, transaction
+from laggard.lake.job import StoredJob
+from laggard.lake.job_writer import JobWriter
 from laggard.lake.manifest import DamagedError, Manifest
-from laggard.lake.snapshot import Params, Snapshot, StoredJob, jobs_frame
+from laggard.lake.snapshot import Snapshot, jobs_frame
+from laggard.lake.sqltext import Params
 from laggard.lake.stores import open_store
-from laggard.lake.writer import JobWriter, Writer
+from laggard.lake.tables import TABLES
+from laggard.lake.writer import Writer
 
 DEFAULT_FOLDER = ".laggard"
 
@@ -51,13 +56,13 @@ class Lake:
         """Runs DuckDB SQL, with every table as a view."""
         from laggard.lake import engine
 
-        return engine.frame(self.store, self.manifests, query, params)
+        return engine.frame(self.store, self._visible, query, params)
 
     def stream(self, query: str, params: Params = None) -> pa.RecordBatchReader:
         """As `sql`, for results that need not fit in memory."""
         from laggard.lake import engine
 
-        return engine.stream(self.store, self.manifests, query, params)
+        return engine.stream(self.store, self._visible, query, params)
 
     def query(self, name: str, /, **params: Any) -> pl.DataFrame:
         """Runs a query from the library by name."""
@@ -128,6 +133,14 @@ class Lake:
             scopes = [s for s in manifest.scopes(self.store) if cluster or s != layout.CLUSTER]
             listings = self.store.map(self._manifest_or_empty, scopes)
         return {s: m for s, m in zip(scopes, listings, strict=True) if m.revision}
+
+    def _visible(self, tables: list[str]) -> dict[str, Manifest]:
+        listings = self.manifests(any(TABLES[table].partition == "day" for table in tables))
+        for scope, listing in listings.items() if "attempts" in tables else ():
+            if (job := layout.job_of(scope)) and listing.info and not listing.parts:
+                derived = StoredJob(self, job, listing).files("attempts")
+                listings[scope] = msgspec.structs.replace(listing, files=(*listing.files, *derived))
+        return listings
 
     def _manifest(self, scope: str) -> Manifest:
         with as_lake_error(self.store):

@@ -24,6 +24,8 @@ class DataFile(msgspec.Struct, frozen=True, omit_defaults=True):
     columns: int = 0
     first_step: int | None = None
     last_step: int | None = None
+    # The key of the part that it belongs to; empty for the tables of the job as a whole.
+    part: str = ""
 
     @property
     def table(self) -> str:
@@ -33,6 +35,44 @@ class DataFile(msgspec.Struct, frozen=True, omit_defaults=True):
     def partition(self) -> str:
         """The folder below the table, such as `job=run-17` or `day=2026-01-31`."""
         return self.key.split("/")[1]
+
+
+class ViewFile(DataFile, frozen=True):
+    """A file as a view of a job shows it. No stored manifest lists one."""
+
+    shown_as: str = ""
+    # Whether it also has rows outside `first_step` to `last_step`, which readers must leave out.
+    cut: bool = False
+    # The content, or the local path, of a file that is not in the lake.
+    local: bytes | str | None = None
+
+    @property
+    def table(self) -> str:
+        return self.shown_as
+
+    @classmethod
+    def of(cls, file: DataFile, table: str, **changes: Any) -> "ViewFile":
+        return cls(**(msgspec.structs.asdict(file) | {"shown_as": table} | changes))
+
+
+def local_content(file: DataFile) -> bytes | str | None:
+    return file.local if isinstance(file, ViewFile) else None
+
+
+def cut_to(file: DataFile) -> tuple[int, int] | None:
+    """The steps that are to be read, if the file has others too."""
+    is_cut = isinstance(file, ViewFile) and file.cut
+    return (file.first_step or 0, file.last_step or 0) if is_cut else None
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One recording of a job, or a profile of one of its attempts."""
+
+    kind: str
+    info: JobInfo
+    notes: dict[str, Any] = {}
+    # The attempts of the job that it covers.
+    attempts: tuple[int, ...] = ()
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -45,6 +85,7 @@ class Manifest(msgspec.Struct, frozen=True):
     sources: tuple[Source, ...] = ()
     notes: dict[str, Any] = {}
     expired: tuple[str, ...] = ()
+    parts: dict[str, Part] = {}
 
 
 class DamagedError(LakeError):

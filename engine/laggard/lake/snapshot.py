@@ -4,26 +4,24 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laggard.errors import LakeError
-from laggard.lake import layout, manifest
+from laggard.lake import layout
 from laggard.lake.commit import as_lake_error
 from laggard.lake.encoding import value_range
+from laggard.lake.file_errors import damaged, vanished
 from laggard.lake.info import JobInfo, Source
-from laggard.lake.manifest import DamagedError, DataFile, Manifest
+from laggard.lake.manifest import DataFile, Manifest, cut_to, local_content
+from laggard.lake.sqltext import Params
 from laggard.lake.stores.base import Store, StoreError
 from laggard.lake.tables import TABLES
 from laggard.lake.tables.declare import Table
 
-if TYPE_CHECKING:
-    from laggard.lake.lake import Lake
-
-Params = Mapping[str, Any] | Sequence[Any] | None
 Bounds = dict[str, tuple[int, int]]
 
 
@@ -47,32 +45,30 @@ def jobs_frame(infos: Mapping[str, JobInfo]) -> pl.DataFrame:
     return pl.DataFrame({"job": list(infos), **columns}, schema={"job": pl.String, **schema})
 
 
-def damaged(store: Store, file: DataFile, cause: object) -> LakeError:
-    job = layout.job_of(file.partition)
-    remedy = "" if job is None else f"; `laggard lake remove` job {job!r} and ingest it again"
-    reason = " ".join(str(cause).split())
-    return DamagedError(f"{store.url(file.key)}: damaged Parquet file ({reason}){remedy}")
+class Storage(Protocol):
+    """What a snapshot needs of the lake that it came from."""
 
+    store: Store
 
-def vanished(store: Store, file: DataFile) -> LakeError:
-    if file in manifest.load(store, layout.scope_of(file.key))[0].files:
-        return damaged(store, file, "missing")
-    return LakeError(f"{store.url(file.key)} was removed while in use; run the command again")
+    def stream(self, query: str, params: Params = None) -> pa.RecordBatchReader: ...
 
 
 class Snapshot:
     """Later commits do not change what it reads."""
 
-    def __init__(self, lake: "Lake", scope: str, listing: Manifest) -> None:
+    def __init__(self, lake: Storage, scope: str, listing: Manifest) -> None:
         self.lake = lake
         self.revision: str = listing.revision
         self.sources: tuple[Source, ...] = listing.sources
-        self.notes: dict[str, Any] = listing.notes
         # Tables from which `laggard lake expire` has deleted rows.
         self.expired: tuple[str, ...] = listing.expired
         self._expired_untold = set() if scope == layout.CLUSTER else set(listing.expired)
         self._scope = scope
         self._manifest = listing
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self._manifest.notes
 
     def files(self, table: str) -> list[DataFile]:
         """In the order written, but `steps` by step and the cluster's tables by day."""
@@ -84,7 +80,7 @@ class Snapshot:
                 table,
                 layout.job_of(self._scope),
             )
-        files = [file for file in self._manifest.files if file.table == table]
+        files = self._listed(table)
         if table == "steps":
             return sorted(files, key=lambda file: file.first_step or 0)
         return sorted(files, key=lambda file: file.partition)
@@ -97,6 +93,8 @@ class Snapshot:
 
     def source(self, file: DataFile) -> Any:
         """The file's bytes, as a seekable stream."""
+        if (content := local_content(file)) is not None:
+            return pa.OSFile(content) if isinstance(content, str) else pa.BufferReader(content)
         store = self.lake.store
         for key in (file.key, layout.retired_key(file.key)):
             try:
@@ -125,11 +123,12 @@ class Snapshot:
         ranks: Iterable[int] | None = None,
         times: tuple[int, int] | None = None,
     ) -> pl.DataFrame:
-        """Rows of a table. `steps` and `times` (of `time_ns`) are inclusive ranges."""
+        """Rows of a table. `steps` and `times` (of `time_ns` or `start_ns`) are inclusive."""
         files = self.files(table)
         schema = frame_schema(table)
         wanted = list(schema if columns is None else columns)
-        bounds = {name: pair for name, pair in (("step", steps), ("time_ns", times)) if pair}
+        clock = "time_ns" if "time_ns" in schema else "start_ns"
+        bounds = {name: pair for name, pair in (("step", steps), (clock, times)) if pair}
         tests = [pl.col(name).is_between(*pair) for name, pair in bounds.items()]
         if ranks is not None:
             chosen = [int(rank) for rank in ranks]
@@ -150,10 +149,27 @@ class Snapshot:
 
         return engine.frame(self.lake.store, self._visible, query, params)
 
-    def _visible(self, cluster: bool) -> dict[str, Manifest]:
+    def stream(self, query: str, params: Params = None) -> pa.RecordBatchReader:
+        """As `sql`, for results that need not fit in memory."""
+        from laggard.lake import engine
+
+        return engine.stream(self.lake.store, self._visible, query, params)
+
+    def _listed(self, table: str) -> list[DataFile]:
+        return [file for file in self._manifest.files if file.table == table]
+
+    def _visible(self, tables: list[str]) -> dict[str, Manifest]:
         return {self._scope: self._manifest}
 
     def _row_groups(self, file: DataFile, schema: pl.Schema, bounds: Bounds) -> list[pl.DataFrame]:
+        if steps := cut_to(file):
+            first, last = bounds.get("step", steps)
+            bounds = bounds | {"step": (max(first, steps[0]), min(last, steps[1]))}
+            whole = msgspec.structs.replace(file, cut=False)
+            parts = self._row_groups(whole, pl.Schema({**schema, "step": pl.Int64}), bounds)
+            return [
+                part.filter(pl.col("step").is_between(*steps)).select(*schema) for part in parts
+            ]
         with self.open(file) as parquet, self.reading(file):
             groups = [
                 group
@@ -164,25 +180,6 @@ class Snapshot:
                 )
             ]
             return [_as_frame(parquet.read_row_group(g, list(schema)), schema) for g in groups]
-
-
-class StoredJob(Snapshot):
-    """One job in the lake."""
-
-    def __init__(self, lake: "Lake", job: str, listing: Manifest) -> None:
-        super().__init__(lake, layout.job_scope(job), listing)
-        assert listing.info is not None
-        self.id = job
-        self.info: JobInfo = listing.info
-
-    def __repr__(self) -> str:
-        return f"StoredJob({self.id!r}, {self.lake!r})"
-
-    def _visible(self, cluster: bool) -> dict[str, Manifest]:
-        visible = super()._visible(cluster)
-        if cluster:
-            visible[layout.CLUSTER] = manifest.load(self.lake.store, layout.CLUSTER)[0]
-        return visible
 
 
 def _as_frame(rows: pa.Table, schema: pl.Schema) -> pl.DataFrame:

@@ -3,7 +3,10 @@
 import datetime
 import math
 import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+Params = Mapping[str, Any] | Sequence[Any] | None
 
 
 def literal(value: Any) -> str:

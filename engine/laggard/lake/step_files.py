@@ -8,13 +8,14 @@ skip its `rank` and `step` columns.
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from laggard.lake.snapshot import frame_schema
 from laggard.lake.tables import TABLES
-from laggard.lake.writer import JobWriter
+from laggard.lake.writer import Writer
 
 # A column of one row group stays in the processor's cache from decoding to the kernel.
 GROUP_ROWS = 2**19
@@ -22,7 +23,7 @@ GROUP_ROWS = 2**19
 FILE_ROWS = 2**21
 
 
-def write_steps(writer: JobWriter, frame: pl.DataFrame) -> None:
+def write_steps(writer: Writer, frame: pl.DataFrame) -> None:
     """Makes `frame`, in any order, the job's whole `steps` table."""
     writer.drop("steps")
     frame = frame.sort("step", "rank")
@@ -33,10 +34,15 @@ def write_steps(writer: JobWriter, frame: pl.DataFrame) -> None:
 def encode_steps(frame: pl.DataFrame, folder: Path) -> Path:
     """Writes rows sorted by step and rank as one new file. Missing columns are null."""
     path = folder / f"steps-{uuid.uuid4().hex}.parquet"
+    encode_steps_to(path, frame)
+    return path
+
+
+def encode_steps_to(sink: Path | BinaryIO, frame: pl.DataFrame) -> None:
     # Timings are noise around a level. Packed deltas were as small as any encoding tried, and
     # decoded several times faster than zstd over plain values, which is Parquet's default.
     with pq.ParquetWriter(
-        path,
+        sink,
         TABLES["steps"].schema,
         compression="zstd",
         # Positive levels add Huffman coding, which gains little on packed noise and is slow.
@@ -51,7 +57,6 @@ def encode_steps(frame: pl.DataFrame, folder: Path) -> Path:
     ) as file:
         for group in _whole_steps(frame, GROUP_ROWS):
             file.write_table(with_step_schema(group).to_arrow(), row_group_size=group.height)
-    return path
 
 
 def with_step_schema(frame: pl.DataFrame) -> pl.DataFrame:

@@ -36,11 +36,20 @@ def column_types(table: Table) -> dict[str, str]:
     return {table.partition: _PARTITION_TYPES[table.partition], **declared}
 
 
-def create(table: Table, paths: Sequence[str], *, uniform: bool) -> str:
-    """`uniform` says that every file has exactly today's columns, so none need be opened first."""
+def create(
+    table: Table, paths: Mapping[tuple[int, int] | None, Sequence[str]], *, uniform: bool
+) -> str:
+    """`paths` are grouped by the steps to read from them, with None for all.
+
+    `uniform` says that every file has exactly today's columns, so none need be opened first.
+    """
     columns = ", ".join(f'"{name}"' for name in column_types(table))
-    source = _over_files(table, paths, uniform) if paths else _empty(table)
-    return f'CREATE VIEW "{table.name}" AS SELECT {columns} FROM ({source})'
+    selects = [
+        f"SELECT {columns} FROM ({_over_files(table, group, uniform)})"
+        + ("" if steps is None else f" WHERE step BETWEEN {steps[0]} AND {steps[1]}")
+        for steps, group in paths.items()
+    ]
+    return f'CREATE VIEW "{table.name}" AS {" UNION ALL ".join(selects) or _empty(table)}'
 
 
 def _over_files(table: Table, paths: Sequence[str], uniform: bool) -> str:

@@ -12,11 +12,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laggard.errors import LakeError
 from laggard.lake import encoding, layout
 from laggard.lake.info import JobInfo, Source
 from laggard.lake.manifest import DataFile, Manifest, encode
-from laggard.lake.snapshot import Snapshot, StoredJob, declared, jobs_frame
+from laggard.lake.snapshot import Snapshot, declared
 from laggard.lake.staging import Staging
 
 # Conclusions, not data: rewriting them leaves the revision alone.
@@ -119,27 +118,3 @@ class Writer:
         for day in distinct:
             part = rows if len(distinct) == 1 else rows.filter((days == day).to_arrow())
             yield layout.day_partition(day), part
-
-
-class JobWriter(Writer):
-    """A writer of one job's tables. A new job needs `info`, which becomes its row of `jobs`."""
-
-    previous: StoredJob | None
-
-    def __init__(self, job: str, base: Manifest, folder: Path, previous: StoredJob | None) -> None:
-        super().__init__(layout.job_scope(job), base, folder, previous)
-        self.id = job
-        self.info: JobInfo | None = base.info
-
-    def _final_info(self) -> JobInfo | None:
-        if self.info is None:
-            if self._adopted or self._staging.finish() or self.notes or self.sources:
-                raise LakeError(f"job {self.id!r} is not in the lake, and its writer has no info")
-            return None
-        # The round trip turns NumPy scalars into plain ones, and rejects what could not be read.
-        plain = msgspec.to_builtins(self.info, enc_hook=lambda value: value.tolist())
-        info = msgspec.convert(plain, JobInfo)
-        if info != self._base.info:
-            self.drop("jobs")
-            self.append("jobs", jobs_frame({self.id: info}))
-        return info

@@ -83,6 +83,8 @@ def assess(job: StoredJob, min_loss: float, telemetry: dict[str, str]) -> Assess
 
 def store_assessment(job: StoredJob, found: Assessment, **notes: Any) -> None:
     """Stores it, and other `notes`, in one commit; unless the job has changed meanwhile."""
+    if job.is_partial:
+        return
     note = found.to_dict()
     findings = pl.DataFrame(note["result"]["findings"], pl.Schema(TABLES["findings"].schema))
     try:

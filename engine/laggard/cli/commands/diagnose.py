@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from laggard.cli.messages import CONDITION_MET
-from laggard.cli.options import Device, DeviceOption, FormatOption, Inputs, OutOption, Targets
+from laggard.cli.options import (
+    Device,
+    DeviceOption,
+    FormatOption,
+    Inputs,
+    OutOption,
+    StepsOption,
+    Targets,
+    parse_steps,
+)
 from laggard.cli.output import emit
 from laggard.errors import UsageError
 
@@ -38,6 +47,11 @@ def diagnose(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the HTML report.")
     ] = None,
+    steps: StepsOption = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Only steps since a time, or a length such as 2h."),
+    ] = None,
     device: DeviceOption = Device.AUTO,
     format: FormatOption = None,
     out: OutOption = None,
@@ -47,14 +61,17 @@ def diagnose(
     Example:
       laggard diagnose data/gloo-slow-rank
       laggard diagnose run-17 --format json --fail-on straggling
+      laggard diagnose run-17 --steps 1200-1500
     """
     from laggard.api.diagnose import diagnose
+    from laggard.api.targets import narrowed
     from laggard.report.exports.finding_rows import finding_rows
     from laggard.report.text.diagnosis import diagnosis_text
 
     if device is Device.CUDA:
         _refuse_gpu()
-    job = inputs.resolve(targets)
+    chosen = parse_steps(steps)
+    job = narrowed(inputs.resolve(targets), chosen, since)
     diagnosis = diagnose(job, min_loss=min_loss)
     emit(diagnosis, format, out, text=diagnosis_text, rows=finding_rows)
     if html is not None:

@@ -1,5 +1,7 @@
 """The tables of one job."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 
 from laggard.lake.tables.declare import BOOL, FLOAT, INT32, INT64, TEXT, table
@@ -28,7 +30,19 @@ _CALL_COLUMNS = (
     ("clear_ns", INT64, "time of those calls"),
 )
 
-TABLES = (
+_PLACE_COLUMNS = (
+    _RANK,
+    ("host", TEXT, "the machine that ran the rank; null unless the input or --hosts names it"),
+    ("first_step", INT64, "first step that it ran; null for a job with no steps"),
+    ("last_step", INT64, "last step that it ran, even if a later attempt ran that step again"),
+    ("gpu", INT32, "GPU index on the host"),
+    ("stage", INT32, "pipeline stage; null without a pipeline"),
+    ("world_size", INT32, "ranks in the job at the time; null if the input does not say"),
+    ("start_ns", INT64, "time at which its first step began; null if not recorded"),
+    ("end_ns", INT64, "time at which its last step ended"),
+)
+
+_TABLES = (
     table(
         "jobs",
         "job",
@@ -54,6 +68,28 @@ TABLES = (
         ("clock_drift_ppm", FLOAT, "how fast that offset grows, in parts per million"),
         ("clock_uncertainty_ns", INT64, "scatter about the fitted clock; null if not aligned"),
         ("gpu_model", TEXT, "such as NVIDIA H100 80GB HBM3; null unless a trace names it"),
+    ),
+    table(
+        "attempts",
+        "attempt and rank",
+        ("attempt", INT32, "its number, from 1; each restart begins a new one"),
+        *_PLACE_COLUMNS,
+    ),
+    table(
+        "stays",
+        "rank and place in which a step table shows it",
+        *_PLACE_COLUMNS,
+        ("process", TEXT, "the recorder's file, which is new at each start"),
+        internal=True,
+    ),
+    table(
+        "told_hosts",
+        "rank that --hosts placed",
+        *_PLACE_COLUMNS[:2],
+        ("gpu", INT32, "GPU index on the host"),
+        ("step", INT64, "first step of the attempt that was the latest then"),
+        ("start_ns", INT64, "time at which that attempt began"),
+        internal=True,
     ),
     table(
         "events",
@@ -128,4 +164,14 @@ TABLES = (
         ("sql", TEXT, "a query that reproduces the evidence"),
         ("action", TEXT, "what to do"),
     ),
+)
+
+# Several kinds of recording have these tables. Rows that the job's table of that name does not
+# show as they are, are kept in a table with this prefix.
+OWN = "own_"
+SHARED = ("ranks", "steps", "redone_steps", "attempts", "events", "collectives", "communicators")
+TABLES = _TABLES + tuple(
+    replace(each, name=OWN + each.name, row=f"{each.row}, in one recording", internal=True)
+    for each in _TABLES
+    if each.name in SHARED
 )

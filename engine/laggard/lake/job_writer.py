@@ -1,0 +1,37 @@
+"""One change to a job."""
+
+from pathlib import Path
+
+import msgspec
+
+from laggard.errors import LakeError
+from laggard.lake import layout
+from laggard.lake.info import JobInfo
+from laggard.lake.job import StoredJob
+from laggard.lake.manifest import Manifest
+from laggard.lake.snapshot import jobs_frame
+from laggard.lake.writer import Writer
+
+
+class JobWriter(Writer):
+    """A writer of one job's tables. A new job needs `info`, which becomes its row of `jobs`."""
+
+    previous: StoredJob | None
+
+    def __init__(self, job: str, base: Manifest, folder: Path, previous: StoredJob | None) -> None:
+        super().__init__(layout.job_scope(job), base, folder, previous)
+        self.id = job
+        self.info: JobInfo | None = base.info
+
+    def _final_info(self) -> JobInfo | None:
+        if self.info is None:
+            if self._adopted or self._staging.finish() or self.notes or self.sources:
+                raise LakeError(f"job {self.id!r} is not in the lake, and its writer has no info")
+            return None
+        # The round trip turns NumPy scalars into plain ones, and rejects what could not be read.
+        plain = msgspec.to_builtins(self.info, enc_hook=lambda value: value.tolist())
+        info = msgspec.convert(plain, JobInfo)
+        if info != self._base.info:
+            self.drop("jobs")
+            self.append("jobs", jobs_frame({self.id: info}))
+        return info
