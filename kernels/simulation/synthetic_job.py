@@ -18,7 +18,9 @@ Ints = NDArray[np.int64]
 LOAD, COPY, COMPUTE, EXPERT, OPTIMIZE, POST, FINISH, SEND, RECV = range(9)
 WAIT, SYNC, SYNC_PREVIOUS, PAUSE, SAVE, END = range(9, 15)
 # Columns of a program. REFERS is an earlier instruction, or the number of a pause site.
-ACTION, STAGE, STREAM, NOMINAL, MICROBATCH, DIMENSION, REFERS = range(7)
+ACTION, STAGE, STREAM, NOMINAL, MICROBATCH, DIMENSION, REFERS, OPERATOR = range(8)
+# Kinds of operator, which faults slow by different amounts. The last two run only if planted.
+MATMUL, ATTENTION, MEMORY_BOUND, HOST_COPY, EVALUATION, LOSS = range(6)
 # Rows of the clocks, which carry over between steps. Communication streams follow.
 HOST, DEVICE, OVERLAP_ENDS, STEP_BEGAN, PREVIOUS_DEVICE, FIRST_STREAM = range(6)
 # What is measured for each rank and step.
@@ -51,8 +53,9 @@ class Machine(NamedTuple):
 class Conditions(NamedTuple):
     """What varies. The first axis is the step and the last the rank, except in `transfer`."""
 
-    # Multipliers of time. `work` has the microbatch as its middle axis.
+    # Multipliers of time. The middle axis is the kind of operator, or for `work` the microbatch.
     kernel_time: Floats
+    operator_time: Floats
     work: Floats
     expert_work: Floats
     transfer: Floats
@@ -75,10 +78,13 @@ def _compute(
     row, noise, width = machine.program[i], machine.noise, times.shape[2]
     action, nominal, first = row[ACTION], row[NOMINAL], row[STAGE] * width
     speed, work, expert = now.kernel_time[s], now.work[s, row[MICROBATCH]], now.expert_work[s]
-    slowed = 1.0 + machine.overlap_slowdown
+    slowed, scale = 1.0 + machine.overlap_slowdown, now.operator_time[s, row[OPERATOR]]
     for w in range(width):
         rank = first + w
-        duration = nominal * _noisy(noise, machine.jitter, key, rank)
+        if scale[rank] == 0:
+            times[LAUNCHED, i, w] = times[STARTED, i, w] = times[ENDED, i, w] = clocks[HOST, rank]
+            continue
+        duration = nominal * scale[rank] * _noisy(noise, machine.jitter, key, rank)
         if action != COPY:
             duration *= speed[rank]
         if action in (COMPUTE, EXPERT):

@@ -201,3 +201,66 @@ def test_the_command_passes_its_options_on(tmp_path):
     assert "slow_worker" in run.stdout
     assert (tmp_path / "b/steps.csv").read_text().startswith("step,rank,step_time,host,tokens\n")
     assert laggard("synth", tmp_path / "c", "--fault", "gremlins").status == 2
+
+
+def device_records(trace):
+    return spans(trace, "kernel") + spans(trace, "gpu_memcpy")
+
+
+def test_kernel_records_are_lost_or_zeroed_and_their_launches_kept(record):
+    traces = load(record(steps=6, lost_kernel_ranks=[1], zeroed_kernel_ranks=[2]))
+    assert len({len(spans(trace, "cuda_runtime")) for trace in traces.values()}) == 1
+    whole, lost, zeroed = (device_records(traces[rank]) for rank in range(3))
+    assert len(lost) == pytest.approx(len(whole) * 2 / 3, abs=1)
+    assert lost[0]["ts"] > end(spans(traces[1], name="ProfilerStep#1")[0])
+    assert sum(event["ts"] == event["dur"] == 0 for event in zeroed) == len(whole) // 3
+
+
+def test_the_others_wait_for_a_slow_profiler_but_the_truth_does_not(record):
+    truth = record(slow_profiler_ranks=[2])
+    first = [spans(load(truth)[rank], name="ProfilerStep#0")[0]["dur"] for rank in (0, 2)]
+    assert first[0] - first[1] == pytest.approx(12e6, rel=0.01)
+    assert truth.step_s == record().step_s
+
+
+def test_a_clock_jumps_on_the_last_host_only(record):
+    steady, jumping = (load(record(gpus_per_host=2, clock_jump_ms=ms)) for ms in (0, 70))
+
+    def shifts(rank):
+        pairs = zip(*(spans(each[rank], "kernel") for each in (steady, jumping)), strict=True)
+        return {round(moved["ts"] - true["ts"]) for true, moved in pairs}
+
+    assert [shifts(rank) for rank in (1, 2)] == [{0}, {0, 70_000}]
+
+
+def test_a_cut_window_starts_and_ends_inside_a_step(record):
+    whole, cut = (load(record(cut_window=flag))[1] for flag in (False, True))
+    assert [event["name"][-1] for event in spans(cut, name="ProfilerStep")] == ["1", "2"]
+    assert 0.5 < len(spans(cut, "kernel")) / len(spans(whole, "kernel")) < 0.8
+
+
+def table_of(truth):
+    return pl.read_csv(Path(truth.path) / "steps.csv", try_parse_dates=True)
+
+
+def test_a_table_can_time_its_parts_wrongly(record):
+    right = table_of(record(kind="csv"))
+    wrong = table_of(record(kind="csv", compute_holds_wait=True, loading_between_steps=True))
+    assert set(right.columns) - set(wrong.columns) == {"wait_time", "dataload_time"}
+    later = (wrong["timestamp"] - right["timestamp"]).dt.total_microseconds() / 1e6
+    for found, expected in [
+        (wrong["compute_time"], right["compute_time"] + right["wait_time"]),
+        (wrong["step_time"], right["step_time"] - right["dataload_time"]),
+        (later, right["dataload_time"]),
+    ]:
+        assert found.to_numpy() == pytest.approx(expected.to_numpy(), abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("replaced", "after"), [([3], ["gpu-0000", "spare-0001"]), ([], ["gpu-0001", "gpu-0000"])]
+)
+def test_a_job_restarts_on_other_hosts(record, replaced, after):
+    frame = table_of(record(kind="csv", gpus_per_host=2, restart_step=2, replaced_ranks=replaced))
+    hosts = frame["host"].to_numpy().reshape(4, 4)[:, ::2]
+    assert hosts.tolist() == [["gpu-0000", "gpu-0001"]] * 2 + [after] * 2
+    assert frame.filter(rank=0)["timestamp"].diff().dt.total_minutes().to_list()[1:] == [0, 10, 0]

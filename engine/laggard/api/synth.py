@@ -11,7 +11,7 @@ from laggard.simulate.synthetic.hosts import place_ranks
 from laggard.simulate.synthetic.kineto import write_traces
 from laggard.simulate.synthetic.output import write_stray_files
 from laggard.simulate.synthetic.run import Simulation
-from laggard.simulate.synthetic.spec import Fault, Job, Layout, Noise, Recording
+from laggard.simulate.synthetic.spec import RANK_LISTS, Fault, Job, Layout, Noise, Recording
 from laggard.simulate.synthetic.step_table import write_step_tables
 from laggard.simulate.synthetic.truth import Truth, find_truth, truth_path
 
@@ -74,10 +74,14 @@ def synth(
 
 def _check(simulation: Simulation, recording: Recording) -> None:
     job = simulation.job
-    for name in ("missing_ranks", "late_start_ranks", "truncated_ranks", "lost_collective_ranks"):
+    for name in RANK_LISTS:
         for rank in getattr(recording, name):
             within(0, job.ranks - 1, **{name: rank})
     within(1, job.steps, pieces=recording.pieces)
+    if recording.restart_step is not None:
+        last = job.first_step + job.steps - 1
+        within(job.first_step + 1, last, restart_step=recording.restart_step)
+    require(job.steps > 1 or not recording.cut_window, "cut_window needs at least two steps")
     if recording.kind != "kineto":
         require(not job.run_ahead, "run_ahead applies only to kineto output")
         return

@@ -30,6 +30,7 @@ def synth(
     microbatches: Annotated[int, _about("0 is two a stage, or one without a pipeline.")] = 0,
     layers: Annotated[int, _about("Layers a chunk; 0 is four, or one in a pipeline.")] = 0,
     fsdp: Annotated[bool, _about("Shard parameters, with prefetch, in place of DDP.")] = False,
+    detailed: Annotated[bool, _about("Six kernels a layer in place of two.")] = False,
     compute_ms: Annotated[float, _about("A rank's forward and backward time a step.")] = 200.0,
     first_step: Annotated[int, _about("The number of the first step.")] = 0,
     run_ahead: Annotated[bool, _about("Let the host run a step ahead of the GPU.")] = False,
@@ -42,10 +43,15 @@ def synth(
     gpus_per_host: Annotated[int, _about("Ranks that share a host and its clock.")] = 8,
     clock_offset_ms: Annotated[float, _about("How far apart hosts' clocks are.")] = 0.0,
     clock_drift_ppm: Annotated[float, _about("How fast they move apart.")] = 0.0,
+    clock_jump_ms: Annotated[float, _about("The last host's clock steps midway.")] = 0.0,
     missing_ranks: Annotated[str | None, _about("Write nothing for these.", "LIST")] = None,
     late_start_ranks: Annotated[str | None, _about("These miss the first step.", "LIST")] = None,
     truncated_ranks: Annotated[str | None, _about("Cut these traces short.", "LIST")] = None,
     lost_collective_ranks: Annotated[str | None, _about("These lack a collective.", "LIST")] = None,
+    lost_kernel_ranks: Annotated[str | None, _about("These lose early kernels.", "LIST")] = None,
+    zeroed_kernel_ranks: Annotated[str | None, _about("Zero late kernels' times.", "LIST")] = None,
+    slow_profiler_ranks: Annotated[str | None, _about("These start seconds late.", "LIST")] = None,
+    cut_window: Annotated[bool, _about("Start and stop recording inside a step.")] = False,
     lost_events: Annotated[float, _about("Share of operations, or of rows, to lose.")] = 0.0,
     step_markers: Annotated[bool, _about("Write ProfilerStep spans.")] = True,
     group_metadata: Annotated[bool, _about("Write process groups.")] = True,
@@ -59,14 +65,20 @@ def synth(
     stray_files: Annotated[bool, _about("Add files that are not traces.")] = False,
     columns: Annotated[str | None, _about("A step table's optional columns.", "A,B,...")] = None,
     pieces: Annotated[int, _about("Split a step table into this many files.")] = 1,
+    compute_holds_wait: Annotated[bool, _about("Time a table's wait as compute.")] = False,
+    loading_between_steps: Annotated[bool, _about("Leave loading out of step times.")] = False,
+    restart_step: Annotated[int | None, _about("Restart on other hosts at this step.")] = None,
+    replaced_ranks: Annotated[str | None, _about("Spares replace their hosts.", "LIST")] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
     """Write traces or step tables with planted faults, and the truth in FOLDER.truth.json.
 
-    Causes: slow_worker, data_loading, gc_pause, host_stall, checkpoint, outlier_input,
-    sequence_imbalance, stage_imbalance, network and the decoy busy_expert. Settings: ranks (as in
-    3+5), size, first_step, last_step, every, stage, dimension, marked.
+    Causes in a machine: slow_worker, throttling, degrading, slow_memory, slow_copies,
+    mixed_hardware, network. On the host: data_loading, gc_pause, host_stall, checkpoint. In the
+    work: outlier_input, sequence_imbalance, packed_sequences, long_documents, taking_turns,
+    busy_expert, evaluation, stage_imbalance, loss_layer. Settings: ranks (as in 3+5), size,
+    first_step, last_step, every, stage, dimension, marked.
 
     Example:
       laggard synth demo --ranks 16 --tensor 2 --fault slow_worker:ranks=5,size=0.3,first_step=8
@@ -76,8 +88,9 @@ def synth(
 
     from laggard.api import synth as api
     from laggard.report.text.synth import faults_table, truth_text
+    from laggard.simulate.synthetic.spec import RANK_LISTS
 
-    for name in ("missing_ranks", "late_start_ranks", "truncated_ranks", "lost_collective_ranks"):
+    for name in RANK_LISTS:
         options[name] = parse_ranks(options.pop(name)) or ()
     if options.pop("columns") is not None:
         options["columns"] = (columns or "").replace(",", " ").split()

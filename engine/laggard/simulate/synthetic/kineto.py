@@ -70,7 +70,7 @@ def _header(
         info += (
             f', "pg_count": {len(configs)}, "pg_config": [{listed}], "nccl_version": "{version}"'
         )
-    device = {"id": int(hosts.gpu[rank]), "name": "Synthetic GPU", "numSms": 132}
+    device = {"id": int(hosts.gpu[rank]), "name": hosts.gpu_model[rank], "numSms": 132}
     lines = [
         '"schemaVersion": 1',
         f'"deviceProperties": [{json.dumps(device)}]',

@@ -13,20 +13,33 @@ TIME_FIELDS = ("start", "duration", "host0", "host1", "host2", "host3")
 NUMBER_FIELDS = (
     *("pid", "autograd", "device", "device_pid", "rank", "step", "correlation"),
     *("id0", "id1", "id2", "id3", "tokens", "blocks", "seq", "peer", "position", "peer_position"),
-    *("group", "group_size", "group_start", "group_stride"),
+    *("documents", "group", "group_size", "group_start", "group_stride"),
 )
 TEXT_FIELDS = ("group_ranks", "group_description")
 # Host spans nest: each starts this much later than its parent, and ends as much earlier.
 NESTING_NS = 4_000
 HIDDEN_SIZE = 4096
+# The columns that a kernel reads and writes, in hidden sizes, where they are not one and one.
+_WIDTHS = {
+    "qkv": (1, 3),
+    "up": (1, 4),
+    "expert_up": (1, 4),
+    "activation": (4, 4),
+    "down": (4, 1),
+    "expert_down": (4, 1),
+    "logits": (1, 32),
+}
 
 _COMPUTE_STREAM = 7
 _BYTES_PER_NS = {rows.TENSOR: 150, rows.CONTEXT: 100}
 _NETWORK_BYTES_PER_NS = 20
+_COPY_BYTES_PER_NS = 25
 _GEMM = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_{}_n_tilesize128x128x64_warpgroupsize1x1x1_cublas"
 _GROUPED = "void cutlass::device_kernel<cutlass::gemm::kernel::GemmGrouped{}>(Params)"
 _FLASH = "void flash::flash_{0}_kernel<Flash_{0}_kernel_traits<128, 128, 64, 4>>(Flash_{0}_params)"
 _ADAM = "void at::native::multi_tensor_apply_kernel<FusedAdamMathFunctor<float, 4>>(float*)"
+_NATIVE = "void at::native::"
+_ELEMENTWISE = _NATIVE + "vectorized_elementwise_kernel<8, at::native::{}>(int)"
 _EVALUATE = "autograd::engine::evaluate_function: "
 # By (name, backward): the host spans from the outside in, and the kernel.
 _KERNELS = {
@@ -43,6 +56,22 @@ _KERNELS = {
         _GROUPED.format("NT"),
     ),
     ("optimizer", False): (["Optimizer.step#AdamW.step", "aten::_fused_adamw_"], _ADAM),
+    ("norm", False): (["aten::native_layer_norm"], _NATIVE + "vectorized_layer_norm_kernel"),
+    ("norm", True): (
+        [_EVALUATE + "NativeLayerNormBackward0", "aten::native_layer_norm_backward"],
+        _NATIVE + "layer_norm_grad_input_kernel",
+    ),
+    ("activation", False): (["aten::gelu"], _ELEMENTWISE.format("GeluCUDAKernelImpl")),
+    ("activation", True): (
+        [_EVALUATE + "GeluBackward0", "aten::gelu_backward"],
+        _ELEMENTWISE.format("GeluBackwardCUDAKernelImpl"),
+    ),
+}
+# These run another entry's kernel, on other shapes.
+_SAME_KERNEL = {
+    **dict.fromkeys(("qkv", "up", "down", "logits"), "linear"),
+    **dict.fromkeys(("expert_up", "expert_down"), "expert"),
+    "packed_attention": "attention",
 }
 # The c10d operator, the annotation, `Collective name` and the kernel's part of the name.
 _COLLECTIVES = {
@@ -68,7 +97,14 @@ _HOST_SPANS = {
 Event = dict[str, Any]
 
 
-def template_of(instruction: Instruction, group_size: int, recording: Recording) -> str:
+def widths(instruction: Instruction) -> tuple[int, int]:
+    reads, writes = _WIDTHS.get(instruction.name, (1, 1))
+    return reads * HIDDEN_SIZE, writes * HIDDEN_SIZE
+
+
+def template_of(
+    instruction: Instruction, group_size: int, recording: Recording, *, host_only: bool = False
+) -> str:
     """The instruction's events, each followed by a comma; empty if it leaves no trace."""
     action = instruction.action
     if action in (vm.FINISH, vm.WAIT) or (action == vm.END and not recording.step_markers):
@@ -76,11 +112,13 @@ def template_of(instruction: Instruction, group_size: int, recording: Recording)
     if action in _HOST_SPANS:
         events = [_host_span(*_HOST_SPANS[action])]
     elif action == vm.COPY:
-        events = _copy()
+        events = _copy(instruction)
     elif action in (vm.POST, vm.SEND, vm.RECV):
         events = _communication(instruction, group_size, recording)
     else:
         events = _compute(instruction, recording)
+    if host_only:
+        events = [event for event in events if event["pid"] != "#device_pid"]
     if recording.merged:
         events = [event | {"args": event.get("args", {}) | {"rank": "#rank"}} for event in events]
     text = "".join(f"  {json.dumps(event)},\n" for event in events)
@@ -123,8 +161,9 @@ def _launched(
     ]
 
 
-def _copy() -> list[Event]:
-    name, size = "Memcpy HtoD (Pinned -> Device)", {"bytes": 2**21}
+def _copy(instruction: Instruction) -> list[Event]:
+    name = "Memcpy HtoD (Pinned -> Device)"
+    size = {"bytes": instruction.nominal_ns * _COPY_BYTES_PER_NS}
     return [
         _nested(0, "cpu_op", "aten::copy_", _thread(), {}),
         *_launched("cudaMemcpyAsync", "gpu_memcpy", name, _thread(), _COMPUTE_STREAM, 0, size),
@@ -132,15 +171,21 @@ def _copy() -> list[Event]:
 
 
 def _compute(instruction: Instruction, recording: Recording) -> list[Event]:
-    (*outer, operator), kernel = _KERNELS[instruction.name, instruction.backward]
+    (*outer, operator), kernel = _KERNELS[
+        _SAME_KERNEL.get(instruction.name, instruction.name), instruction.backward
+    ]
     thread = _thread(instruction.backward)
     optimizer = instruction.action == vm.OPTIMIZE
-    shapes = {
+    reads, writes = widths(instruction)
+    shapes: dict[str, list[Any]] = {
         "Input type": ["c10::BFloat16", "c10::BFloat16"],
-        "Input Dims": [["#tokens", HIDDEN_SIZE], [HIDDEN_SIZE, HIDDEN_SIZE]],
+        "Input Dims": [["#tokens", reads], [reads, writes]],
     }
+    if instruction.name == "packed_attention":
+        shapes["Input type"].append("int")
+        shapes["Input Dims"].append(["#documents"])
     # A grouped GEMM fills the GPU once however many tokens it gets, so its grid shows nothing.
-    blocks = "#blocks" if instruction.action == vm.COMPUTE else 132
+    blocks = 132 if optimizer or instruction.name.startswith("expert") else "#blocks"
     launch = {"registers per thread": 168, "grid": [blocks, 1, 1], "block": [384, 1, 1]}
     known = shapes if recording.shapes and not optimizer else {}
     category = "user_annotation" if optimizer else "cpu_op"

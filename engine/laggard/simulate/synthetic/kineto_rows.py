@@ -21,11 +21,15 @@ _BASE_PERIOD_NS = 7_889_238 * 10**9
 FIRST_PID = 40_000
 _LISTED_RANKS = 30
 _BATCH_ROWS = 20_000
+_DOCUMENTS = 32
+# The share of a rank's device records that is lost or zeroed.
+_DAMAGED = 1 / 3
 _STYLES = (
     dict.fromkeys(events.TIME_FIELDS, filling.THOUSANDTHS)
     | dict.fromkeys(events.NUMBER_FIELDS, filling.INTEGER)
     | dict.fromkeys(events.TEXT_FIELDS, filling.TEXT)
 )
+_DEVICE_TIMES = [list(_STYLES).index(name) for name in ("start", "duration")]
 _ON_DEVICE = (vm.COPY, vm.COMPUTE, vm.EXPERT, vm.OPTIMIZE, vm.POST, vm.SEND, vm.RECV)
 
 Ints = NDArray[np.int64]
@@ -41,12 +45,22 @@ class EventText:
     def __init__(self, simulation: Simulation, recording: Recording, hosts: Hosts) -> None:
         self.job, self.groups, self.program = simulation.job, simulation.groups, simulation.program
         self.recording, self.hosts = recording, hosts
-        run = list(simulation.run(simulation.faults, keep_times=True))
+        held_up = recording.slow_profiler_ranks
+        run = list(simulation.run(simulation.faults, keep_times=True, held_up=held_up))
         self.times = np.concatenate([part.times for part in run])
+        # When rank 0 began and ended each step.
+        end = [each.action for each in self.program].index(vm.END)
+        began, ended = self.times[:, vm.STARTED, end, 0], self.times[:, vm.ENDED, end, 0]
+        self.jump_at = (0.7 * began + 0.3 * ended)[self.job.steps // 2]
+        self.window = 0.45 * began[0] + 0.55 * ended[0], 0.35 * began[-1] + 0.65 * ended[-1]
         self.tokens = np.concatenate(
             [part.stretch.tokens * part.stretch.width[:, None] for part in run]
         )
         self.expert_work = np.concatenate([part.stretch.conditions.expert_work for part in run])
+        self.document_length = np.concatenate([part.stretch.document_length for part in run])
+        self.evaluation = np.concatenate(
+            [part.stretch.conditions.operator_time[:, vm.EVALUATION] for part in run]
+        )
         members = [group.ranks for group in self.groups.communicators]
         self.group_size = np.array([len(ranks) for ranks in members])
         self.group_start = np.array([ranks[0] for ranks in members])
@@ -69,7 +83,10 @@ class EventText:
                 yield from self._format(visible, ranks)
 
     def _templates(self) -> tuple[Ints, list[str]]:
-        """Each instruction's template, or -1, and the distinct templates."""
+        """Each instruction's template, or -1, and the distinct templates.
+
+        Each template is followed by its twin without the device's events.
+        """
         numbers: dict[Instruction, int] = {}
         templates: list[str] = []
         chosen = []
@@ -79,7 +96,8 @@ class EventText:
                 size = self.group_size[self.groups.channel[self._group_row(look), 0]]
                 text = events.template_of(look, int(size), self.recording)
                 numbers[look] = len(templates) if text else -1
-                templates.append(text)
+                twin = events.template_of(look, int(size), self.recording, host_only=True)
+                templates += [text, twin]
             chosen.append(numbers[look])
         return np.array(chosen), templates
 
@@ -92,28 +110,39 @@ class EventText:
     def _format(self, visible: Ints, ranks: slice) -> Iterator[tuple[int, bytes]]:
         program = [self.program[index] for index in visible]
         numbers = np.arange(ranks.start, ranks.stop)
-        fields = self._times(visible, ranks) | self._identities(len(program), numbers)
+        first = ranks.start % self.job.stage_width
+        true_ns = self.times[..., first : first + len(numbers)][:, :, visible]
+        fields = self._times(true_ns, ranks) | self._identities(len(program), numbers)
         fields |= self._shapes(program, ranks) | self._communicators(program, numbers)
         values = np.empty((len(_STYLES), *fields["start"].shape), np.int64)
         for column, name in enumerate(_STYLES):
             values[column] = fields[name]
         actions = np.array([instruction.action for instruction in program])
+        on_device = np.tile(np.isin(actions, _ON_DEVICE), self.job.steps)
+        progress = np.linspace(0, 1, len(on_device))
         for member, rank in enumerate(numbers.tolist()):
             kept = self._kept(rank, actions, fields["duration"][:, :, member])
+            if self.recording.cut_window:
+                kept &= true_ns[:, vm.LAUNCHED, :, member] >= self.window[0]
+                kept &= true_ns[:, vm.ENDED, :, member] <= self.window[1]
             chosen = np.where(kept, self.template[visible], -1).ravel()
             own = np.ascontiguousarray(values[..., member].reshape(len(_STYLES), -1).T)
+            if rank in self.recording.lost_kernel_ranks:
+                chosen[kept.ravel() & on_device & (progress < _DAMAGED)] += 1
+            if rank in self.recording.zeroed_kernel_ranks:
+                own[np.ix_(on_device & (progress > 1 - _DAMAGED), _DEVICE_TIMES)] = 0
             yield rank, self.formatter.format(chosen, own)
 
-    def _times(self, visible: Ints, ranks: slice) -> dict[str, Ints]:
-        first = ranks.start % self.job.stage_width
-        true_ns = self.times[..., first : first + ranks.stop - ranks.start][:, :, visible]
+    def _times(self, true_ns: NDArray[np.float64], ranks: slice) -> dict[str, Ints]:
         since_base = self.recording.start_ns - base_time_ns(self.recording)
         # A merged file has no header to hold a base.
         origin = self.recording.start_ns if self.recording.merged else since_base
         clock = self.hosts.read_clock(true_ns, ranks) + origin
+        duration = clock[:, vm.ENDED] - clock[:, vm.STARTED]
+        clock += (true_ns > self.jump_at) * self.hosts.jump_ns[ranks]
         return {
             "start": clock[:, vm.STARTED],
-            "duration": clock[:, vm.ENDED] - clock[:, vm.STARTED],
+            "duration": duration,
             **{f"host{d}": clock[:, vm.LAUNCHED] + d * events.NESTING_NS for d in range(4)},
         }
 
@@ -138,8 +167,17 @@ class EventText:
         share = self.tokens[:, :, ranks][:, [instruction.microbatch for instruction in program]]
         experts = [instruction.action == vm.EXPERT for instruction in program]
         share[:, experts] *= self.expert_work[:, None, ranks]
+        evaluated = [instruction.operator == vm.EVALUATION for instruction in program]
+        share[:, evaluated] *= self.evaluation[:, None, ranks]
         tokens = np.maximum(1, np.rint(share * TOKENS_PER_MICROBATCH)).astype(np.int64)
-        return {"tokens": tokens, "blocks": -(-tokens // 128) * (events.HIDDEN_SIZE // 128)}
+        columns = np.array([events.widths(instruction)[1:] for instruction in program])
+        return {
+            "tokens": tokens,
+            "blocks": -(-tokens // 128) * (columns // 128),
+            "documents": np.ceil(_DOCUMENTS / self.document_length[:, None, ranks]).astype(
+                np.int64
+            ),
+        }
 
     def _communicators(self, program: list[Instruction], ranks: Ints) -> dict[str, Ints]:
         group = self.groups.channel[:, ranks][[self._group_row(each) for each in program]]

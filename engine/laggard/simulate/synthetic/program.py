@@ -14,14 +14,29 @@ _LOAD, _COPY, _OPTIMIZER, _CLIP = 0.005, 0.0005, 0.04, 0.0003
 _TRANSFER = {rows.DATA: 0.24, rows.TENSOR: 0.1, rows.CONTEXT: 0.05, rows.EXPERT: 0.1}
 # One send, as a share of the forward pass that feeds it.
 _SEND = 0.08
-_ATTENTION = 0.4
+_DETAILED_COPY = 0.01
+# The kernels of a layer's two halves, and their shares of its time.
+_PLAIN_LAYER = ({"attention": 0.4}, {"linear": 0.6})
+_DETAILED_LAYER = (
+    {"norm": 0.06, "qkv": 0.2, "packed_attention": 0.24},
+    {"up": 0.22, "activation": 0.08, "down": 0.2},
+)
+# The feed-forward kernels that experts replace.
+_EXPERTS = {"linear": "expert", "up": "expert_up", "down": "expert_down"}
+# Every other kernel is a matrix product.
+_OPERATORS = {
+    "attention": vm.ATTENTION,
+    "packed_attention": vm.ATTENTION,
+    "norm": vm.MEMORY_BOUND,
+    "activation": vm.MEMORY_BOUND,
+}
 # Forward and backward alternate, as the kernel expects. Collectives' streams follow.
 _SEND_STREAM, _RECV_STREAM, _GROUP_STREAM = (vm.FIRST_STREAM + offset for offset in (0, 2, 4))
 CLOCKS = _GROUP_STREAM + rows.LINK
 
 
 class Instruction(NamedTuple):
-    """What every rank of one stage does next. The kernel reads the fields up to `refers`."""
+    """What every rank of one stage does next. The kernel reads the fields up to `operator`."""
 
     action: int
     stage: int
@@ -30,6 +45,7 @@ class Instruction(NamedTuple):
     microbatch: int = 0
     dimension: int = 0
     refers: int = 0
+    operator: int = vm.MATMUL
     # The kernel or collective.
     name: str = ""
     backward: bool = False
@@ -79,10 +95,11 @@ class _Stage:
         self.backward = False
         self.layers = self.layout.layers * self.layout.chunks
         self.layer_passes = self.layers * self.layout.microbatches
+        self.halves = _DETAILED_LAYER if self.layout.detailed else _PLAIN_LAYER
 
     def begin(self) -> None:
         self._add(vm.LOAD, _LOAD)
-        self._add(vm.COPY, _COPY)
+        self._add(vm.COPY, _DETAILED_COPY if self.layout.detailed else _COPY, operator=vm.HOST_COPY)
 
     def receive(self, send: int) -> None:
         sent = self.program[send]
@@ -98,6 +115,8 @@ class _Stage:
         resharded = layout.pipeline == 1 or (work.microbatch == 0 and not self.backward)
         gathers = layout.fsdp and resharded and self.groups.has(rows.DATA)
         gathered = self._gather() if gathers else 0
+        if self.backward:
+            self._loss(work)
         for layer in range(layout.layers):
             if gathers:
                 self.wait(gathered)
@@ -109,6 +128,8 @@ class _Stage:
                 self._blocking("all_reduce", rows.TENSOR, 4)
             if self.backward and work.microbatch == layout.microbatches - 1:
                 self._reduce_gradients()
+        if not self.backward:
+            self._loss(work)
         self._send(work)
 
     def drain(self) -> None:
@@ -122,7 +143,9 @@ class _Stage:
             self._add(vm.SYNC)
         for site in range(min(self.kernels, vm.PAUSE_SITES) - 1, vm.PAUSE_SITES):
             self._add(vm.PAUSE, refers=site)
-        self._add(vm.OPTIMIZE, _OPTIMIZER, name="optimizer")
+        self._add(vm.OPTIMIZE, _OPTIMIZER, name="optimizer", operator=vm.MEMORY_BOUND)
+        if self.job.has("evaluation"):
+            self._evaluate()
         self._add(vm.SYNC_PREVIOUS if self.job.run_ahead else vm.SYNC)
         self._add(vm.SAVE)
         self._add(vm.END)
@@ -149,20 +172,46 @@ class _Stage:
             self._add(vm.PAUSE, refers=self.kernels - 1)
         self.kernels += 1
         share *= (2 if self.backward else 1) / (3 * self.layer_passes)
-        self._add(action, share, name=name, microbatch=microbatch)
+        operator = _OPERATORS.get(name, vm.MATMUL)
+        self._add(action, share, name=name, microbatch=microbatch, operator=operator)
+
+    def _in_order(self, half: dict[str, float]) -> list[tuple[str, float]]:
+        return list(reversed(half.items()) if self.backward else half.items())
+
+    def _loss(self, work: Pass) -> None:
+        """The output layer. At a scale of 1 it takes as long as the rest of the stage."""
+        layout = self.layout
+        last = (self.number, work.chunk) == (layout.pipeline - 1, layout.chunks - 1)
+        if last and self.job.has("loss_layer"):
+            share = (2 if self.backward else 1) / (3 * layout.microbatches)
+            self._add(
+                vm.COMPUTE, share, name="logits", microbatch=work.microbatch, operator=vm.LOSS
+            )
+
+    def _evaluate(self) -> None:
+        """A forward pass over held-out data, without communication."""
+        for _ in range(self.layers):
+            for name, share in (self.halves[0] | self.halves[1]).items():
+                self._add(
+                    vm.COMPUTE, share / (3 * self.layer_passes), name=name, operator=vm.EVALUATION
+                )
 
     def _attention(self, microbatch: int) -> None:
         if not self.backward:
             self._blocking("all_gather", rows.CONTEXT, 2)
-        self._kernel(vm.COMPUTE, "attention", _ATTENTION, microbatch)
+        for name, share in self._in_order(self.halves[0]):
+            self._kernel(vm.COMPUTE, name, share, microbatch)
         if self.backward:
             self._blocking("reduce_scatter", rows.CONTEXT, 2)
 
     def _feed_forward(self, microbatch: int) -> None:
         experts = self.groups.has(rows.EXPERT)
-        action, name = (vm.EXPERT, "expert") if experts else (vm.COMPUTE, "linear")
         self._blocking("all_to_all", rows.EXPERT, 4)
-        self._kernel(action, name, 1 - _ATTENTION, microbatch)
+        for name, share in self._in_order(self.halves[1]):
+            if experts:
+                self._kernel(vm.EXPERT, _EXPERTS.get(name, name), share, microbatch)
+            else:
+                self._kernel(vm.COMPUTE, name, share, microbatch)
         self._blocking("all_to_all", rows.EXPERT, 4)
 
     def _collective(self, name: str, row: int, share: float) -> int:

@@ -17,6 +17,7 @@ TOKENS_PER_MICROBATCH = 4096
 _STRETCH_CELLS = 2**18
 # Ranks do not open their first step at the same moment.
 _START_SCATTER = 0.01
+_PROFILER_START_NS = 12e9
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Simulation:
         self._warm_up = job.noise.slow_first_step * random.uniform(0.6, 1.0, job.ranks)
         self._began = random.uniform(0, _START_SCATTER * job.compute_ms * 1e6, job.ranks)
         self._machine = vm.Machine(
-            np.array([instruction[: vm.REFERS + 1] for instruction in self.program], np.int64),
+            np.array([instruction[: vm.OPERATOR + 1] for instruction in self.program], np.int64),
             self.groups.channel,
             _noise_table(),
             float(job.noise.jitter),
@@ -55,10 +56,14 @@ class Simulation:
             job.seed,
         )
 
-    def run(self, faults: Sequence[Planted], *, keep_times: bool = False) -> Iterator[Measured]:
+    def run(
+        self, faults: Sequence[Planted], *, keep_times: bool = False, held_up: Sequence[int] = ()
+    ) -> Iterator[Measured]:
+        """The ranks in `held_up` begin their first step seconds after the others."""
         job = self.job
         clocks = np.zeros((CLOCKS, job.ranks))
-        clocks[vm.STEP_BEGAN], clocks[vm.HOST] = self._began, self._began + 20_000
+        began = self._began + _PROFILER_START_NS * np.isin(np.arange(job.ranks), held_up)
+        clocks[vm.STEP_BEGAN], clocks[vm.HOST] = began, began + 20_000
         length = max(1, _STRETCH_CELLS // (job.ranks * job.layout.microbatches))
         for first in range(0, job.steps, length):
             stretch = self._healthy(np.arange(first, min(first + length, job.steps)))
@@ -84,8 +89,11 @@ class Simulation:
         wander = np.sin(
             positions[:, None].astype(np.float32) * self._drift_rate + self._drift_phase
         )
+        operator_time = np.zeros((len(positions), vm.LOSS + 1, job.ranks))
+        operator_time[:, : vm.EVALUATION] = 1
         conditions = vm.Conditions(
             kernel_time=self._gpu_time * (1 + job.noise.drift * wander),
+            operator_time=operator_time,
             work=np.ones(by_microbatch),
             expert_work=np.ones(shape),
             transfer=np.ones((len(positions), self.groups.channels)),
@@ -101,7 +109,7 @@ class Simulation:
                 self._warm_up * job.compute_ms * 1e6 / 3
             )
         steps = positions + job.first_step
-        return Stretch(steps, conditions, np.ones(by_microbatch), np.ones(shape))
+        return Stretch(steps, conditions, np.ones(by_microbatch), np.ones(shape), np.ones(shape))
 
 
 @cache

@@ -11,9 +11,33 @@ from laggard.simulate.checks import at_least, one_of, require, within
 
 KINDS = ("kineto", "csv", "tsv", "jsonl", "parquet")
 DIMENSIONS = ("data", "tensor", "context", "expert", "pipeline")
-CAUSES = (
-    *("slow_worker", "data_loading", "gc_pause", "host_stall", "checkpoint", "outlier_input"),
-    *("sequence_imbalance", "stage_imbalance", "network", "busy_expert"),
+# Each fault that can be planted, and the cause that a right diagnosis gives for it.
+FINDING_CAUSES = {
+    "slow_worker": "slow_worker",
+    "throttling": "slow_worker",
+    "degrading": "slow_worker",
+    "slow_memory": "slow_worker",
+    "slow_copies": "slow_worker",
+    "mixed_hardware": "mixed_hardware",
+    "data_loading": "data_loading",
+    "gc_pause": "gc_pause",
+    "host_stall": "host_stall",
+    "checkpoint": "checkpoint",
+    "outlier_input": "outlier_input",
+    "sequence_imbalance": "sequence_imbalance",
+    "packed_sequences": "sequence_imbalance",
+    "stage_imbalance": "stage_imbalance",
+    "loss_layer": "stage_imbalance",
+    "network": "network",
+    "busy_expert": "extra_work",
+    "long_documents": "extra_work",
+    "taking_turns": "extra_work",
+    "evaluation": "extra_work",
+}
+CAUSES = tuple(FINDING_CAUSES)
+NEED_RANKS = (
+    *("slow_worker", "throttling", "degrading", "slow_memory", "slow_copies", "mixed_hardware"),
+    *("host_stall", "busy_expert", "long_documents", "evaluation"),
 )
 OPTIONAL_COLUMNS = (
     *("timestamp", "host", "gpu", "stage", "tokens"),
@@ -42,6 +66,8 @@ class Layout(Result):
     # Layers in each chunk. By default, one in a pipeline, else four.
     layers: int = 0
     fsdp: bool = False
+    # Six kernels a layer in place of two, and a batch whose copy takes 1% of the compute.
+    detailed: bool = False
 
     def __post_init__(self) -> None:
         piped = self.pipeline > 1
@@ -86,9 +112,9 @@ class Fault(Result):
         for name, causes in _APPLIES_TO.items():
             given = getattr(self, name) != getattr(Fault, name)
             require(not given or self.cause in causes, f"{name} does not apply to {self.cause}")
-        if self.cause in ("slow_worker", "host_stall", "busy_expert"):
+        if self.cause in NEED_RANKS:
             require(bool(self.ranks), f"{self.cause} needs ranks, as in {self.cause}:ranks=3")
-        if self.cause in ("sequence_imbalance", "stage_imbalance"):
+        if FINDING_CAUSES[self.cause] in ("sequence_imbalance", "stage_imbalance"):
             require(not self.ranks, f"ranks does not apply to {self.cause}")
 
     @staticmethod
@@ -110,7 +136,10 @@ class Fault(Result):
 _APPLIES_TO = {
     "stage": ("stage_imbalance",),
     "dimension": ("network",),
-    "marked": ("gc_pause", "sequence_imbalance", "outlier_input"),
+    "marked": (
+        *("gc_pause", "sequence_imbalance", "outlier_input"),
+        *("packed_sequences", "long_documents", "taking_turns"),
+    ),
 }
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "ranks": lambda text: tuple(int(rank) for rank in text.split("+")),
@@ -156,6 +185,8 @@ class Recording(Result):
     # Hosts' clocks lie evenly, in random order, over these ranges. The first host's is true.
     clock_offset_ms: float = 0.0
     clock_drift_ppm: float = 0.0
+    # The last host's clock is set forward by this much, halfway through.
+    clock_jump_ms: float = 0.0
     missing_ranks: Sequence[int] = ()
     # These ranks start recording one step after the others.
     late_start_ranks: Sequence[int] = ()
@@ -166,6 +197,14 @@ class Recording(Result):
     # Kineto traces only.
     truncated_ranks: Sequence[int] = ()
     lost_collective_ranks: Sequence[int] = ()
+    # The first third of these ranks' device records is lost, though the launches are kept.
+    lost_kernel_ranks: Sequence[int] = ()
+    # The last third of these ranks' device records has no start or duration.
+    zeroed_kernel_ranks: Sequence[int] = ()
+    # These ranks' profilers take seconds to start, while the others record their wait.
+    slow_profiler_ranks: Sequence[int] = ()
+    # Recording starts and stops by the clock, inside the first and the last step.
+    cut_window: bool = False
     step_markers: bool = True
     group_metadata: bool = True
     group_descriptions: bool = True
@@ -179,6 +218,14 @@ class Recording(Result):
     # Step tables only.
     columns: Sequence[str] = OPTIONAL_COLUMNS
     pieces: int = 1
+    # The wait is timed as compute, as when a timer surrounds `backward()`.
+    compute_holds_wait: bool = False
+    # The timer starts once the batch has arrived, so only timestamps show the loading.
+    loading_between_steps: bool = False
+    # The job restarts at this step. Spares take the place of the hosts of `replaced_ranks`;
+    # with none given, every host gets the ranks of the next.
+    restart_step: int | None = None
+    replaced_ranks: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         one_of(KINDS, kind=self.kind)
@@ -189,6 +236,9 @@ class Recording(Result):
         at_least(1, gpus_per_host=self.gpus_per_host, pieces=self.pieces)
         within(0, 30 * 86_400_000, clock_offset_ms=self.clock_offset_ms)
         within(0, 10_000, clock_drift_ppm=self.clock_drift_ppm)
+        within(-3_600_000, 3_600_000, clock_jump_ms=self.clock_jump_ms)
+        restarts = self.restart_step is not None
+        require(restarts or not self.replaced_ranks, "replaced_ranks needs restart_step")
         within(0, 1, lost_events=self.lost_events)
         within(0, 2**62, start_ns=self.start_ns)
         require(not (self.merged and self.truncated_ranks), "a merged file has no rank to truncate")
@@ -198,11 +248,19 @@ class Recording(Result):
             require(same, f"{name} does not apply to {self.kind} output")
 
 
-_TABLES_ONLY = ("columns", "pieces")
+RANK_LISTS = (
+    *("missing_ranks", "late_start_ranks", "truncated_ranks", "lost_collective_ranks"),
+    *("lost_kernel_ranks", "zeroed_kernel_ranks", "slow_profiler_ranks", "replaced_ranks"),
+)
+_TABLES_ONLY = (
+    *("columns", "pieces", "compute_holds_wait", "loading_between_steps"),
+    *("restart_step", "replaced_ranks"),
+)
 _KINETO_ONLY = (
     *("truncated_ranks", "lost_collective_ranks", "step_markers", "group_metadata"),
     *("group_descriptions", "sequence_numbers", "shapes", "host_names", "old_kernel_names"),
-    *("shuffled_names", "merged"),
+    *("shuffled_names", "merged", "lost_kernel_ranks", "zeroed_kernel_ranks"),
+    *("slow_profiler_ranks", "cut_window"),
 )
 
 
@@ -246,6 +304,9 @@ class Job(Result):
     def replicas(self) -> int:
         return self.stage_width // (self.layout.tensor * self.layout.context)
 
+    def has(self, cause: str) -> bool:
+        return any(fault.cause == cause for fault in self.faults)
+
     def span_of(self, fault: Fault) -> tuple[int, int]:
         """The first and last step in which the fault may strike."""
         last = self.first_step + self.steps - 1
@@ -259,8 +320,8 @@ class Job(Result):
             within(0, self.ranks - 1, **{f"a rank of {fault.cause}": rank})
         first, last = self.span_of(fault)
         require(self.first_step <= first <= last, f"{fault.cause} lies outside the job's steps")
-        if fault.cause == "stage_imbalance":
-            require(self.layout.pipeline > 1, "stage_imbalance needs a pipeline")
+        if FINDING_CAUSES[fault.cause] == "stage_imbalance":
+            require(self.layout.pipeline > 1, f"{fault.cause} needs a pipeline")
             within(0, self.layout.pipeline - 1, stage=fault.stage or 0)
         if fault.cause == "busy_expert":
             require(self.layout.expert > 1, "busy_expert needs expert parallelism")

@@ -15,6 +15,8 @@ from laggard.simulate.synthetic.output import open_output
 from laggard.simulate.synthetic.run import TOKENS_PER_MICROBATCH, Measured, Simulation
 from laggard.simulate.synthetic.spec import OPTIONAL_COLUMNS, Job, Recording
 
+_RESTART_NS = 600 * 10**9
+
 
 def write_step_tables(
     simulation: Simulation, recording: Recording, hosts: Hosts, folder: Path
@@ -29,16 +31,18 @@ def _pieces(
     simulation: Simulation, recording: Recording, hosts: Hosts
 ) -> Iterator[tuple[int, pl.DataFrame]]:
     job = simulation.job
+    names = hosts.name + hosts.name_after_restart
+    # A row for each rank before the restart, then one for each rank after it.
     places = pl.DataFrame(
         {
-            "rank": np.arange(job.ranks, dtype=np.int32),
-            "host": pl.Series(hosts.name, dtype=pl.Enum(sorted(set(hosts.name)))),
-            "gpu": hosts.gpu.astype(np.int32),
-            "stage": simulation.groups.stage.astype(np.int32),
+            "rank": np.tile(np.arange(job.ranks, dtype=np.int32), 2),
+            "host": pl.Series(names, dtype=pl.Enum(sorted(set(names)))),
+            "gpu": np.tile(hosts.gpu.astype(np.int32), 2),
+            "stage": np.tile(simulation.groups.stage.astype(np.int32), 2),
         }
     )
     for measured in simulation.run(simulation.faults):
-        frame = _rows(measured, places, _columns(job, recording), recording, hosts)
+        frame = _rows(measured, places, job, recording, hosts)
         steps = measured.stretch.steps
         pieces = (steps - job.first_step) * recording.pieces // job.steps
         for piece, first, count in zip(
@@ -52,12 +56,16 @@ def _columns(job: Job, recording: Recording) -> list[str]:
     absent = set() if job.layout.pipeline > 1 else {"stage"}
     if any(fault.cause == "gc_pause" and not fault.marked for fault in job.faults):
         absent.add("gc_time")
+    if recording.compute_holds_wait:
+        absent.add("wait_time")
+    if recording.loading_between_steps:
+        absent.add("dataload_time")
     chosen = set(recording.columns) - absent
     return ["step", "rank", "step_time", *(name for name in OPTIONAL_COLUMNS if name in chosen)]
 
 
 def _rows(
-    measured: Measured, places: pl.DataFrame, columns: list[str], recording: Recording, hosts: Hosts
+    measured: Measured, places: pl.DataFrame, job: Job, recording: Recording, hosts: Hosts
 ) -> pl.DataFrame:
     """Times are whole microseconds."""
     stretch, totals = measured.stretch, measured.totals
@@ -69,22 +77,33 @@ def _rows(
         "checkpoint_time": stretch.conditions.save_ns,
         "wait_time": totals[:, vm.WAITING],
     }
-    ranks = np.tile(np.arange(len(places), dtype=np.uint32), len(stretch.steps))
+    began = totals[:, vm.BEGAN]
+    if recording.compute_holds_wait:
+        durations["compute_time"] = totals[:, vm.COMPUTING] + totals[:, vm.WAITING]
+    if recording.loading_between_steps:
+        durations["step_time"] = totals[:, vm.LENGTH] - totals[:, vm.LOADING]
+        began = began + totals[:, vm.LOADING]
+    steps = stretch.steps[:, None]
+    restarted = steps >= (np.inf if recording.restart_step is None else recording.restart_step)
+    place = (np.arange(job.ranks) + restarted * job.ranks).astype(np.uint32).ravel()
 
     def column(name: str) -> pl.Series:
         if name in durations:
             return pl.Series((durations[name] * 1e-3 + 0.5).astype(np.int64).ravel())
         if name == "step":
-            return pl.Series(np.repeat(stretch.steps, len(places)))
+            return pl.Series(np.repeat(stretch.steps, job.ranks))
         if name == "tokens":
             tokens = stretch.tokens.sum(axis=1) * TOKENS_PER_MICROBATCH
             return pl.Series(tokens.astype(np.int64).ravel())
         if name == "timestamp":
-            began = hosts.read_clock(totals[:, vm.BEGAN], slice(None)) + recording.start_ns
-            return pl.Series(began.ravel() // 1000).cast(pl.Datetime("us", "UTC"))
-        return places[name].gather(ranks)
+            clock = hosts.read_clock(began, slice(None))
+            clock += recording.start_ns + restarted * _RESTART_NS
+            if recording.clock_jump_ms:
+                clock += (steps > job.first_step + job.steps // 2) * hosts.jump_ns
+            return pl.Series(clock.ravel() // 1000).cast(pl.Datetime("us", "UTC"))
+        return places[name].gather(place)
 
-    return pl.DataFrame({name: column(name) for name in columns})
+    return pl.DataFrame({name: column(name) for name in _columns(job, recording)})
 
 
 def _lose_rows(frame: pl.DataFrame, job: Job, recording: Recording) -> pl.DataFrame:
