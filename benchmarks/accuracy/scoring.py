@@ -8,8 +8,11 @@ from laggard.simulate.synthetic.truth import TrueFault, Truth
 
 # Faults that cost less than this are plotted, but not scored.
 SCORED_COST = 0.05
+# A job whose faults together cost less than this should be called healthy.
+HARMLESS_COST = 0.01
 COST_TOLERANCE = 0.1
-DECOY = "busy_expert"
+# Causes that describe a fault as rightly as its `finding_cause` does.
+_ALSO_RIGHT = {"taking_turns": ("sequence_imbalance",)}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Mark:
     named_cause: bool
     # Those findings' costs add up to within a tenth of the truth.
     priced: bool
+    # Their ranges, added up, hold the truth.
+    in_range: bool = False
+    # The width of that range over the true cost; None without a range.
+    range_width: float | None = None
 
     @property
     def scored(self) -> bool:
@@ -33,64 +40,103 @@ class Mark:
 def mark_faults(truth: Truth, diagnosis: Diagnosis | None) -> list[Mark]:
     """`diagnosis` is None if the analysis failed, which gets everything wrong."""
     findings = diagnosis.findings if diagnosis else []
-    fair = not wrongly_named(truth, diagnosis)
+    fair = not any(_innocent_ranks(finding, truth) for finding in findings)
     return [
-        _mark(fault, [each for each in findings if _is_about(each, fault, truth)], fair)
+        _mark(fault, truth, [each for each in findings if _is_about(each, fault, truth)], fair)
         for fault in truth.faults
-        if fault.cause != DECOY
     ]
 
 
-def wrongly_named(truth: Truth, diagnosis: Diagnosis | None) -> list[int]:
-    """Ranks blamed for nothing. A rank where a fault struck may be named, but not as a machine."""
-    culprits = {rank for fault in truth.faults for rank in fault.ranks}
-    involved = {rank for fault in truth.faults for rank in fault.involved_ranks}
-    return sorted(
-        {
-            rank
-            for finding in (diagnosis.findings if diagnosis else [])
-            for rank in set(finding.ranks) - culprits
-            if rank not in involved or finding.cause == "slow_worker"
-        }
-    )
+def wrongly_blamed(truth: Truth, diagnosis: Diagnosis | None) -> list[Finding]:
+    """The findings that name an innocent rank or host, or that call a sound machine slow."""
+    slow = {
+        r for fault in truth.faults if fault.finding_cause == "slow_worker" for r in fault.ranks
+    }
+    return [
+        finding
+        for finding in (diagnosis.findings if diagnosis else [])
+        if _innocent_ranks(finding, truth)
+        or (finding.cause == "slow_worker" and not slow.issuperset(finding.ranks))
+        or not _hosts_are_right(finding, truth)
+    ]
 
 
 def invented_causes(truth: Truth, diagnosis: Diagnosis | None) -> list[str]:
-    """Causes reported but not planted. Every job has jitter, and a busy expert has no name."""
-    allowed = {"jitter", *(fault.cause for fault in truth.faults)}
-    if DECOY in allowed:
-        allowed |= {"unknown", "sequence_imbalance"}
+    """Causes reported but not planted. Every job has jitter."""
+    allowed = {"jitter", *(cause for fault in truth.faults for cause in _right_causes(fault))}
     return sorted({finding.cause for finding in diagnosis.findings} - allowed) if diagnosis else []
 
 
+def _right_causes(fault: TrueFault) -> tuple[str, ...]:
+    return (fault.finding_cause, *_ALSO_RIGHT.get(fault.cause, ()))
+
+
+def _ranks_to_name(fault: TrueFault) -> set[int]:
+    return set(fault.involved_ranks if fault.cause == "busy_expert" else fault.ranks)
+
+
+def _innocent_ranks(finding: Finding, truth: Truth) -> set[int]:
+    """A rank where a fault struck may be named, but not as a slow machine."""
+    allowed = {rank for fault in truth.faults for rank in fault.ranks}
+    if finding.cause != "slow_worker":
+        allowed |= {rank for fault in truth.faults for rank in fault.involved_ranks}
+    return set(finding.ranks) - allowed
+
+
+def _hosts_are_right(finding: Finding, truth: Truth) -> bool:
+    """Hosts follow from ranks, unless the job restarted on others."""
+    at_fault = {host for fault in truth.faults for host in fault.hosts}
+    return truth.recording.restart_step is None or at_fault.issuperset(finding.hosts)
+
+
 def _is_about(finding: Finding, fault: TrueFault, truth: Truth) -> bool:
-    if finding.cause == "jitter" or (fault.ranks and not set(finding.ranks) & set(fault.ranks)):
+    named, ranks = set(finding.ranks), _ranks_to_name(fault)
+    if finding.cause == "jitter" or (ranks and not named & ranks):
         return False
-    return finding.cause == fault.cause or not any(
-        finding.cause == other.cause or set(finding.ranks) & set(other.ranks)
+    return finding.cause in _right_causes(fault) or not any(
+        finding.cause in _right_causes(other) or named & _ranks_to_name(other)
         for other in truth.faults
         if other is not fault
     )
 
 
-def _locates(fault: TrueFault, findings: list[Finding]) -> bool:
+def _names_link(finding: Finding, fault: TrueFault) -> bool:
+    pair = " and ".join(map(str, fault.involved_ranks))
+    place = rf"\b(communicator {fault.communicators[0]}|ranks {pair})\b"
+    in_words = re.search(place, " ".join([*finding.evidence, finding.action]))
+    return sorted(finding.involved_ranks) == fault.involved_ranks or bool(in_words)
+
+
+def _locates(fault: TrueFault, truth: Truth, findings: list[Finding]) -> bool:
     if fault.stage is not None:
         return any(finding.stage == fault.stage for finding in findings)
     if fault.communicators:
-        # A finding has no field for these, so its words must name the communicator or the pair.
-        pair = " and ".join(map(str, fault.involved_ranks))
-        place = re.compile(rf"\b(communicator {fault.communicators[0]}|ranks {pair})\b")
-        return any(place.search(" ".join([*each.evidence, each.action])) for each in findings)
-    return set(fault.ranks) <= {rank for finding in findings for rank in finding.ranks}
+        return any(_names_link(finding, fault) for finding in findings)
+    hosts = {host for finding in findings for host in finding.hosts}
+    if truth.recording.restart_step is not None and hosts != set(fault.hosts):
+        return False
+    return _ranks_to_name(fault) <= {rank for finding in findings for rank in finding.ranks}
 
 
-def _mark(fault: TrueFault, about_it: list[Finding], fair: bool) -> Mark:
-    same_cause = [finding for finding in about_it if finding.cause == fault.cause]
-    cost = sum(finding.lost_fraction or 0 for finding in same_cause or about_it)
+def _mark(fault: TrueFault, truth: Truth, about_it: list[Finding], fair: bool) -> Mark:
+    same_cause = [finding for finding in about_it if finding.cause in _right_causes(fault)]
+    priced = same_cause or about_it
+    # One finding may cover faults that followed one another on the same host.
+    named = {rank for finding in priced for rank in finding.ranks}
+    true_cost = sum(
+        other.lost_fraction
+        for other in truth.faults
+        if other is fault or (other.cause == fault.cause and named & set(other.ranks))
+    )
+    cost = sum(finding.lost_fraction or 0 for finding in priced)
+    ranges = [finding.lost_fraction_range for finding in priced if finding.lost_fraction_range]
+    low, high = (sum(each[end] for each in ranges) for end in (0, 1))
     return Mark(
         cause=fault.cause,
         true_cost=fault.lost_fraction,
-        culprit=bool(about_it) and _locates(fault, about_it) and fair,
+        culprit=bool(about_it) and _locates(fault, truth, about_it) and fair,
         named_cause=bool(same_cause),
-        priced=abs(cost - fault.lost_fraction) <= COST_TOLERANCE * fault.lost_fraction,
+        priced=abs(cost - true_cost) <= COST_TOLERANCE * true_cost,
+        in_range=bool(ranges) and low <= true_cost <= high,
+        range_width=(high - low) / true_cost if ranges and true_cost > 0 else None,
     )

@@ -1,6 +1,7 @@
 """Rates over many trials, as Markdown tables and a list of misses."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
@@ -27,38 +28,39 @@ class Rate:
         return f"{self.percent:.1f}% ({self.hits}/{self.total})" if self.total else "-"
 
 
-def rates(trials: Sequence[Trial], cause: str | None = None) -> dict[str, Rate]:
-    marks: list[Mark] = [
-        mark
-        for trial in trials
-        for mark in trial.marks
-        if mark.scored and cause in (None, mark.cause)
-    ]
+def rates(trials: Sequence[Trial]) -> dict[str, Rate]:
+    """The first four are shares of the scored faults, and the rest shares of jobs."""
+    marks = _scored(trials)
     return {
         "right culprit": Rate.of(mark.culprit for mark in marks),
         "right cause": Rate.of(mark.named_cause for mark in marks),
         "cost within a tenth": Rate.of(mark.priced for mark in marks),
-        "healthy jobs with a rank named": Rate.of(t.wrongly_named for t in trials if t.innocent),
-        "jobs with a cause invented": Rate.of(trial.invented_causes for trial in trials),
+        "cost in range": Rate.of(mark.in_range for mark in marks),
+        "wrong blame": Rate.of(trial.wrong_blames for trial in trials),
+        "confirmed wrong blame": Rate.of("confirmed" in trial.wrong_blames for trial in trials),
+        "sick called healthy": Rate.of(t.verdict == "healthy" for t in trials if t.sick),
+        "healthy called healthy": Rate.of(t.verdict == "healthy" for t in trials if t.healthy),
+        "inconclusive": Rate.of(trial.verdict == "inconclusive" for trial in trials),
+        "cause invented": Rate.of(trial.invented_causes for trial in trials),
     }
+
+
+def median_range_width(trials: Sequence[Trial]) -> float | None:
+    """As a share of the true cost."""
+    widths = [mark.range_width for mark in _scored(trials) if mark.range_width is not None]
+    return statistics.median(widths) if widths else None
 
 
 def tables(trials: Sequence[Trial]) -> str:
-    causes = sorted({mark.cause for trial in trials for mark in trial.marks})
-    by_cause = {
-        cause: rates([t for t in trials if any(mark.cause == cause for mark in t.marks)], cause)
-        for cause in causes
-    }
-    by_cause["healthy or decoy"] = rates([trial for trial in trials if trial.innocent])
     failed = sum(trial.failed for trial in trials)
     return "\n\n".join(
         [
             f"{len(trials):,} jobs, of which {failed} could not be analysed. "
             f"Faults that cost {SCORED_COST:.0%} or more are scored.",
-            _table("input", {"all": rates(trials)} | _grouped(trials, lambda t: t.input)),
-            _table("cause", by_cause),
+            _table("scenario", _grouped(trials, lambda trial: trial.case.scenario)),
             _table("layout", _grouped(trials, lambda trial: trial.case.layout)),
             _table("ranks", _grouped(trials, lambda trial: trial.case.job.ranks)),
+            _table("input", _grouped(trials, lambda trial: trial.input) | {"all": trials}),
         ]
     )
 
@@ -72,8 +74,8 @@ def describe_miss(trial: Trial) -> str:
     settings += ["slow first step"] * (job.noise.slow_first_step > 0)
     settings += [f"overlap_slowdown={job.noise.overlap_slowdown:.2f}"]
     return (
-        f"seed {case.seed} [{', '.join(trial.errors) or 'right'}] {trial.input}, {case.layout}, "
-        f"{job.ranks} ranks, {job.steps} steps; {' '.join(settings)}\n"
+        f"{case.name} [{', '.join(trial.errors) or 'right'}] {case.scenario}, {trial.input}, "
+        f"{case.layout}, {job.ranks} ranks, {job.steps} steps; {' '.join(settings)}\n"
         f"  planted: {trial.planted}\n  found:   {trial.found}"
     )
 
@@ -83,15 +85,22 @@ def _unusual(settings: Any) -> list[str]:
     return [f"{f.name}={value}" for f, value in values if f.default not in (value, MISSING)]
 
 
-def _grouped(trials: Sequence[Trial], key: Callable[[Trial], Any]) -> dict[str, dict[str, Rate]]:
+def _scored(trials: Sequence[Trial]) -> list[Mark]:
+    return [mark for trial in trials for mark in trial.marks if mark.scored]
+
+
+def _grouped(trials: Sequence[Trial], key: Callable[[Trial], Any]) -> dict[str, Sequence[Trial]]:
     return {
-        str(value): rates([trial for trial in trials if key(trial) == value])
+        str(value): [trial for trial in trials if key(trial) == value]
         for value in sorted({key(trial) for trial in trials})
     }
 
 
-def _table(title: str, rows: dict[str, dict[str, Rate]]) -> str:
-    columns = list(rates([]))
+def _table(title: str, rows: dict[str, Sequence[Trial]]) -> str:
+    columns = [*rates([]), "median range width"]
     lines = [[title, *columns], ["---", *["---:"] * len(columns)]]
-    lines += [[name, *map(str, row.values())] for name, row in rows.items()]
+    for name, trials in rows.items():
+        width = median_range_width(trials)
+        cells = [*map(str, rates(trials).values()), "-" if width is None else f"{width:.0%}"]
+        lines.append([name, *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
