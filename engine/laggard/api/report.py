@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
-from laggard.analysis.overview.job import job_overview, overview_for
+from laggard.analysis.overview.job import job_charts, job_overview
 from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.lake import Lake
@@ -34,5 +34,6 @@ def report_text(target: Target, *, lake: Lake | Location | None = None) -> str:
     """The verdict, a sparkline of step time and a small heatmap of lateness."""
     job = resolve(target, lake=lake)
     diagnosis = diagnose(job)
-    seen = overview_for(job, diagnosis)
-    return diagnosis_text(diagnosis) + (f"\n\n{overview_text(seen)}" if seen else "")
+    charts = job_charts(job, diagnosis)
+    drawn = f"\n\n{overview_text(charts.overview, charts.no_lateness)}" if charts.overview else ""
+    return diagnosis_text(diagnosis) + drawn

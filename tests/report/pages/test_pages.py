@@ -12,7 +12,7 @@ from laggard.api.targets import resolve
 from laggard.report.pages.job_page import job_page
 from laggard.simulate.advice.ranking import advise
 from laggard.simulate.advice.remedy import Facts
-from support.browser import chromium, opened
+from support.browser import click, opened, trace
 from support.cli import laggard
 from support.diagnoses import diagnosis, finding
 from support.step_jobs import store_matrix
@@ -20,30 +20,6 @@ from support.step_jobs import store_matrix
 EXAMPLE = Path(__file__).parents[3] / "data" / "gloo-slow-rank"
 TABLE = Recording(kind="csv")
 MARKUP = "</script><img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-def click(page, chart, x, y):
-    """Clicks with the mouse at a point given in the chart's own coordinates."""
-    page.locator(f"#{chart}").scroll_into_view_if_needed()
-    script = """([id, x, y]) => {
-        const node = document.getElementById(id), box = node.getBoundingClientRect();
-        const { xaxis, yaxis } = node._fullLayout;
-        return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
-    }"""
-    place = page.evaluate(script, [chart, x, y])
-    page.mouse.move(*place)
-    page.wait_for_selector(f"#{chart} .hovertext")
-    page.mouse.click(*place)
-
-
-def trace(page, chart, index=0):
-    return page.evaluate("([id, i]) => document.getElementById(id).data[i]", [chart, index])
 
 
 def test_the_example_names_its_culprit_first_and_clicks_lead_to_detail(browser, tmp_path):
@@ -161,3 +137,8 @@ def test_the_simulator_page_gives_the_commands_numbers(browser, tmp_path):
         assert expected["gpus"] == 2**15
         page.fill("#gpus", "4")
         assert "more slow GPUs" in page.inner_text("#problem")
+        assert set(page.locator(".figure").all_inner_texts()) == {"\N{EN DASH}"}
+        assert page.locator(".main-svg").count() == 0 and not page.inner_text("#command")
+        page.fill("#gpus", "64")
+        page.wait_for_selector("#timeline .main-svg")
+        assert "--gpus 64 " in page.inner_text("#command")

@@ -9,11 +9,11 @@ import polars as pl
 
 from laggard.analysis.correlate import culprit_telemetry
 from laggard.analysis.diagnosis.results import Diagnosis
-from laggard.analysis.expired import expiry_note
 from laggard.analysis.goodput import Goodput, goodput
-from laggard.analysis.overview.summary import Overview, overview
+from laggard.analysis.overview.summary import Overview, Zoom, overview
 from laggard.analysis.replay.whatif import whatif
 from laggard.analysis.series.bubbles import idle_time
+from laggard.analysis.step.lateness import work_is_measured
 from laggard.analysis.step.timeline import RANKS_SHOWN, StepTimeline, step_timelines
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
@@ -36,59 +36,107 @@ class WorkerGrid:
 
 
 @dataclass(frozen=True)
-class JobOverview:
+class JobCharts:
+    """What one pass over a job's steps gives."""
+
     diagnosis: Diagnosis
-    culprits: list[int]
-    # The stage at fault, if the costliest finding blames one and no rank.
-    culprit_stage: int | None
     overview: Overview | None
-    # The first is the one to show at once.
-    timelines: list[StepTimeline]
-    ideal_step_s: float | None
+    work_is_measured: bool
+
+    @property
+    def culprits(self) -> list[int]:
+        return culprits(self.diagnosis)
+
+    @property
+    def culprit_stage(self) -> int | None:
+        return culprit_stage(self.diagnosis)
+
+    @property
+    def no_lateness(self) -> str | None:
+        """Why lateness cannot be drawn, if it cannot: a pale map would read as an all-clear."""
+        if self.diagnosis.coverage.ranks_seen < 2:
+            return "One rank was recorded, so there are no peers to compare it with."
+        if self.work_is_measured or self.culprits:
+            return None
+        return (
+            "The input does not tell a rank's own time from its waiting, and a late rank's step "
+            "is as long as its peers'. Record wait or compute time to see who is late."
+        )
+
+
+@dataclass(frozen=True)
+class JobCosts:
+    """What takes a replay, the events or telemetry, and so is slower to have."""
+
     whatif: WorkerGrid | None
     bubbles: pl.DataFrame | None
     # A frame per metric, as `culprit_telemetry` gives them.
     telemetry: list[pl.DataFrame]
     goodput: Goodput | None
-    expiry_note: str | None
+
+
+@dataclass(frozen=True)
+class JobOverview:
+    job: StoredJob
+    charts: JobCharts
+    costs: JobCosts
+    # The first is the one to show at once.
+    timelines: list[StepTimeline]
 
 
 def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) -> JobOverview:
     """`step` is the step whose timeline comes first; else one that shows the costliest finding."""
-    blamed = culprits(diagnosis)
-    seen = overview_for(job, diagnosis)
-    steps = telling_steps(seen, diagnosis) if seen else []
+    charts = job_charts(job, diagnosis)
+    steps = telling_steps(charts.overview, diagnosis) if charts.overview else []
     if step is not None:
         if job.read("steps", ["step"], steps=(step, step)).is_empty():
             raise UsageError(f"job {job.id} has no step {step}")
         steps = list(dict.fromkeys([step, *steps]))
+    timelines = step_timelines(
+        job,
+        steps[: _timelines_affordable(job)],
+        charts.culprits,
+        within_stage=culprit_stage(diagnosis) is None,
+        replay=is_priced(diagnosis),
+    )
+    return JobOverview(job, charts, job_costs(job, diagnosis), timelines)
+
+
+def job_charts(job: StoredJob, diagnosis: Diagnosis, zoom: Zoom | None = None) -> JobCharts:
+    # Where a whole stage is at fault, only a comparison across stages shows it.
+    within_stage = culprit_stage(diagnosis) is None
+    seen = overview(job, featured=culprits(diagnosis), within_stage=within_stage, zoom=zoom)
+    return JobCharts(diagnosis, seen, work_is_measured(job))
+
+
+def job_costs(job: StoredJob, diagnosis: Diagnosis) -> JobCosts:
     named = next((finding for finding in diagnosis.findings if finding.ranks), None)
     telemetry = culprit_telemetry(job, named).partition_by("metric") if named else []
-    # Input that cannot support a verdict cannot support prices either.
-    priced = seen is not None and diagnosis.verdict in ("healthy", "straggling")
-    replay = _if_possible(lambda: whatif(job)) if priced else None
-    return JobOverview(
-        diagnosis=diagnosis,
-        culprits=blamed,
-        culprit_stage=_culprit_stage(diagnosis),
-        overview=seen,
-        timelines=step_timelines(job, steps[: _timelines_affordable(job)], blamed, replay=priced),
-        ideal_step_s=replay.ideal_step_s if replay else None,
+    has_steps = bool(job.info.steps and job.files("steps"))
+    replay = _if_possible(lambda: whatif(job)) if has_steps and is_priced(diagnosis) else None
+    divisible = has_steps and work_is_measured(job)
+    return JobCosts(
         whatif=_worker_grid(job, replay.by_rank) if replay else None,
         bubbles=_pipeline_bubbles(job),
         telemetry=telemetry[:_METRICS_SHOWN],
-        goodput=_if_possible(lambda: goodput(job, diagnosis)) if seen else None,
-        expiry_note=expiry_note(job),
+        goodput=_if_possible(lambda: goodput(job, diagnosis)) if divisible else None,
     )
 
 
-def overview_for(job: StoredJob, diagnosis: Diagnosis) -> Overview | None:
-    """Where a whole stage is at fault, only a comparison across stages shows it."""
-    within_stage = _culprit_stage(diagnosis) is None
-    return overview(job, featured=culprits(diagnosis), within_stage=within_stage)
+def lost_fraction(diagnosis: Diagnosis) -> float | None:
+    """The share of the time that the findings cost; None where the verdict has no price."""
+    if not is_priced(diagnosis):
+        return None
+    return min(sum(finding.lost_fraction or 0.0 for finding in diagnosis.findings), 1.0)
 
 
-def _culprit_stage(diagnosis: Diagnosis) -> int | None:
+def is_priced(diagnosis: Diagnosis) -> bool:
+    """Input that cannot support a verdict cannot support prices either."""
+    return diagnosis.verdict in ("healthy", "straggling")
+
+
+def culprit_stage(diagnosis: Diagnosis) -> int | None:
+    """The stage at fault, if the costliest finding blames one and no rank."""
     top = next(iter(diagnosis.findings), None)
     return top.stage if top and not top.ranks else None
 

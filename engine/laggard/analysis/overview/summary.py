@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from laggard import kernels
 from laggard.analysis.series.change_points import find_change_points
+from laggard.analysis.step.lateness import lateness, peer_groups, work_column
 from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.lake import StoredJob
 
@@ -29,9 +30,18 @@ _SPIKES = 24
 
 
 @dataclass(frozen=True)
+class Zoom:
+    """Inclusive ranges of steps and ranks; None for all of them."""
+
+    steps: tuple[int, int] | None = None
+    ranks: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
 class Overview:
     """Times are in milliseconds. Lateness is a rank's work less the median of its peers'."""
 
+    steps: int
     # Per bin, at its slowest step: step, step_ms, latest_rank, late_ms; and the bin's highest
     # rolling p50_ms, p95_ms and p99_ms.
     points: pl.DataFrame
@@ -62,36 +72,48 @@ def overview(
     *,
     featured: Sequence[int] = (),
     within_stage: bool = True,
+    zoom: Zoom | None = None,
     steps_per_chunk: int | None = None,
 ) -> Overview | None:
-    """None if the job has no step times. `featured` ranks always get a history."""
+    """None if there are no step times. `featured` ranks always get a history.
+
+    The ranks of a `zoom` are still compared with all their peers.
+    """
+    zoom = zoom or Zoom()
     ranks = job.read("ranks", ["rank", "host", "gpu", "stage", "replica"]).sort("rank")
     if not job.files("steps") or ranks.is_empty() or not job.info.steps:
         return None
-    peers = _peer_groups(ranks, within_stage)
-    series = _StepSeries(job.info.steps)
-    lateness = _Lateness(job.info.steps, ranks["rank"].to_numpy())
+    peers, work = peer_groups(ranks, within_stage), work_column(job)
+    shown = _positions(ranks["rank"], zoom.ranks)
+    ranks, steps = ranks[shown], _steps_in(job, zoom.steps)
+    if ranks.is_empty() or not steps:
+        return None
+    series, by_rank = _StepSeries(steps), _Lateness(steps, ranks["rank"].to_numpy())
     seen = 0
-    # An op log leaves some waits unlogged, and they would pass for work.
-    work = "compute_ns" if job.info.source == "op_log" else "work_ns"
-    for chunk in read_steps(job, ["step_ns", work], steps_per_chunk=steps_per_chunk):
-        chunk.values["work_ns"] = chunk.values[work]
-        late = _late(chunk.values["work_ns"], peers)
+    for whole in read_steps(
+        job, ["step_ns", work], steps=zoom.steps, steps_per_chunk=steps_per_chunk
+    ):
+        values = {"step_ns": whole.values["step_ns"], "work_ns": whole.values[work]}
+        late = lateness(values["work_ns"], peers)[:, shown]
+        chunk = StepMatrix(
+            whole.steps, whole.ranks[shown], {name: of[:, shown] for name, of in values.items()}
+        )
         filled = np.where(np.isnan(late), -np.inf, late)
         latest = filled.argmax(axis=1)
         worst = (chunk.ranks[latest], late[np.arange(len(late)), latest])
-        series.add(seen, chunk, *worst)
-        lateness.add(seen, chunk, filled, *worst)
+        series.add(seen, whole, *worst)
+        by_rank.add(seen, chunk, filled, *worst)
         seen += len(chunk.steps)
     points = series.points()
     if points["step_ms"].is_null().all():
         return None
-    ranks = ranks.hstack(lateness.by_rank())
-    rows, heat, owner = lateness.heatmap()
-    columns = lateness.columns()
+    ranks = ranks.hstack(by_rank.totals())
+    rows, heat, owner = by_rank.heatmap()
+    columns = by_rank.columns()
     hottest = np.nan_to_num(np.fmax.reduce(heat, axis=0))
     typical_step_ms = series.typical_ns() / 1e6
     return Overview(
+        steps=seen,
         points=points,
         window=series.window,
         change_steps=series.change_steps(),
@@ -103,24 +125,23 @@ def overview(
         heat_rank=owner,
         full_heat_ms=_full_heat(hottest, typical_step_ms),
         spikes=_spikes(columns, hottest, typical_step_ms),
-        history_ms=lateness.histories(featured),
+        history_ms=by_rank.histories(featured),
     )
 
 
-def _peer_groups(ranks: pl.DataFrame, within_stage: bool) -> list[NDArray[np.intp] | slice]:
-    stages = ranks["stage"].fill_null(-1).to_numpy()
-    groups = [np.flatnonzero(stages == stage) for stage in np.unique(stages)]
-    if not within_stage or len(groups) == 1 or max(map(len, groups)) == 1:
-        return [slice(None)]
-    return list(groups)
+def _positions(ranks: pl.Series, wanted: tuple[int, int] | None) -> slice:
+    if wanted is None:
+        return slice(None)
+    ordered = ranks.to_numpy().astype(np.int64)
+    return slice(
+        int(ordered.searchsorted(wanted[0])), int(ordered.searchsorted(wanted[1], "right"))
+    )
 
 
-def _late(work: Floats, peers: list[NDArray[np.intp] | slice]) -> Floats:
-    late = np.empty_like(work)
-    for group in peers:
-        own = np.ascontiguousarray(work[:, group])
-        late[:, group] = own - kernels.skew(own, device="cpu").median[:, None]
-    return late
+def _steps_in(job: StoredJob, wanted: tuple[int, int] | None) -> int:
+    if wanted is None:
+        return job.info.steps
+    return sum(len(chunk.steps) for chunk in read_steps(job, [], steps=wanted))
 
 
 def _bins(seen: int, count: int, size: int) -> Iterator[tuple[int, slice]]:
@@ -221,7 +242,7 @@ class _Lateness:
             if held is None or worst[at] > held[2] or math.isnan(held[2]):
                 self._worst[index] = (chunk.steps[at], latest[at], worst[at])
 
-    def by_rank(self) -> pl.DataFrame:
+    def totals(self) -> pl.DataFrame:
         means = {name: _mean(total) for name, total in self._totals.items()}
         worst = {"worst_late_ns": self._peak, "worst_step": self._peak_step}
         return _with_ms(pl.DataFrame({**means, "late_ns": self._overall(), **worst}))

@@ -8,6 +8,7 @@ import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.step.critical_path import ideal_timeline
+from laggard.analysis.step.lateness import with_lateness
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Integers
 
@@ -24,11 +25,13 @@ ACTIVITIES = (
     "data_loading",
     "optimizer",
     "other_work",
+    "unmeasured",
     "idle",
 )
 RANKS_SHOWN = 16
 SEGMENTS_PER_RANK = 400
 
+_FEATURED = 4
 _SPANS_FOR_REPLAYS = 100_000
 _REPLAYED = {name: name for name in ACTIVITIES} | {
     "dataload": "data_loading",
@@ -59,6 +62,8 @@ WHERE duration_ns > 0 AND start_ns < closes_ns AND start_ns + duration_ns > open
 @dataclass(frozen=True)
 class StepTimeline:
     step: int
+    # The step's rows, as `with_lateness` gives them. The first, latest rank is always drawn.
+    ranks: pl.DataFrame
     # Columns rank, activity, start_ns (from the earliest start) and duration_ns. A rank's
     # segments tile its step.
     segments: pl.DataFrame
@@ -71,11 +76,23 @@ class StepTimeline:
 
 
 def step_timelines(
-    job: StoredJob, steps: Sequence[int], featured: Sequence[int] = (), *, replay: bool = False
+    job: StoredJob,
+    steps: Sequence[int],
+    featured: Sequence[int] = (),
+    *,
+    within_stage: bool = True,
+    replay: bool = False,
 ) -> list[StepTimeline]:
-    """Timelines of the featured ranks, each step's busiest rank and some of their peers."""
+    """Timelines of the featured ranks, each step's latest and busiest, and some of their peers."""
     ranks = job.read("ranks")
-    chosen = [ranks_to_show(job.read("steps", steps=(s, s)), ranks, featured) for s in steps]
+    whole = {
+        step: with_lateness(job, job.read("steps", steps=(step, step)), ranks, within_stage)
+        for step in steps
+    }
+    chosen = [
+        ranks_to_show(rows.sort("rank"), ranks, [*featured[:_FEATURED], *rows["rank"].head(1)])
+        for rows in whole.values()
+    ]
     windows = [rows for rows in chosen if not rows.is_empty()]
     if not windows:
         return []
@@ -99,7 +116,7 @@ def step_timelines(
         placed = own.with_columns(pl.col("start_ns") + pl.col("shift"))
         ideal = _flatten_ideal(replays[step], rows["rank"]) if step in replays else None
         segments = _flatten(placed, extents)
-        timelines.append(StepTimeline(step, segments, one_clock, not traced, ideal))
+        timelines.append(StepTimeline(step, whole[step], segments, one_clock, not traced, ideal))
     return timelines
 
 
@@ -145,7 +162,7 @@ def ranks_to_show(rows: pl.DataFrame, ranks: pl.DataFrame, featured: Sequence[in
     if len(rows) <= RANKS_SHOWN:
         return rows
     busiest = rows.sort("work_ns", descending=True, nulls_last=True)["rank"][0]
-    wanted = [*featured[: RANKS_SHOWN // 4], busiest]
+    wanted = [*featured[: _FEATURED + 1], busiest]
     if ranks["stage"].n_unique() > 1:
         # Lateness travels along the culprit's own pipeline first.
         replica = ranks.filter(rank=wanted[0])["replica"].implode()
@@ -175,14 +192,20 @@ def spans_from_totals(windows: pl.DataFrame) -> pl.DataFrame:
     )
     # Where waiting was not measured, the rank that was held up least shows the transfer.
     wait = pl.col("wait_ns").fill_null(step - work - (step - work).min().over("step"))
+    named = dataload + compute + gc + checkpoint
+    # Either column tells a rank's own time from its waiting. Without both, nothing does.
+    told = pl.any_horizontal(pl.col("comm_ns", "compute_ns").is_not_null()) & (
+        pl.col("work_ns").is_not_null()
+    )
     parts = {
         "data_loading": dataload,
         "compute": compute,
         "gc": gc,
         "checkpoint": checkpoint,
-        "other_work": work - dataload - compute - gc - checkpoint,
-        "wait": wait,
-        "transfer": step - work - wait,
+        "other_work": told * (work - named),
+        "wait": told * wait,
+        "transfer": told * (step - work - wait),
+        "unmeasured": ~told * (step - named),
     }
     length = pl.col("duration_ns")
     return (

@@ -22,17 +22,25 @@ def fleet_page(report: Fleet, top: int, links: Mapping[str, str]) -> bytes:
     )
     previous = report.previous and report.previous.waste_fraction
     changes = fleet_text.to_the_second(report.node_changes, "time_ns").reverse()
+    changes = changes.with_columns(_in_words(pl.col("previous_state", "state")))
+    offenders = report.repeat_offenders.with_columns(
+        pl.col("causes").list.eval(_in_words(pl.element()))
+    )
     return render_page(
         "fleet.html",
         ("fleet.js",),
         {"trend": trend.to_dict(as_series=False), "previous_waste": previous},
         report=report,
         text=fleet_text,
-        links=links,
+        job_pages=links,
         to_replace=sum(report.node_states[state] for state in TO_REPLACE),
         causes=fleet_text.cause_rows(report).to_dicts(),
         worst_jobs=report.worst_jobs(top).to_dicts(),
-        offenders=report.repeat_offenders.head(top).to_dicts(),
+        offenders=offenders.head(top).to_dicts(),
         nodes=report.unhealthy_nodes.head(_NODES_SHOWN).to_dicts(),
         changes=changes.head(top).to_dicts(),
     )
+
+
+def _in_words(names: pl.Expr) -> pl.Expr:
+    return names.str.replace_all("_", " ")

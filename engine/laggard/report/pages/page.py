@@ -1,4 +1,4 @@
-"""Turns a template, its scripts and its data into one file that needs no network."""
+"""Fills the templates, and packs a page with its scripts and data into one file."""
 
 import base64
 import gzip
@@ -12,57 +12,78 @@ import jinja2
 from markupsafe import Markup, escape
 
 from laggard import units
+from laggard.analysis.overview.job import lost_fraction
 from laggard.report import wording
 from laggard.report.exports.documents import json_text
+from laggard.report.pages.links import FileLinks
 
 
 def render_page(template: str, scripts: Sequence[str], data: Any, /, **values: Any) -> bytes:
-    """Renders a template that extends base.html.
+    """Renders a template that extends base.html as one file that needs no network.
 
     `scripts` are files of static/, one of which defines `start(data)`. They run after charts.js,
     once the chart library and `data` are unpacked.
     """
-    script = "\n".join(_static(name) for name in ("charts.js", *scripts, "unpack.js"))
-    packed_library, library_hash = _chart_library()
-    html = (
-        _templates()
-        .get_template(template)
-        .render(
-            style=Markup(_static("style.css")),
-            script=Markup(script),
-            script_hashes=[_hash(script.encode()), library_hash],
-            packed_library=packed_library,
-            packed_data=_pack(json_text(data).encode()),
-            **values,
-        )
+    script = "\n".join(static_text(name) for name in ("charts.js", *scripts, "unpack.js"))
+    packed_library, library_hash = _packed_library()
+    return render(
+        template,
+        links=FileLinks(),
+        style=Markup(static_text("style.css")),
+        script=Markup(script),
+        script_hashes=[_hash(script.encode()), library_hash],
+        packed_library=packed_library,
+        packed_data=_pack(json_text(data).encode()),
+        **values,
     )
-    return html.encode(errors="backslashreplace")
+
+
+def render(template: str, /, **values: Any) -> bytes:
+    return templates().get_template(template).render(**values).encode(errors="backslashreplace")
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__ or ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
     )
-    environment.globals.update(units=units, wording=wording)
-    environment.filters["with_commands"] = _with_commands
+    environment.globals.update(units=units, wording=wording, lost_fraction=lost_fraction)
+    environment.filters.update(with_commands=_with_commands, in_words=_in_words, script=_as_script)
     return environment
+
+
+def static_text(name: str) -> str:
+    return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+
+def chart_library() -> bytes:
+    """Plotly.js, from the installed package."""
+    return (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
 
 
 def _with_commands(text: str) -> Markup:
     return Markup(wording.COMMAND.sub(r"<code>\1</code>", str(escape(text))))
 
 
-def _static(name: str) -> str:
-    return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
+def _in_words(name: str) -> str:
+    """For our own names of states and causes, never for a user's."""
+    return name.replace("_", " ")
+
+
+def _as_script(data: Any) -> Markup:
+    """JSON that cannot end the script element it stands in."""
+    return Markup(json_text(data).replace("<", "\\u003c"))
 
 
 @cache
-def _chart_library() -> tuple[str, str]:
-    """Plotly.js, from the installed package. Unpacked, it would take a page's whole 5 MB."""
-    source = (resources.files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+def _packed_library() -> tuple[str, str]:
+    """Unpacked, it would take a page's whole 5 MB."""
+    source = chart_library()
     return _pack(source), _hash(source)
 
 

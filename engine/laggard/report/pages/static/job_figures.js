@@ -1,79 +1,9 @@
-// The figures of the job page.
+// The figures of a job.
 
-const span = (first, last) => (first === last ? `${first}` : `${first}–${last}`);
-
-// Merges cells until each is a few pixels across. A browser would drop some; this keeps the highest.
-function pooled(values, maxRows, maxColumns) {
-  const groups = (count, limit) => {
-    const size = Math.ceil(count / Math.max(limit, 1));
-    return indices(Math.ceil(count / size)).map((g) => indices(Math.min(size, count - g * size)).map((i) => g * size + i));
-  };
-  const rows = groups(values.length, maxRows);
-  const columns = groups(values[0].length, maxColumns);
-  const value = ([row, column]) => values[row][column] ?? -Infinity;
-  const peak = (down, across) =>
-    down.flatMap((row) => across.map((column) => [row, column])).reduce((a, b) => (value(b) > value(a) ? b : a));
-  const peaks = rows.map((down) => columns.map((across) => peak(down, across)));
-  return { rows, columns, each: (of) => peaks.map((line) => line.map(([row, column]) => of(row, column))) };
-}
-
-function pointer(text, y) {
-  const font = { color: colour("card"), size: 11 };
-  const place = { xref: "paper", x: 0, xanchor: "right", y, showarrow: false };
-  return { text: `<b>${text} ▸</b>`, ...place, font, bgcolor: colour("bad"), borderpad: 1 };
-}
-
-function latenessFigure(data, width) {
-  const { heat_ms: heat, heat_rank: owner, rows, columns, spikes, full_heat_ms: top } = data.overview;
-  const grid = pooled(heat, 72, Math.floor((width - 130) / 4));
-  const unit = timeUnit(top);
-  const rowOf = (rank) => grid.rows.findIndex((group) => rows[group.at(-1)][1] >= rank);
-  const steps = (c) => span(columns.first_step[c], columns.last_step[c]);
-  const cells = heatColours(`late by (${unit.name})`, {
-    z: grid.each((r, c) => heat[r][c]).map((line) => inUnit(unit, line)),
-    zmin: 0,
-    zmax: top * unit.perMs,
-    text: grid.each((r, c) => `rank ${owner[r][c]}, step ${steps(c)}<br>late by ${duration(heat[r][c])}`),
-    customdata: grid.each((r, c) => [owner[r][c], columns.step[c]]),
-    xgap: grid.columns.length <= 40 ? 1 : 0,
-    ygap: grid.rows.length <= 32 ? 1 : 0,
-  });
-  const marks = {
-    mode: "markers",
-    x: spikes.map((c) => grid.columns.findIndex((group) => group.includes(c))),
-    y: spikes.map((c) => rowOf(columns.rank[c])),
-    customdata: spikes.map((c) => [columns.rank[c], columns.step[c]]),
-    text: spikes.map((c) => `rank ${columns.rank[c]}, step ${columns.step[c]}<br>late by ${duration(columns.late_ms[c])}`),
-    hoverinfo: "text",
-    cliponaxis: false,
-    marker: { symbol: "diamond", size: 10, color: colour("ink"), line: { color: colour("card"), width: 1 } },
-  };
-  const named = data.culprits.filter((rank) => data.rankIndex.has(rank)).slice(0, 4);
-  const pointers = named.map((rank) => pointer(`rank ${rank}`, rowOf(rank)));
-  const { ranks } = data.overview;
-  const inStage = ranks.rank.filter((_, i) => data.culprit_stage !== null && ranks.stage[i] === data.culprit_stage);
-  if (inStage.length) pointers.push(pointer(`stage ${data.culprit_stage}`, rowOf(inStage[inStage.length >> 1])));
-  const firstSteps = grid.columns.map(([c]) => columns.first_step[c]);
-  const underPointer = (y) => pointers.some((shown) => Math.abs(shown.y - y) < grid.rows.length / 20);
-  const firstRanks = grid.rows.map(([r], y) => (underPointer(y) ? "" : rows[r][0]));
-  return {
-    traces: [cells, marks],
-    layout: {
-      height: Math.min(Math.max(grid.rows.length * 30 + 60, 190), 330),
-      margin: { l: pointers.length ? 90 : 4, r: 10, t: 8, b: 4 },
-      showlegend: false,
-      annotations: pointers,
-      xaxis: labelledAxis("step", firstSteps, width / 90, { range: [-0.5, firstSteps.length - 0.5] }),
-      yaxis: labelledAxis("rank", firstRanks, 16, { range: [firstRanks.length - 0.5, -0.5], title: { text: "rank", standoff: pointers.length ? 48 : 16 } }),
-    },
-  };
-}
-
-// Plotly would put ticks between whole steps, and shorten large numbers.
 function stepAxis(steps, recorded) {
   // A few short windows far apart would shrink to dots, so their steps are spaced evenly.
   if (steps.at(-1) - steps[0] > 2 * recorded) return axis("step (recorded ones only)", { type: "category", nticks: isNarrow() ? 4 : 12 });
-  return axis("step", { tickformat: "d", dtick: steps.at(-1) - steps[0] < 10 ? 1 : undefined });
+  return axis("step", { tickformat: "d" });
 }
 
 // On a linear axis, one long stall would flatten every other step.
@@ -83,7 +13,7 @@ function stepTimeAxis(points, unit) {
   return axis(`step time (${unit.name})`, { range: [0, top * unit.perMs * 1.1] });
 }
 
-function stepTimeFigure({ overview: { points, change_steps: changes }, steps, ideal_step_s: ideal }) {
+function stepTimeFigure({ overview: { points, steps, change_steps: changes }, has_percentiles, ideal_step_s: ideal }) {
   const xaxis = stepAxis(points.step, steps);
   const place = (step) => (xaxis.type === "category" ? points.step.filter((earlier) => earlier < step).length : step);
   const unit = timeUnit(highest(points.step_ms));
@@ -98,13 +28,11 @@ function stepTimeFigure({ overview: { points, change_steps: changes }, steps, id
     series(name, values, { mode: "lines", line: { color: colour(hue), dash, width: 2 }, hoverinfo: "skip", hovertemplate: null });
   const dots = { mode: "markers", marker: { color: colour("faint"), size: points.step.length > 200 ? 4 : 7 } };
   const rule = { type: "line", yref: "paper", y0: 0, y1: 1, line: { color: colour("ink"), width: 1, dash: "dot" } };
-  const traces = [
-    series("step time", points.step_ms, dots),
-    line("p50", points.p50_ms, "blue", "solid"),
-    line("p95", points.p95_ms, "orange", "dash"),
-    line("p99", points.p99_ms, "purple", "dot"),
-  ];
-  if (ideal) traces.push(line("ideal", points.step.map(() => ideal * 1000), "green", "longdash"));
+  const traces = [series("step time", points.step_ms, dots)];
+  if (has_percentiles) {
+    traces.push(line("p50", points.p50_ms, "blue", "solid"), line("p95", points.p95_ms, "orange", "dash"), line("p99", points.p99_ms, "purple", "dot"));
+  }
+  if (ideal && points.step.length > 1) traces.push(line("ideal", points.step.map(() => ideal * 1000), "green", "longdash"));
   return {
     traces,
     layout: {
@@ -117,7 +45,7 @@ function stepTimeFigure({ overview: { points, change_steps: changes }, steps, id
   };
 }
 
-function historyFigure({ overview: { columns }, steps }, history) {
+function historyFigure({ columns, steps }, history) {
   const unit = timeUnit(highest(history.map(Math.abs)));
   const line = { x: columns.first_step, y: inUnit(unit, history), mode: "lines+markers", line: { color: colour("red") } };
   return {
@@ -166,4 +94,29 @@ function telemetryFigure(metric) {
     ],
     layout: { height: 220, xaxis: axis("time (UTC)", { type: "date" }), yaxis: axis(plain(metric.unit)) },
   };
+}
+
+// `links.step(step, rank)` and `links.rank(rank)` give addresses, in one file or on a server.
+function drawStepTime(charts, links) {
+  const { points } = charts.overview;
+  const pick = ({ pointIndex: at }) => ({
+    text: `Step ${points.step[at]} took ${duration(points.step_ms[at])}`,
+    links: [[`open step ${points.step[at]}`, links.step(points.step[at])]],
+  });
+  return draw("step-time", () => stepTimeFigure(charts), { pick });
+}
+
+function drawHistory(overview, rank, links) {
+  const { columns, history_ms: { [rank]: history } } = overview;
+  const pick = ({ pointIndex: at }) => ({
+    text: `Step ${span(columns.first_step[at], columns.last_step[at])}: late by ${duration(history[at])}`,
+    links: [[`open step ${columns.first_step[at]}`, links.step(columns.first_step[at], rank)]],
+  });
+  return draw("rank-history", () => historyFigure(overview, history), { pick });
+}
+
+async function drawCosts({ whatif, telemetry }, links) {
+  const pick = ({ text, customdata: [rank] }) => ({ text, links: [[`open rank ${rank}`, links.rank(rank)]] });
+  await draw("whatif", (width) => whatIfFigure(whatif, width), { pick });
+  await Promise.all(telemetry.map((metric, index) => draw(`telemetry-${index}`, () => telemetryFigure(metric))));
 }

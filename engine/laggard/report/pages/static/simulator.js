@@ -102,7 +102,20 @@ async function update(names) {
   const job = Object.fromEntries(names.map((name) => [name, byId(name).value === "" ? null : Number(byId(name).value)]));
   const problem = problemWith(job);
   byId("problem").textContent = problem;
-  if (problem) return;
+  // Figures of the last valid input would pass for those of this one.
+  byId("results").classList.toggle("void", Boolean(problem));
+  if (problem) {
+    for (const figure of document.querySelectorAll(".figure")) {
+      figure.textContent = shown(figure.id, null);
+      delete figure.dataset.value;
+    }
+    byId("command").textContent = "";
+    for (const id of ["timeline", "curve"]) {
+      drawings.delete(id);
+      Plotly.purge(id);
+    }
+    return;
+  }
   for (const [name, value] of Object.entries(outcome(job))) {
     byId(name).textContent = shown(name, value);
     byId(name).dataset.value = value;

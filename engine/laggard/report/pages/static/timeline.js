@@ -12,8 +12,11 @@ const ACTIVITIES = {
   checkpoint: ["checkpoint", "purple"],
   transfer: ["transfer", "grey"],
   wait: ["waiting for peers", "red"],
+  unmeasured: ["unmeasured", "grey"],
   idle: ["idle (bubble)", "pale"],
 };
+
+const PATTERNS = { wait: "/", unmeasured: "." };
 
 // The key is HTML, which wraps on a phone where the library's own would cover the chart.
 function showKey(id, segments) {
@@ -21,7 +24,8 @@ function showKey(id, segments) {
   const entries = present.map(([activity, [name, hue]]) => {
     const [entry, swatch] = [element("span", name, { className: "key" }), element("i")];
     const paint = `var(--${hue})`;
-    swatch.style.background = activity === "wait" ? `repeating-linear-gradient(135deg, ${paint} 0 1.5px, transparent 0 4px)` : paint;
+    if (activity === "unmeasured") swatch.className = activity;
+    else swatch.style.background = activity === "wait" ? `repeating-linear-gradient(135deg, ${paint} 0 1.5px, transparent 0 4px)` : paint;
     entry.prepend(swatch);
     return [entry, " "];
   });
@@ -35,7 +39,7 @@ function timelineFigure(rows, segments, endMs) {
   const traces = Object.entries(ACTIVITIES).map(([activity, [name, hue]]) => {
     const own = indices(segments.rank.length).filter((i) => segments.activity[i] === activity);
     const column = (values) => own.map((i) => values[i]);
-    const hatched = { shape: "/", size: 6, solidity: 0.3, fgcolor: colour(hue), fgopacity: 1, bgcolor: colour("card") };
+    const hatched = { shape: PATTERNS[activity], size: 6, solidity: 0.3, fgcolor: colour(hue), fgopacity: 1, bgcolor: colour("card") };
     return {
       type: "bar",
       orientation: "h",
@@ -47,7 +51,7 @@ function timelineFigure(rows, segments, endMs) {
       hovertext: column(segments.duration_ms).map((ms) => `${name}, ${duration(ms)}`),
       hoverinfo: "text",
       width: 0.8,
-      marker: { color: colour(hue), line: { width: 0 }, pattern: activity === "wait" ? hatched : {} },
+      marker: { color: colour(hue), line: { width: 0 }, pattern: activity in PATTERNS ? hatched : {} },
     };
   });
   const labels = rows.map((row) => row.label);
@@ -64,3 +68,14 @@ function timelineFigure(rows, segments, endMs) {
 }
 
 const timelineEnd = (segments) => highest(segments.start_ms.map((start, i) => start + segments.duration_ms[i]));
+
+// Draws the `recorded` or the `ideal` segments of a job's step into the chart of that name.
+function drawTimeline(id, timeline, endMs, links) {
+  const row = ({ rank, stage, blamed }) => {
+    const name = stage === null || isNarrow() ? `rank ${rank}` : `stage ${stage} · rank ${rank}`;
+    return { key: rank, label: blamed ? `<b><span style="color:${colour("bad")}">${name}</span></b>` : name };
+  };
+  const pick = ({ customdata: rank, hovertext }) => ({ text: `Rank ${rank}: ${hovertext}`, links: [[`open rank ${rank}`, links.rank(rank)]] });
+  showKey(id, timeline[id]);
+  return draw(id, () => timelineFigure(timeline.rows.map(row), timeline[id], endMs), { pick });
+}
