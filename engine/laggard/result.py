@@ -34,7 +34,7 @@ def _plain(value: Any) -> Any:
         return value.to_dict()
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if hasattr(value, "to_dicts"):
         return _plain(value.to_dicts())
@@ -54,7 +54,7 @@ def _as_html(value: Any) -> str:
         return _table(rows) + _rest(value)
     if hasattr(value, "to_dicts"):
         return _records(value.head(_SHOWN).to_dicts()) + _rest(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return _items(value[:_SHOWN]) + _rest(value)
     if hasattr(value, "tolist"):
         return _as_html(value.tolist())
