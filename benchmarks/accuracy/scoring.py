@@ -11,6 +11,8 @@ SCORED_COST = 0.05
 # A job whose faults together cost less than this should be called healthy.
 HARMLESS_COST = 0.01
 COST_TOLERANCE = 0.1
+# As a share of the job's steps.
+_STEP_TOLERANCE = 0.05
 # Causes that describe a fault as rightly as its `finding_cause` does.
 _ALSO_RIGHT = {"taking_turns": ("sequence_imbalance",)}
 
@@ -31,6 +33,9 @@ class Mark:
     in_range: bool = False
     # The width of that range over the true cost; None without a range.
     range_width: float | None = None
+    # Their first and last steps are about right, and a strictly periodic fault is called so.
+    timed: bool = False
+    confirmed: bool = False
 
     @property
     def scored(self) -> bool:
@@ -118,6 +123,21 @@ def _locates(fault: TrueFault, truth: Truth, findings: list[Finding]) -> bool:
     return _ranks_to_name(fault) <= {rank for finding in findings for rank in finding.ranks}
 
 
+def _is_timed(fault: TrueFault, truth: Truth, findings: list[Finding]) -> bool:
+    spans = [
+        (f.first_step, f.last_step) for f in findings if None not in (f.first_step, f.last_step)
+    ]
+    if not spans or fault.first_step is None:
+        return False
+    every = truth.job.faults[truth.faults.index(fault)].every
+    periodic = bool(every) and fault.cause in ("evaluation", "host_stall")
+    if periodic and any(finding.pattern != "periodic" for finding in findings):
+        return False
+    first, last = min(first for first, _ in spans), max(last for _, last in spans)
+    slack = max(every or 1, _STEP_TOLERANCE * truth.job.steps)
+    return abs(first - fault.first_step) <= slack and abs(last - fault.last_step) <= slack
+
+
 def _mark(fault: TrueFault, truth: Truth, about_it: list[Finding], fair: bool) -> Mark:
     same_cause = [finding for finding in about_it if finding.cause in _right_causes(fault)]
     priced = same_cause or about_it
@@ -139,4 +159,6 @@ def _mark(fault: TrueFault, truth: Truth, about_it: list[Finding], fair: bool) -
         priced=abs(cost - true_cost) <= COST_TOLERANCE * true_cost,
         in_range=bool(ranges) and low <= true_cost <= high,
         range_width=(high - low) / true_cost if ranges and true_cost > 0 else None,
+        timed=_is_timed(fault, truth, priced),
+        confirmed=any(finding.confidence == "confirmed" for finding in same_cause),
     )

@@ -18,6 +18,7 @@ from benchmarks.accuracy.cache import prepared
 from benchmarks.accuracy.draws import Case
 from benchmarks.accuracy.scoring import Mark
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
+from laggard.api.synth import synth
 from laggard.simulate.synthetic.truth import TrueFault, Truth
 from laggard.units import ranges
 
@@ -78,8 +79,7 @@ def run_trial(case: Case, cache: Path | None = None, **how: bool) -> Trial:
             with prepared(case, cache or Path(scratch), **how) as (truth, job):
                 diagnosis = diagnose(job)
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            found = f"{error!r:.300} at {Path(place.filename).name}:{place.lineno}"
+            found = describe_error(error)
             return judge(case, truth or _truth_alone(case, Path(scratch)), None, found=found)
     found = describe_diagnosis(diagnosis)
     return judge(case, truth, diagnosis, found=found, seconds=time.process_time() - began)
@@ -123,10 +123,13 @@ def describe_diagnosis(diagnosis: Diagnosis) -> str:
     return "; ".join([diagnosis.verdict, *map(_describe, diagnosis.findings), *suspects])
 
 
+def describe_error(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r:.300} at {Path(place.filename).name}:{place.lineno}"
+
+
 def _truth_alone(case: Case, scratch: Path) -> Truth:
     """For a job whose files were refused, as its faults still count as missed."""
-    from laggard.api.synth import synth
-
     return synth(scratch / "refused", recording=case.recording, **vars(case.sized()))
 
 

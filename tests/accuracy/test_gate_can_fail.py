@@ -1,0 +1,58 @@
+"""The gate and its check, run on a diagnosis that is spoiled on purpose."""
+
+from dataclasses import replace
+from types import ModuleType
+
+import pytest
+
+from benchmarks.accuracy import gate, hard, mutations
+from benchmarks.accuracy.cases import HELD_OUT_SEEDS, case_named
+from benchmarks.accuracy.real_jobs import REAL_JOBS
+from laggard.analysis.diagnosis import diagnose as entry
+
+EXAMPLE = "gloo-slow-rank"
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    """Thresholds and causes that filter the real diagnosis, which puts the example at 30%."""
+    thresholds, causes = ModuleType("thresholds"), ModuleType("causes")
+    vars(thresholds).update(NEAR=0.2, FAR=0.01, UNREAD=1)
+    causes.CAUSES = tuple(map(ModuleType, ("slow_worker", "network")))
+    real = entry.diagnose
+
+    def filtered(job):
+        found, least = real(job), max(thresholds.NEAR, thresholds.FAR)
+        known = [cause.__name__ for cause in causes.CAUSES]
+        kept = [f for f in found.findings if f.lost_fraction > least and f.cause in known]
+        return replace(found, findings=kept)
+
+    monkeypatch.setattr(entry, "diagnose", filtered)
+    return thresholds, causes
+
+
+def test_changes_that_move_no_answer_are_listed(settings, tmp_path):
+    thresholds, causes = settings
+    baseline = mutations.measure(gate.load_job(EXAMPLE, tmp_path), thresholds)
+    missed = mutations.unnoticed(mutations.mutations(thresholds, causes), [baseline])
+    assert [each.label for each in missed] == ["FAR doubled", "UNREAD doubled", "network removed"]
+    assert (thresholds.NEAR, len(causes.CAUSES)) == (0.2, 2)
+
+
+def test_a_new_miss_fails_until_it_is_pinned(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate, "PINS", tmp_path / "gate.txt")
+    monkeypatch.setattr(gate, "prepare_worker", lambda: None)
+    gate.write_pins({EXAMPLE: set()})
+    cache = ["--cache", str(tmp_path)]
+    assert gate.main(cache) == 0
+    settings[0].NEAR = 0.9
+    assert [gate.main([*cache, *more]) for more in ([], ["--update"], [])] == [1, 0, 0]
+    assert gate.read_pins()[EXAMPLE] >= {"culprit", "cause", "cost"}
+
+
+def test_the_gate_holds_every_real_job_and_hard_scenario_and_no_held_out_seed():
+    names = gate.read_pins().keys()
+    generated = [case_named(name) for name in names - REAL_JOBS.keys()]
+    assert names >= REAL_JOBS.keys()
+    assert {case.scenario for case in generated} >= hard.SCENARIOS.keys()
+    assert not any(case.job.seed in HELD_OUT_SEEDS for case in generated)
