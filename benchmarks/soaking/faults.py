@@ -66,7 +66,7 @@ def choose(kind: str, run: Profile, chance: random.Random, *, at_file_operation:
 
 def profile(command: list[str], lake: Path) -> Profile:
     operations: list[str] = []
-    _on_file_operation(lake, operations.append)
+    _on_file_operation(lake, lambda event, _: operations.append(event))
     started = time.monotonic()
     status, said = run(command)
     assert status == 0, said
@@ -76,7 +76,7 @@ def profile(command: list[str], lake: Path) -> Profile:
 
 def suffer(fault: Fault, command: list[str], lake: Path) -> tuple[int, str]:
     """Runs the command under the fault, and gives its exit status and messages."""
-    running, seen = True, -1
+    running, seen, freed = True, -1, False
 
     def strike() -> None:
         os.kill(os.getpid(), signal.SIGKILL if fault.kind == "kill" else signal.SIGINT)
@@ -85,14 +85,17 @@ def suffer(fault: Fault, command: list[str], lake: Path) -> tuple[int, str]:
         if running:
             raise KeyboardInterrupt
 
-    def count(event: str) -> None:
-        nonlocal seen
+    def count(event: str, path: str) -> None:
+        nonlocal seen, freed
         seen += 1
         if fault.kind != "full-disk":
             if seen == fault.file_operation:
                 strike()
-        elif seen >= (fault.file_operation or 0) and event not in ("os.remove", "os.rmdir"):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        elif seen >= (fault.file_operation or 0) and not freed:
+            # The disk stays full until the command deletes some data.
+            freed = event == "os.remove" and path.endswith(".parquet") and Path(path).exists()
+            if event not in ("os.remove", "os.rmdir"):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     signal.signal(signal.SIGINT, on_ctrl_c)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -111,10 +114,10 @@ def suffer(fault: Fault, command: list[str], lake: Path) -> tuple[int, str]:
     return outcome
 
 
-def _on_file_operation(lake: Path, callback: Callable[[str], None]) -> None:
+def _on_file_operation(lake: Path, callback: Callable[[str, str], None]) -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         changes = event in _CHANGES or (event == "open" and arguments[2] & os.O_CREAT)
         if changes and str(arguments[0]).startswith(str(lake)):
-            callback(event)
+            callback(event, str(arguments[0]))
 
     sys.addaudithook(hook)

@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from laggard.api.goodput import goodput
     from laggard.api.ingest import ingest, ingest_prometheus
     from laggard.api.jobs import jobs
-    from laggard.api.lake import compact_lake, expire_lake, lake_files, remove_job, verify_lake
+    from laggard.api.lake import (
+        compact_lake,
+        expire_lake,
+        lake_files,
+        remove_job,
+        repair_lake,
+        verify_lake,
+    )
     from laggard.api.nodes import (
         node_commands,
         node_exclusions,
@@ -59,7 +66,14 @@ _HOMES = {
     "api.goodput": ["goodput"],
     "api.ingest": ["ingest", "ingest_prometheus"],
     "api.jobs": ["jobs"],
-    "api.lake": ["compact_lake", "expire_lake", "lake_files", "remove_job", "verify_lake"],
+    "api.lake": [
+        "compact_lake",
+        "expire_lake",
+        "lake_files",
+        "remove_job",
+        "repair_lake",
+        "verify_lake",
+    ],
     "api.nodes": [
         "node_commands",
         "node_exclusions",
@@ -127,6 +141,7 @@ __all__ = [
     "query_list",
     "record_node_action",
     "remove_job",
+    "repair_lake",
     "skew",
     "skew_series",
     "sql",

@@ -13,7 +13,7 @@ from laggard.lake.stores import lease
 from laggard.lake.stores.bucket import Bucket
 from support.cli import laggard
 from support.lakes import INFO, add_one, one_step, put, replace_all
-from support.s3 import SECRET, new_prefix, upload
+from support.s3 import CUT_HERE, SECRET, new_prefix, upload
 
 
 @pytest.fixture
@@ -54,6 +54,34 @@ def test_a_damaged_object_is_named(lake):
         with pytest.raises(LakeError, match=f"{url}: damaged"):
             read()
     assert lake.sql("FROM steps WHERE job = 'b'").height == 2
+
+
+def test_a_reply_that_breaks_off_is_asked_for_again(lake, server, tmp_path, monkeypatch):
+    monkeypatch.setattr("laggard.lake.stores.bucket._FIRST_PAUSE_S", 0)
+    content = b"before " + CUT_HERE + b" after"
+    upload(url := lake.store.url("object"), content)
+    for read in (
+        lambda: lake.store.get("object").content,
+        lambda: lake.store.open("object").read(),
+        lambda: fetch(url, tmp_path)[0].path.read_bytes(),
+    ):
+        server.replies_to_cut = 2
+        assert read() == content
+        assert server.replies_to_cut == 0
+    server.replies_to_cut = 100
+    with pytest.raises(OSError, match="broke off 5 times"):
+        lake.store.get("object")
+
+
+def test_a_lake_on_s3_is_repaired(lake):
+    upload(lake.store.url(put(lake, "a", steps=one_step(0)).files("steps")[0].key), b"damaged")
+    with lake.write_cluster() as writer:
+        writer.append("telemetry", one_step(0).select(time_ns="work_ns"))
+    upload(lake.store.url("_manifests/cluster.json"), b"{")
+    assert upkeep.repair_lake(lake=lake).problems["job"].to_list() == [None, "a"]
+    assert (lake.job_ids(), lake.sql("FROM telemetry").height) == ([], 2)
+    assert upkeep.verify_lake(lake=lake).problems.is_empty()
+    assert upkeep.repair_lake(lake=lake).problems.is_empty()
 
 
 def test_eight_writers_take_turns(lake):

@@ -15,6 +15,7 @@ from unittest import mock
 import pytest
 
 SECRET = "dummy-secret-for-tests"
+CUT_HERE = b"cut here"
 _SERVICES = ("master", "volume", "filer", "s3")
 
 
@@ -33,6 +34,8 @@ class Relay(socketserver.ThreadingTCPServer):
     def restore(self):
         self.down = False
         self.cut_at = lambda request: False
+        # How many of the next replies that hold CUT_HERE are to break off there.
+        self.replies_to_cut = 0
 
 
 class _Forward(socketserver.BaseRequestHandler):
@@ -52,6 +55,11 @@ class _Forward(socketserver.BaseRequestHandler):
     def _reply(self, upstream):
         with suppress(OSError):
             while data := upstream.recv(2**16):
+                if self.server.replies_to_cut and CUT_HERE in data:
+                    self.server.replies_to_cut -= 1
+                    self.request.sendall(data.partition(CUT_HERE)[0])
+                    self.request.shutdown(socket.SHUT_RDWR)
+                    return
                 self.request.sendall(data)
 
 

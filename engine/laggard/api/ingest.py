@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from laggard.errors import InputError, UsageError
-from laggard.ingestion import pipeline
+from laggard.ingestion import pipeline, restoring
 from laggard.ingestion.discovery import discover
 from laggard.ingestion.naming import job_name
 from laggard.ingestion.pipeline import Progress
@@ -80,8 +80,10 @@ def ingest_prometheus(
     """Pull telemetry from a live Prometheus server. `since` is a time, or a length such as "2h"."""
     from laggard.ingestion.telemetry.pull import pull_prometheus
 
-    with Lake.at(lake).write_cluster() as writer:
-        warnings = pull_prometheus(url, since, until, writer, options=options, match=match)
+    warnings = restoring.write_cluster(
+        Lake.at(lake),
+        lambda writer: pull_prometheus(url, since, until, writer, options=options, match=match),
+    )
     return Ingested(job=None, files=0, new_files=0, warnings=warnings)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ import polars as pl
 
 from laggard.api.targets import Location
 from laggard.errors import LakeError, UsageError
-from laggard.lake import DataFile, Lake, Snapshot, compaction, expiry, layout, manifest
+from laggard.lake import DataFile, Lake, Snapshot, compaction, expiry, layout, manifest, repair
 from laggard.lake.commit import RETIRED_FOR_S, as_lake_error, prepare, sweep_retired
 from laggard.lake.tables import TABLES
 from laggard.lake.verify import verify
@@ -34,13 +35,48 @@ class Upkeep(Result):
     errors: tuple[str, ...] = ()
 
 
+@dataclasses.dataclass(frozen=True)
+class Repair(Result):
+    dry_run: bool
+    # job (null for the cluster), file, problem and outcome; no rows for a sound lake.
+    problems: pl.DataFrame
+    # What restores the lost rows: job, file, and the options to ingest it with.
+    ingest_again: pl.DataFrame
+
+
 def verify_lake(*, job: str | None = None, lake: Lake | Location | None = None) -> Verification:
     """Reads every file, and names those that are damaged, missing or in no manifest."""
     opened = _existing(lake)
     with as_lake_error(opened.store):
         checked, problems = verify(opened.store, _scopes(opened, job), whole_lake=job is None)
-    schema = dict.fromkeys(("job", "file", "problem"), pl.String)
-    return Verification(checked, pl.DataFrame(problems, schema=schema, orient="row"))
+    return Verification(checked, _text_rows(problems, "job", "file", "problem"))
+
+
+def repair_lake(
+    *, job: str | None = None, dry_run: bool = False, lake: Lake | Location | None = None
+) -> Repair:
+    """Moves what is broken to `_set_aside/`, and lists the files that restore the lost rows."""
+    opened = Lake.at(lake)
+    store = opened.store
+    problems: list[tuple[str | None, str, str, str]] = []
+    again: dict[tuple[str | None, str, str], None] = {}
+    with as_lake_error(store):
+        if repair.repair_format(store, dry_run=dry_run):
+            url = store.url(layout.FORMAT_KEY)
+            problems.append((None, url, "damaged or missing", "it is written again"))
+        else:
+            _existing(opened)
+        for scope in repair.all_scopes(store) if job is None else _scopes(opened, job):
+            mending, owner = repair.repair(store, scope, dry_run=dry_run), layout.job_of(scope)
+            problems += [(owner, store.url(key), why, end) for key, why, end in mending.problems]
+            for source in mending.ingest_again:
+                flags = source.flags if owner is None else shlex.quote(f"--job={owner}")
+                again[owner, source.name, flags] = None
+    return Repair(
+        dry_run,
+        _text_rows(problems, "job", "file", "problem", "outcome"),
+        _text_rows(list(again), "job", "file", "options"),
+    )
 
 
 def compact_lake(
@@ -111,6 +147,10 @@ def lake_files(
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 
+def _text_rows(rows: Sequence[Sequence[str | None]], *columns: str) -> pl.DataFrame:
+    return pl.DataFrame(rows, schema=dict.fromkeys(columns, pl.String), orient="row")
+
+
 def _existing(lake: Lake | Location | None) -> Lake:
     opened = Lake.at(lake)
     if not opened.exists():
@@ -130,9 +170,13 @@ def _scopes(lake: Lake, job: str | None) -> list[str]:
         prepare(lake.store)
         if job is None:
             return manifest.scopes(lake.store)
-    with suppress(manifest.DamagedError):
-        lake.job(job)
-    return [layout.job_scope(job)]
+    scope = layout.job_scope(job)
+    with as_lake_error(lake.store):
+        # A job that has lost its manifest can still be checked, repaired and removed.
+        if not expiry.files_of(lake.store, scope):
+            with suppress(manifest.DamagedError):
+                lake.job(job)
+    return [scope]
 
 
 def _for_each(

@@ -9,6 +9,7 @@ from dataclasses import replace
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion import restoring
 from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Input, Placement, Request
 from laggard.ingestion.trace.windows import RereadError
@@ -22,9 +23,10 @@ def ingest_job(
 ) -> int:
     """Adds the inputs that the job does not hold yet, and returns how many those were."""
     extra: tuple[object, ...] = ()
+    replacing = restoring.revision_to_replace(lake, job, [item.source for item in request.inputs])
     while True:
         try:
-            with lake.write(job) as writer:
+            with lake.write(job, replacing=replacing) as writer:
                 new = _only_new(request, writer, progress)
                 if new.inputs:
                     _check_family(writer, new.inputs[0])
@@ -50,9 +52,12 @@ def ingest_telemetry(
         replace(item, source=replace(item.source, digest=f"{item.source.digest}-{reading}"))
         for item in request.inputs
     ]
-    with lake.write_cluster() as writer:
+
+    def add(writer: Writer) -> tuple[int, list[str]]:
         new = _only_new(replace(request, inputs=inputs), writer, progress)
         return len(new.inputs), _ingestor(new)(new, writer, job, stored) if new.inputs else []
+
+    return restoring.write_cluster(lake, add, [item.source for item in inputs])
 
 
 def place_ranks(lake: Lake, job: str, hosts: Mapping[int, Placement]) -> None:

@@ -6,6 +6,7 @@ behind takes away each file in it that the manifest does not list. That one rule
 commit back or forward, whichever side of the commit point it died on.
 """
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,11 +17,13 @@ import msgspec
 
 from laggard.errors import LakeError
 from laggard.lake import layout, manifest
-from laggard.lake.manifest import DataKey, Manifest
-from laggard.lake.stores.base import ConflictError, Store
+from laggard.lake.manifest import DamagedError, DataKey, Manifest
+from laggard.lake.stores.base import ConflictError, Store, is_out_of_space
 
 # How long a replaced file stays readable for those who opened the job before.
 RETIRED_FOR_S = 900
+# By lake: when this process last deleted old retired files, which means listing them all.
+_swept: dict[str, float] = {}
 
 
 class _Record(msgspec.Struct):
@@ -33,7 +36,9 @@ def as_lake_error(store: Store) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LakeError(f"the lake at {store.location}: {error.strerror or error}") from None
+        remedy = "; `laggard lake expire` and `laggard lake remove` free space"
+        cause = f"{error.strerror or error}{remedy if is_out_of_space(error) else ''}"
+        raise LakeError(f"the lake at {store.location}: {cause}") from None
 
 
 def check_format(store: Store) -> bool:
@@ -44,13 +49,21 @@ def check_format(store: Store) -> bool:
     try:
         version = int(msgspec.json.decode(found.content)["format_version"])
     except (ValueError, KeyError, TypeError, msgspec.DecodeError):
-        raise LakeError(f"{store.url(layout.FORMAT_KEY)}: damaged format file") from None
+        raise DamagedError(
+            f"{store.url(layout.FORMAT_KEY)}: damaged format file; run `laggard lake repair`"
+        ) from None
     if version > layout.FORMAT_VERSION:
         raise LakeError(
             f"the lake at {store.location} has format {version}, from a newer version of Laggard; "
             f"this one reads format {layout.FORMAT_VERSION}. Upgrade Laggard to use it"
         )
     return True
+
+
+def write_format(store: Store, replacing: str | None) -> None:
+    content = msgspec.json.encode({"format_version": layout.FORMAT_VERSION})
+    with suppress(ConflictError):
+        store.put(layout.FORMAT_KEY, content + b"\n", replacing)
 
 
 def prepare(store: Store) -> None:
@@ -65,7 +78,7 @@ def prepare(store: Store) -> None:
 
 @dataclass(frozen=True)
 class Transaction:
-    """A locked scope, its manifest and a local folder to stage files in."""
+    """A locked scope, its manifest and a local folder that may be made to stage files in."""
 
     store: Store
     scope: str
@@ -89,9 +102,13 @@ class Transaction:
             raise
         # The change stands. What cannot be tidied now is left to the next user of the lake.
         with suppress(OSError):
+            if store.is_local:
+                store.delete(layout.expiring_key(self.scope))
             _take_away(store, dropped, retire=retire)
             store.delete(record_key)
-            sweep_retired(store, RETIRED_FOR_S)
+            if time.time() - _swept.get(store.location, 0) >= RETIRED_FOR_S / 10:
+                _swept[store.location] = time.time()
+                sweep_retired(store, RETIRED_FOR_S)
 
 
 @contextmanager
@@ -103,9 +120,7 @@ def transaction(
     """Waits for the scope's lock, creating the lake if need be."""
     with as_lake_error(store):
         if not check_format(store):
-            content = msgspec.json.encode({"format_version": layout.FORMAT_VERSION})
-            with suppress(ConflictError):
-                store.put(layout.FORMAT_KEY, content + b"\n", None)
+            write_format(store, None)
         prepare(store)
         with store.lock(scope, wait=True) as folder:
             recover(store, scope)
@@ -121,11 +136,31 @@ def recover(store: Store, scope: str) -> None:
         try:
             record = msgspec.json.decode(found.content, type=_Record)
         except msgspec.DecodeError:
-            raise LakeError(f"{store.url(entry.key)}: damaged commit record; delete it") from None
-        live = _keys(_fenced_manifest(store, scope))
+            raise DamagedError(
+                f"{store.url(entry.key)}: damaged commit record; run `laggard lake repair`"
+            ) from None
+        try:
+            live = _keys(_fenced_manifest(store, scope))
+        except DamagedError:
+            # Only the files can tell which side of the commit is still whole.
+            whole = all(map(store.exists, record.dropped))
+            live = set(record.dropped if whole else record.added)
         _take_away(store, set(record.added) - live, retire=False)
         _take_away(store, set(record.dropped) - live, retire=True)
         store.delete(entry.key)
+
+
+def set_aside_damaged_records(store: Store, scope: str) -> list[str]:
+    """Returns their keys. The files that they named are then strays, unless they were committed."""
+    keys = []
+    for entry in store.entries(f"{layout.PENDING}/{scope}"):
+        try:
+            if found := store.get(entry.key):
+                msgspec.json.decode(found.content, type=_Record)
+        except msgspec.DecodeError:
+            store.move(entry.key, layout.set_aside_key(scope, entry.key))
+            keys.append(entry.key)
+    return keys
 
 
 def sweep_retired(store: Store, older_than_s: float) -> None:
@@ -143,10 +178,15 @@ def _fenced_manifest(store: Store, scope: str) -> Manifest:
 
 
 def _take_away(store: Store, keys: Iterable[str], *, retire: bool) -> None:
-    if retire:
-        store.map(lambda key: store.move(key, layout.retired_key(key)), keys)
-    else:
-        store.map(store.delete, keys)
+    def retire_one(key: str) -> None:
+        try:
+            store.move(key, layout.retired_key(key))
+        except OSError as error:
+            if not is_out_of_space(error):
+                raise
+            store.delete(key)
+
+    store.map(retire_one if retire else store.delete, keys)
 
 
 def _keys(listing: Manifest) -> set[str]:

@@ -43,6 +43,7 @@ def compact(lake: Lake, scope: str) -> list[list[DataFile]]:
         runs = plan(snapshot, change.base.files)
         successors: dict[DataFile, list[DataFile]] = {file: [] for run in runs for file in run}
         staged = {}
+        change.folder.mkdir(parents=True, exist_ok=True)
         for run in runs:
             for path in _merge(snapshot, run, change.folder):
                 merged = encoding.describe(path, TABLES[run[0].table], run[0].partition)

@@ -1,6 +1,7 @@
 """Turns rows into Parquet files of a declared table."""
 
 import hashlib
+import os
 import uuid
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -97,20 +98,24 @@ class FileSeries:
 
 def describe(path: Path, table: Table, partition: str) -> DataFile:
     """The manifest entry for a finished local file, under a new key."""
-    metadata = pq.read_metadata(path)
-    ranges = [value_range(metadata, group, "step") for group in range(metadata.num_row_groups)]
-    known = [pair for pair in ranges if pair is not None]
-    with path.open("rb") as content:
-        digest = digest_of(content)
+    with pa.OSFile(os.fsencode(path)) as content:
+        key = f"{table.name}/{partition}/{uuid.uuid4().hex}.parquet"
+        return describe_content(content, key, len(table.columns))
+
+
+def describe_content(content: Any, key: str, columns: int) -> DataFile:
+    digest, size = digest_of(content), content.tell()
+    metadata = pq.read_metadata(content)
+    steps, times = _file_range(metadata, "step"), _file_range(metadata, "time_ns")
     return DataFile(
-        key=f"{table.name}/{partition}/{uuid.uuid4().hex}.parquet",
-        rows=metadata.num_rows,
-        size=path.stat().st_size,
-        digest=digest,
-        columns=len(table.columns),
-        first_step=min((low for low, _ in known), default=None),
-        last_step=max((high for _, high in known), default=None),
+        key, metadata.num_rows, size, digest, columns, *steps, first_ns=times[0], last_ns=times[1]
     )
+
+
+def _file_range(metadata: pq.FileMetaData, column: str) -> tuple[int | None, int | None]:
+    ranges = [value_range(metadata, group, column) for group in range(metadata.num_row_groups)]
+    known = [pair for pair in ranges if pair is not None]
+    return min((low for low, _ in known), default=None), max((h for _, h in known), default=None)
 
 
 def digest_of(content: Any) -> str:

@@ -7,10 +7,13 @@ from laggard.lake.stores.base import Store
 
 
 def damaged(store: Store, file: DataFile, cause: object) -> LakeError:
-    job = layout.job_of(file.partition)
-    remedy = "" if job is None else f"; `laggard lake remove` job {job!r} and ingest it again"
     reason = " ".join(str(cause).split())
-    return DamagedError(f"{store.url(file.key)}: damaged Parquet file ({reason}){remedy}")
+    error = DamagedError(
+        f"{store.url(file.key)}: damaged Parquet file ({reason}); "
+        "`laggard lake repair` sets it aside and says what to ingest again"
+    )
+    error.file = file
+    return error
 
 
 def vanished(store: Store, file: DataFile) -> LakeError:

@@ -11,6 +11,10 @@ class Source:
     digest: str
     size: int
     format: str
+    # For the cluster's tables: the first and last time that it gave each table, if known, and the
+    # options that it was ingested with.
+    spans: tuple[tuple[str, int, int], ...] | None = None
+    flags: str = ""
 
 
 @dataclass(frozen=True)

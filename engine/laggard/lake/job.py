@@ -9,7 +9,8 @@ import msgspec
 import polars as pl
 
 from laggard.errors import UsageError
-from laggard.lake import layout, manifest
+from laggard.lake import layout
+from laggard.lake.cluster import Cluster, cluster_manifest
 from laggard.lake.info import JobInfo
 from laggard.lake.manifest import DataFile, Manifest
 from laggard.lake.run import Run
@@ -25,7 +26,7 @@ class JobLake(Storage, Protocol):
     @property
     def location(self) -> str: ...
 
-    def cluster(self) -> Snapshot: ...
+    def cluster(self) -> Cluster: ...
 
     def write(self, job: str) -> AbstractContextManager[Writer]: ...
 
@@ -159,5 +160,5 @@ class StoredJob(Snapshot):
         info = self.info if "jobs" in tables else self._manifest.info
         visible = {self._scope: msgspec.structs.replace(self._manifest, files=files, info=info)}
         if len(own) < len(tables):
-            visible[layout.CLUSTER] = manifest.load(self.lake.store, layout.CLUSTER)[0]
+            visible[layout.CLUSTER] = cluster_manifest(self.lake.store)
         return visible

@@ -14,10 +14,12 @@ import pyarrow as pa
 from laggard import queries
 from laggard.errors import LakeError, UsageError
 from laggard.lake import commit, layout, manifest
+from laggard.lake.cluster import Cluster, cluster_manifest, open_cluster
 from laggard.lake.commit import as_lake_error, transaction
 from laggard.lake.job import StoredJob
 from laggard.lake.job_writer import JobWriter
 from laggard.lake.manifest import DamagedError, Manifest
+from laggard.lake.repair import rebuild_cluster_manifest
 from laggard.lake.snapshot import Snapshot, jobs_frame
 from laggard.lake.sqltext import Params
 from laggard.lake.stores import open_store
@@ -102,16 +104,20 @@ class Lake:
         hint = f"did you mean {nearest[0]!r}?" if nearest else "`laggard jobs` lists them"
         raise LakeError(f"no job {job!r} in the lake at {self.location}; {hint}")
 
-    def cluster(self) -> Snapshot:
-        """The tables that belong to no job, such as `telemetry`."""
-        return Snapshot(self, layout.CLUSTER, self._manifest(layout.CLUSTER))
+    def cluster(self) -> Cluster:
+        """The tables that belong to no job, such as `telemetry`, less any damaged files."""
+        return open_cluster(self)
 
     @contextmanager
-    def write(self, job: str) -> Iterator[JobWriter]:
-        """A change to one job, committed on a clean exit. Writers of a job take turns."""
+    def write(self, job: str, *, replacing: str | None = None) -> Iterator[JobWriter]:
+        """A change to one job, committed on a clean exit. Writers of a job take turns.
+
+        If the job is still at the revision `replacing`, what is written replaces all that it holds.
+        """
         with transaction(self.store, layout.job_scope(job)) as change:
-            previous = StoredJob(self, job, change.base) if change.base.info else None
-            with closing(JobWriter(job, change.base, change.folder, previous)) as writer:
+            base = Manifest() if change.base.revision == replacing else change.base
+            previous = StoredJob(self, job, base) if base.info else None
+            with closing(JobWriter(job, base, change.folder, previous)) as writer:
                 yield writer
                 if outcome := writer.finish():
                     change.commit(*outcome)
@@ -119,6 +125,7 @@ class Lake:
     @contextmanager
     def write_cluster(self) -> Iterator[Writer]:
         """As `write`, for the cluster's tables."""
+        rebuild_cluster_manifest(self.store)
         with transaction(self.store, layout.CLUSTER) as change:
             previous = Snapshot(self, layout.CLUSTER, change.base) if change.base.revision else None
             with closing(Writer(layout.CLUSTER, change.base, change.folder, previous)) as writer:
@@ -148,6 +155,8 @@ class Lake:
             return manifest.load(self.store, scope)[0]
 
     def _manifest_or_empty(self, scope: str) -> Manifest:
+        if scope == layout.CLUSTER:
+            return cluster_manifest(self.store)
         try:
             return manifest.load(self.store, scope)[0]
         except DamagedError as error:

@@ -15,6 +15,7 @@ LOCKS = "_locks"
 STAGING = "_staging"
 PENDING = "_pending"
 RETIRED = "_retired"
+SET_ASIDE = "_set_aside"
 CLUSTER = "cluster"
 DAY_NS = 86_400 * 10**9
 
@@ -55,6 +56,15 @@ def day_partition(days_since_epoch: int) -> str:
 
 def manifest_key(scope: str) -> str:
     return f"{MANIFESTS}/{scope}.json"
+
+
+def expiring_key(scope: str) -> str:
+    """An empty file, which says that expiry has deleted files and had no room to record it."""
+    return f"{MANIFESTS}/{scope}.gone"
+
+
+def set_aside_key(scope: str, key: str) -> str:
+    return f"{SET_ASIDE}/{scope}/{key}.old"
 
 
 def retired_key(key: str) -> str:

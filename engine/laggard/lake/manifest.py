@@ -1,5 +1,8 @@
 """The manifest: the one record of which files make up a job, or the cluster tables."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -8,6 +11,7 @@ from laggard.errors import LakeError
 from laggard.lake import layout
 from laggard.lake.info import JobInfo, Source
 from laggard.lake.stores.base import Store
+from laggard.lake.tables import TABLES
 
 # Keys are checked on reading because upkeep deletes what they name.
 DataKey = Annotated[str, msgspec.Meta(pattern=r"^[a-z]\w*/(job|day)=[\w.~%-]+/\w+\.parquet$")]
@@ -26,6 +30,8 @@ class DataFile(msgspec.Struct, frozen=True, omit_defaults=True):
     last_step: int | None = None
     # The key of the part that it belongs to; empty for the tables of the job as a whole.
     part: str = ""
+    first_ns: int | None = None
+    last_ns: int | None = None
 
     @property
     def table(self) -> str:
@@ -35,6 +41,15 @@ class DataFile(msgspec.Struct, frozen=True, omit_defaults=True):
     def partition(self) -> str:
         """The folder below the table, such as `job=run-17` or `day=2026-01-31`."""
         return self.key.split("/")[1]
+
+    def may_hold(self, first_ns: int, last_ns: int) -> bool:
+        """Whether it could have rows with a `time_ns` in this inclusive range."""
+        if self.first_ns is not None and self.last_ns is not None:
+            return self.first_ns <= last_ns and first_ns <= self.last_ns
+        if not self.partition.startswith("day="):
+            return True
+        first, last = (layout.day_partition(t // layout.DAY_NS) for t in (first_ns, last_ns))
+        return first <= self.partition <= last
 
 
 class ViewFile(DataFile, frozen=True):
@@ -91,6 +106,9 @@ class Manifest(msgspec.Struct, frozen=True):
 class DamagedError(LakeError):
     """A manifest or a data file is not as it was written. Other jobs are unaffected."""
 
+    # None for a manifest.
+    file: DataFile | None = None
+
 
 _DECODER = msgspec.json.Decoder(Manifest)
 
@@ -102,9 +120,73 @@ def load(store: Store, scope: str) -> tuple[Manifest, str | None]:
     if found is None:
         return Manifest(), None
     try:
-        return _DECODER.decode(found.content), found.version
+        decode = _decode_cluster if scope == layout.CLUSTER else _DECODER.decode
+        listing = decode(found.content)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DamagedError(f"{store.url(key)}: damaged manifest ({error})") from None
+        remedy = "run `laggard lake repair`"
+        raise DamagedError(f"{store.url(key)}: damaged manifest ({error}); {remedy}") from None
+    if store.is_local and store.exists(layout.expiring_key(scope)):
+        listing = without(listing, [file for file in listing.files if not store.exists(file.key)])
+    return listing, found.version
+
+
+# The analysis of each job asks for it several times.
+@lru_cache(maxsize=1)
+def _decode_cluster(content: bytes) -> Manifest:
+    return _DECODER.decode(content)
+
+
+def without(listing: Manifest, files: Collection[DataFile]) -> Manifest:
+    """The manifest once these files are lost, such that ingesting their sources restores them."""
+    gone = set(files)
+    forgotten = set() if listing.info else set(sources_of(listing, gone))
+    return msgspec.structs.replace(
+        listing,
+        files=tuple(file for file in listing.files if file not in gone),
+        sources=tuple(source for source in listing.sources if source not in forgotten),
+        expired=tuple(sorted({*listing.expired, *(file.table for file in gone)})),
+    )
+
+
+def sources_of(listing: Manifest, files: Iterable[DataFile]) -> list[Source]:
+    """The ingested files whose rows these files may hold."""
+    by_table = defaultdict(list)
+    for file in files:
+        by_table[file.table].append(file)
+    # Operators' records come from no file.
+    by_table.pop("node_actions", None)
+    return [
+        source
+        for source in (listing.sources if by_table else ())
+        if source.spans is None
+        or any(f.may_hold(*span) for table, *span in source.spans for f in by_table[table])
+    ]
+
+
+def files_fed_by(listing: Manifest, sources: Iterable[Source]) -> list[DataFile]:
+    """The cluster's files that may hold rows of these sources, and perhaps those between them."""
+    times: dict[str, list[int]] = defaultdict(list)
+    for source in sources:
+        if source.spans is None:
+            return list(listing.files)
+        for table, *span in source.spans:
+            times[table] += span
+    spans = {table: (min(own), max(own)) for table, own in times.items()}
+    return [f for f in listing.files if f.table in spans and f.may_hold(*spans[f.table])]
+
+
+def files_on_disk(store: Store, scope: str) -> tuple[DataFile, ...]:
+    """What lies in a scope's folders, whatever its manifest says. Rows and digests are unknown."""
+    if scope == layout.CLUSTER:
+        folders = [name for name, table in TABLES.items() if table.partition == "day"]
+    else:
+        folders = [f"{name}/{scope}" for name in TABLES]
+    entries = (entry for folder in folders for entry in store.entries(folder))
+    return tuple(
+        DataFile(entry.key, 0, entry.size, "")
+        for entry in sorted(entries, key=lambda entry: -entry.age)
+        if entry.key.endswith(".parquet") and entry.key.count("/") >= 2
+    )
 
 
 def scopes(store: Store) -> list[str]:

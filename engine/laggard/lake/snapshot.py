@@ -50,8 +50,6 @@ class Storage(Protocol):
 
     store: Store
 
-    def stream(self, query: str, params: Params = None) -> pa.RecordBatchReader: ...
-
 
 class Snapshot:
     """Later commits do not change what it reads."""
@@ -124,6 +122,23 @@ class Snapshot:
         times: tuple[int, int] | None = None,
     ) -> pl.DataFrame:
         """Rows of a table. `steps` and `times` (of `time_ns` or `start_ns`) are inclusive."""
+        if parts := list(
+            self.read_in_pieces(table, columns, steps=steps, ranks=ranks, times=times)
+        ):
+            return pl.concat(parts)
+        empty = pl.DataFrame(schema=frame_schema(table))
+        return empty if columns is None else empty.select(columns)
+
+    def read_in_pieces(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        *,
+        steps: tuple[int, int] | None = None,
+        ranks: Iterable[int] | None = None,
+        times: tuple[int, int] | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """As `read`, a row group at a time."""
         files = self.files(table)
         schema = frame_schema(table)
         wanted = list(schema if columns is None else columns)
@@ -135,13 +150,10 @@ class Snapshot:
             bounds["rank"] = (min(chosen, default=0), max(chosen, default=-1))
             tests.append(pl.col("rank").is_in(chosen))
         needed = pl.Schema({name: schema[name] for name in [*wanted, *bounds]})
-        parts = [
-            part.filter(tests) if tests else part
-            for file in files
-            if _may_hold(file, bounds)
-            for part in self._row_groups(file, needed, bounds)
-        ]
-        return (pl.concat(parts) if parts else pl.DataFrame(schema=needed)).select(wanted)
+        for file in files:
+            if _may_hold(file, bounds):
+                for part in self._row_groups(file, needed, bounds):
+                    yield (part.filter(tests) if tests else part).select(wanted)
 
     def sql(self, query: str, params: Params = None) -> pl.DataFrame:
         """Runs DuckDB SQL. Of the job tables, the views hold this snapshot's rows alone."""
@@ -161,15 +173,16 @@ class Snapshot:
     def _visible(self, tables: list[str]) -> dict[str, Manifest]:
         return {self._scope: self._manifest}
 
-    def _row_groups(self, file: DataFile, schema: pl.Schema, bounds: Bounds) -> list[pl.DataFrame]:
+    def _row_groups(
+        self, file: DataFile, schema: pl.Schema, bounds: Bounds
+    ) -> Iterator[pl.DataFrame]:
         if steps := cut_to(file):
             first, last = bounds.get("step", steps)
             bounds = bounds | {"step": (max(first, steps[0]), min(last, steps[1]))}
             whole = msgspec.structs.replace(file, cut=False)
-            parts = self._row_groups(whole, pl.Schema({**schema, "step": pl.Int64}), bounds)
-            return [
-                part.filter(pl.col("step").is_between(*steps)).select(*schema) for part in parts
-            ]
+            for part in self._row_groups(whole, pl.Schema({**schema, "step": pl.Int64}), bounds):
+                yield part.filter(pl.col("step").is_between(*steps)).select(*schema)
+            return
         with self.open(file) as parquet, self.reading(file):
             groups = [
                 group
@@ -179,7 +192,8 @@ class Snapshot:
                     for name, pair in bounds.items()
                 )
             ]
-            return [_as_frame(parquet.read_row_group(g, list(schema)), schema) for g in groups]
+            for group in groups:
+                yield _as_frame(parquet.read_row_group(group, list(schema)), schema)
 
 
 def _as_frame(rows: pa.Table, schema: pl.Schema) -> pl.DataFrame:
@@ -193,10 +207,7 @@ def _as_frame(rows: pa.Table, schema: pl.Schema) -> pl.DataFrame:
 def _may_hold(file: DataFile, bounds: Bounds) -> bool:
     if "step" in bounds and file.first_step is not None and file.last_step is not None:
         return _overlap((file.first_step, file.last_step), bounds["step"])
-    if "time_ns" in bounds and file.partition.startswith("day="):
-        first, last = (layout.day_partition(t // layout.DAY_NS) for t in bounds["time_ns"])
-        return first <= file.partition <= last
-    return True
+    return "time_ns" not in bounds or file.may_hold(*bounds["time_ns"])
 
 
 def _overlap(held: tuple[int, int] | None, wanted: tuple[int, int]) -> bool:

@@ -44,7 +44,7 @@ def verify(store: Store, scopes: list[str], *, whole_lake: bool) -> tuple[int, l
 def fault_of(store: Store, file: DataFile) -> str | None:
     try:
         with store.open(file.key) as content:
-            return None if digest_of(content) == file.digest else ALTERED
+            return ALTERED if file.digest and digest_of(content) != file.digest else None
     except FileNotFoundError:
         return "missing"
 

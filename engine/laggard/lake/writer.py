@@ -28,7 +28,7 @@ class Writer:
     def __init__(self, scope: str, base: Manifest, folder: Path, previous: Snapshot | None) -> None:
         self.previous = previous
         self.scratch = folder / "scratch"
-        self.scratch.mkdir()
+        self.scratch.mkdir(parents=True)
         self.sources: list[Source] = list(base.sources)
         self.notes: dict[str, Any] = copy.deepcopy(base.notes)
         self._scope = scope

@@ -54,7 +54,7 @@ def samples(
     """
     clocks = _clocks(places)
     first, last = _widened(span, clocks)
-    cluster, period = job.lake.cluster(), {"first": first, "last": last}
+    cluster, period = job.lake.cluster().between(first, last), {"first": first, "last": last}
     # Matching the few names costs far less than matching every row.
     names = cluster.sql(f"SELECT DISTINCT metric {IN_SPAN}", period)["metric"]
     names = names.filter(names.str.contains(metrics))

@@ -41,13 +41,14 @@ class TelemetryMarks:
 
     @cached_property
     def _by_day(self) -> list[tuple[str, str, str]]:
-        digests = defaultdict(list)
+        keys = defaultdict(list)
         for table in _TABLES:
+            # A file that is restored has its old digest, but a new key.
             for file in self._cluster.files(table):
-                digests[table, file.partition].append(file.digest)
+                keys[table, file.partition].append(file.key)
         return sorted(
             (day, table, hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:16])
-            for (table, day), parts in digests.items()
+            for (table, day), parts in keys.items()
         )
 
     @cached_property

@@ -60,12 +60,14 @@ def telemetry_around(
 
 def _shared_equipment(job: StoredJob, places: pl.DataFrame, span: Span) -> pl.DataFrame:
     """Coolers, switches and storage servers: the other hosts that report no metric of a node."""
-    hosts = job.lake.cluster().sql(
+    first, last = span[0] - NEARBY_NS, span[1] + NEARBY_NS
+    cluster = job.lake.cluster().between(first, last)
+    hosts = cluster.sql(
         f"""
         SELECT host {readings.IN_SPAN} AND host IS NOT NULL GROUP BY host
         HAVING NOT bool_or(gpu IS NOT NULL OR metric IN (SELECT unnest($of_nodes)))
         """,
-        {"first": span[0] - NEARBY_NS, "last": span[1] + NEARBY_NS, "of_nodes": _OF_NODES},
+        {"first": first, "last": last, "of_nodes": _OF_NODES},
     )
     ours = match_hosts(places["host"].unique(), hosts["host"])
     return hosts.filter(~pl.col("host").is_in(list(ours)))

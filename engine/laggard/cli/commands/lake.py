@@ -1,4 +1,5 @@
 import logging
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ from laggard.errors import LakeError
 from laggard.report.exports.formats import Format
 
 if TYPE_CHECKING:
-    from laggard.api.lake import Upkeep, Verification
+    from laggard.api.lake import Repair, Upkeep, Verification
 
 app = typer.Typer(
     help="""Keep the lake sound and small.
@@ -43,7 +44,27 @@ def verify(
     emit(result, format, out, text=_verification_text, rows=lambda result: result.problems)
     if len(result.problems):
         first = result.problems["file"][0]
-        raise LakeError(f"{counted(len(result.problems), 'problem')}, starting with {first}")
+        problems = counted(len(result.problems), "problem")
+        raise LakeError(f"{problems}, starting with {first}; run `laggard lake repair`")
+
+
+@app.command()
+def repair(
+    job: JobOption = None,
+    dry_run: DryRun = False,
+    lake: LakeOption = None,
+    format: FormatOption = None,
+    out: OutOption = None,
+) -> None:
+    """Set aside what is broken, and say what to ingest again. Nothing is deleted.
+
+    Example:
+      laggard lake repair --dry-run
+    """
+    from laggard.api.lake import repair_lake
+
+    result = repair_lake(job=job, dry_run=dry_run, lake=lake)
+    emit(result, format, out, text=_repair_text, rows=lambda result: result.problems)
 
 
 @app.command()
@@ -135,6 +156,26 @@ def _verification_text(result: "Verification") -> str:
     lines = [f"{file}: {problem}" for _, file, problem in result.problems.iter_rows()]
     found = counted(len(lines), "problem") if lines else "no problems"
     return "\n".join([*lines, f"Checked {counted(result.files_checked, 'file')}: {found}."])
+
+
+def _repair_text(result: "Repair") -> str:
+    from laggard.units import counted
+
+    if result.problems.is_empty():
+        return "Nothing to repair."
+    lines = [f"{file}: {problem}; {end}" for _, file, problem, end in result.problems.iter_rows()]
+    count = counted(len(lines), "problem")
+    if result.dry_run:
+        lines.append(f"Would repair {count}; nothing has changed.")
+    else:
+        lines.append(f"Repaired {count}. What was set aside is in the lake's _set_aside folder.")
+    commands = result.ingest_again.group_by("options", "job", maintain_order=True).agg("file")
+    if commands.height:
+        lines.append("To restore the lost rows, ingest these files again:")
+    for options, _, files in commands.iter_rows():
+        paths = shlex.join(f"./{file}" if file.startswith("-") else file for file in files)
+        lines.append(f"  laggard ingest {paths} {options}".rstrip())
+    return "\n".join(lines)
 
 
 def _report(result: "Upkeep", verb: str, format: Format | None, out: Path | None) -> None:

@@ -1,7 +1,9 @@
 """Puts telemetry, scheduler records and cluster logs in the lake."""
 
 import re
+import shlex
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -13,7 +15,7 @@ from laggard.ingestion.telemetry.records import Records
 from laggard.ingestion.telemetry.samples import Samples
 from laggard.lake import StoredJob, Writer
 from laggard.lake.snapshot import frame_schema
-from laggard.readers.base import ReadContext
+from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, SECOND_NS, Batch
 from laggard.readers.telemetry.moments import parse_moment
@@ -28,11 +30,12 @@ def ingest(
     """Returns the warnings. `stored` is the job named by `job`, if the lake holds it."""
     store = ClusterStore(writer)
     files_by_warning: dict[str, list[str]] = defaultdict(list)
-    refusals = []
+    refusals, read, flags = [], {}, _flags(job, request.options)
     for one in request.inputs:
         context = ReadContext(request.options)
         try:
-            _read(one, _Origin(one.file, context, job, stored), context, store)
+            spans = _read(one, _Origin(one.file, context, job, stored), context, store)
+            read[one.source.digest] = replace(one.source, spans=spans, flags=flags)
         except InputError as error:
             # One unusable file must not cost the user the rest, nor count as ingested.
             refusals.append(error)
@@ -43,17 +46,28 @@ def ingest(
         request.advance(one.source.size)
     if refusals and len(refusals) == len(request.inputs):
         raise refusals[0]
+    writer.sources = [read.get(source.digest, source) for source in writer.sources]
     return [_once(warning, files) for warning, files in files_by_warning.items()] + store.finish()
 
 
-def _read(one: Input, origin: "_Origin", context: ReadContext, store: "ClusterStore") -> None:
-    rows = 0
+def _read(
+    one: Input, origin: "_Origin", context: ReadContext, store: "ClusterStore"
+) -> tuple[tuple[str, int, int], ...]:
+    """Returns each table that the file gave rows to, with their first and last time."""
+    times: dict[str, list[int]] = defaultdict(list)
     for batch in one.reader.read(one.file, context):
-        if batch.rows.height:
-            rows += batch.rows.height
-            store.add(origin.completed(batch))
-    if not rows:
+        if batch.rows.height and (dated := origin.completed(batch)).rows.height:
+            store.add(dated)
+            times[batch.table] += dated.rows.select(a=pl.min("time_ns"), b=pl.max("time_ns")).row(0)
+    if not times:
         context.warn(one.file, f"nothing to store was found in this {one.reader.name}")
+    return tuple((table, min(own), max(own)) for table, own in times.items())
+
+
+def _flags(job: str | None, options: ReadOptions) -> str:
+    """The command-line options that read the files in the same way again."""
+    given = {"job": job, **vars(options), "columns": ",".join(options.columns)}
+    return shlex.join(f"--{k.replace('_', '-')}={value}" for k, value in given.items() if value)
 
 
 class ClusterStore:

@@ -7,9 +7,10 @@ from collections import defaultdict
 
 import polars as pl
 
-from laggard.lake import Writer
+from laggard.lake import Writer, layout
 from laggard.readers.telemetry.batch import DAY_NS
 
+_SMALL_FILE_ROWS = 10_000
 _stand_in = pl.col("time_assumed") & (pl.col("source") != "fault_trace")
 # For each table, what makes two rows the same thing, and what grows as that thing goes on.
 _IDENTITY: dict[str, tuple[list[str | pl.Expr], str]] = {
@@ -46,19 +47,33 @@ class Records:
             self._writer.append(table, _merged(table, rows))
 
     def _take_stored(self, table: str, new: pl.DataFrame) -> list[pl.DataFrame]:
-        """The rows of each file that mentions any of the same things. Those files are dropped."""
+        """The rows of the files that the new rows are merged into. Those files are dropped.
+
+        They are the files that mention any of the same things, and small files of the same days.
+        """
         previous = self._writer.previous
         if previous is None:
             return []
+        days = {layout.day_partition(day) for day in (new["time_ns"] // DAY_NS).unique()}
+        any_day = not _identity_fixes_day(table, new)
         keys, taken = new.select(_key(table)), []
         for file in previous.files(table):
+            if not (any_day or file.partition in days):
+                continue
             with previous.open(file) as parquet, previous.reading(file):
                 rows = pl.DataFrame(parquet.read())
             stored = rows.select(_key(table))
-            if stored.join(keys, on=keys.columns, how="semi", nulls_equal=True).height:
+            small = file.partition in days and file.rows < _SMALL_FILE_ROWS
+            if small or stored.join(keys, on=keys.columns, how="semi", nulls_equal=True).height:
                 self._writer.drop(table, [file])
                 taken.append(rows)
         return taken
+
+
+def _identity_fixes_day(table: str, rows: pl.DataFrame) -> bool:
+    if table == "cluster_events":
+        return not rows.select(_stand_in.fill_null(True).any()).item()
+    return table == "gpus"
 
 
 def _key(table: str) -> list[pl.Expr]:

@@ -76,23 +76,14 @@ class Samples:
         self._file.write_table(table)
 
     def _stage_stored(self) -> None:
-        if self._writer.previous is None or not self._writer.previous.files("telemetry"):
+        previous = self._writer.previous
+        if previous is None:
             return
         spans = pl.concat(self._spans)
-        stored = self._writer.previous.lake.stream(
-            """
-            SELECT metric, host, gpu, device, time_ns, value, server_clock FROM telemetry
-            WHERE day BETWEEN make_timestamp_ns($low)::DATE AND make_timestamp_ns($high)::DATE
-              AND time_ns BETWEEN $low AND $high AND metric IN (SELECT unnest($metrics))
-            """,
-            {
-                "low": spans["low"].min(),
-                "high": spans["high"].max(),
-                "metrics": spans["metric"].unique().to_list(),
-            },
-        )
-        for batch in stored:
-            self._stage(pl.DataFrame(batch), new=False)
+        first, last = spans.select(pl.min("low"), pl.max("high")).row(0)
+        repeatable = pl.col("metric").is_in(spans["metric"].unique().implode())
+        for rows in previous.read_in_pieces("telemetry", _COLUMNS, times=(first, last)):
+            self._stage(rows.filter(repeatable), new=False)
 
     def _marked(self) -> Iterator[pl.DataFrame]:
         """The sorted rows, with `keep` for the new ones and `conflict` for unequal repeats."""

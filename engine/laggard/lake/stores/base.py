@@ -1,5 +1,6 @@
 """What a lake needs from the place that keeps it."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -21,6 +22,10 @@ class Entry(NamedTuple):
     size: int
     # Seconds since it got this key.
     age: float
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StoreError(OSError):
@@ -51,6 +56,10 @@ class Store(ABC):
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Runs many small operations, at once where that pays."""
         return [function(item) for item in items]
+
+    def mark(self, key: str) -> None:
+        """Creates an empty file. In a folder, that needs no free space."""
+        self.put(key, b"", None)
 
     @abstractmethod
     def get(self, key: str) -> Versioned | None: ...
@@ -84,7 +93,7 @@ class Store(ABC):
 
     @abstractmethod
     def lock(self, scope: str, *, wait: bool) -> AbstractContextManager[Path]:
-        """Excludes other writers of a scope, and gives an empty local folder to work in."""
+        """Excludes other writers of a scope, and names a local folder that it may make and use."""
 
     @abstractmethod
     def working_scopes(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
@@ -14,6 +15,7 @@ from laggard.errors import UsageError
 from laggard.lake.stores.base import Entry, StoreError
 
 REQUESTS_AT_ONCE = 16
+_BODY_ATTEMPTS, _FIRST_PAUSE_S = 5, 0.1
 _MISSING = {"NoSuchKey", "NotFound", "404"}
 _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "412"}
 
@@ -52,10 +54,20 @@ class Bucket:
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         """One request. The body of the reply, if any, comes back as bytes."""
         with self._translated():
-            reply: dict[str, Any] = getattr(self._client, operation)(Bucket=self.name, **arguments)
-            if "Body" in reply:
-                reply["Body"] = reply["Body"].read()
-            return reply
+            from botocore import exceptions
+            from urllib3.exceptions import HTTPError
+
+            # Botocore repeats a failed request, but not one whose reply breaks off in its body.
+            for attempt in range(_BODY_ATTEMPTS):
+                request = getattr(self._client, operation)
+                reply: dict[str, Any] = request(Bucket=self.name, **arguments)
+                try:
+                    if "Body" in reply:
+                        reply["Body"] = reply["Body"].read()
+                    return reply
+                except (exceptions.BotoCoreError, HTTPError, ConnectionError):
+                    time.sleep(_FIRST_PAUSE_S * 2**attempt)
+            raise StoreError(f"the reply of {self._server()} broke off {_BODY_ATTEMPTS} times")
 
     def download(self, key: str, path: Path) -> None:
         with self._translated():

@@ -44,6 +44,9 @@ class LocalStore(Store):
         finally:
             draft.unlink(missing_ok=True)
 
+    def mark(self, key: str) -> None:
+        (self._root / key).touch()
+
     def entries(self, folder: str) -> list[Entry]:
         entries = []
         now = time.time()
@@ -98,7 +101,6 @@ class LocalStore(Store):
         folder = self._root / layout.STAGING / scope
         try:
             shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True, exist_ok=True)
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -143,7 +145,7 @@ def _draft_name(key: str) -> str:
     if key == layout.FORMAT_KEY:
         # No lock covers it, so no folder that a lock's holder clears may hold it.
         return draft
-    scope = name.partition("/")[0] if folder == layout.PENDING else name.removesuffix(".json")
+    scope = name.removesuffix(".json") if folder == layout.MANIFESTS else name.partition("/")[0]
     return f"{scope}/{draft}"
 
 

@@ -126,4 +126,4 @@ class Sighting:
 
 
 def _finding_key(spell: Spell) -> tuple[int, float | None]:
-    return spell.finding, spell.former_finding and spell.former_finding.lost_fraction
+    return spell.finding, spell.former_finding.lost_fraction if spell.former_finding else None
