@@ -33,7 +33,7 @@ def read(samples, pattern):
 
 def test_every_kineto_span_is_read_once_to_the_nanosecond(samples):
     paths = sorted((samples / "traces").glob("kineto*/*.json*"))
-    assert len(paths) == 28
+    assert len(paths) == 36
     for path in paths:
         document = msgspec.json.decode(InputFile(path).read_bytes(), type=Document)
         base = document.baseTimeNanoseconds

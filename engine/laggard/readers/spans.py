@@ -1,6 +1,6 @@
 """One rank's timeline, as every trace reader delivers it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -120,3 +120,5 @@ class RankTrace:
     truncated: bool = False
     # False when times count from an arbitrary zero.
     wall_clock: bool = True
+    # Rows in `Spans` of launches whose kernel was not recorded, or has no usable time.
+    lost_launches: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))

@@ -13,7 +13,7 @@ from laggard.timeline.columns import (
     group_min,
     ordinals,
 )
-from laggard.timeline.job import JobOperations, Members
+from laggard.timeline.job import JobOperations
 
 _MAD_TO_SIGMA = 1.4826
 # A fit is believed if this share of its operations then overlap their partners.
@@ -26,7 +26,10 @@ _MOST_ANCHORS = 512
 
 @dataclass
 class Clocks:
-    """Local time = reference time + offset + drift * (reference time - origin)."""
+    """Local time = reference time + offset + drift * (reference time - origin).
+
+    Each rank has a clock, at its own index. One that jumps goes on as a further clock.
+    """
 
     origin_ns: int
     offset_ns: Integers
@@ -47,15 +50,18 @@ class Clocks:
 
 
 def estimate_clocks(
-    ops: JobOperations, members: Members, anchor: Integers, origin_ns: int
+    ops: JobOperations, clock: Integers, host: Integers, anchor: Integers, origin_ns: int
 ) -> Clocks:
-    """Spread outwards from the lowest rank. Rows with the same `anchor` >= 0 ended together."""
-    count = len(members)
+    """Spread outwards from the lowest rank. Rows with the same `anchor` >= 0 ended together.
+
+    `clock` says which clock timed each operation, and `host` where each clock runs, or -1.
+    """
+    count = len(host)
     clocks = Clocks(origin_ns, np.zeros(count, np.int64), np.zeros(count), np.full(count, np.nan))
     rows = np.flatnonzero(anchor >= 0)
     anchors = int(anchor.max(initial=-1)) + 1
     rows = rows[np.bincount(anchor[rows], minlength=anchors)[anchor[rows]] > 1]
-    links = _Links(anchor[rows], ops.member[rows], ops.start_ns[rows], ops.end_ns[rows], anchors)
+    links = _Links(anchor[rows], clock[rows], ops.start_ns[rows], ops.end_ns[rows], anchors)
     known = np.zeros(count, np.bool_)
     pending = np.bincount(links.member, minlength=count) > 0
     while pending.any():
@@ -68,7 +74,7 @@ def estimate_clocks(
                 clocks.uncertainty_ns[seed] = 0.0
             known[fitted], pending[fitted] = True, False
             frontier = np.isin(np.arange(count), fitted)
-    _share_within_hosts(clocks, members.host)
+    _share_within_hosts(clocks, host)
     return clocks
 
 

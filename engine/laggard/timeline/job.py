@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.readers.spans import Op
-from laggard.timeline.columns import Integers, Mask
-from laggard.timeline.rank import Operations
+from laggard.timeline.columns import Integers, Mask, number_groups
+from laggard.timeline.rank import Operations, Steps
 
 # Members of these cannot finish until the last has arrived, and then finish together.
 SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.BARRIER)
@@ -32,6 +32,22 @@ class JobOperations(Operations):
         wanted = np.zeros(len(Op), np.bool_)
         wanted[list(ops)] = True
         return wanted[self.op]
+
+
+@dataclass
+class JobSteps(Steps):
+    """Sorted by rank, then step."""
+
+    member: Integers
+
+    def rows_of(self, ops: JobOperations) -> Integers:
+        """For each operation, the row of its rank and step."""
+        cell, cells = number_groups(
+            np.append(self.member, ops.member), np.append(self.step, ops.step)
+        )
+        row = np.zeros(cells, np.int64)
+        row[cell[: len(self)]] = np.arange(len(self))
+        return row[cell[len(self) :]]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from laggard.readers.spans import Op
 from laggard.timeline import matching, messages
+from laggard.timeline.clock_jumps import ClockJumps, find_clock_jumps
 from laggard.timeline.clocks import Clocks, estimate_clocks
 from laggard.timeline.columns import (
     Integers,
@@ -24,6 +25,7 @@ from laggard.timeline.job import (
     POINT_TO_POINT,
     SYNCHRONISING,
     JobOperations,
+    JobSteps,
     Members,
 )
 from laggard.timeline.matching import UNMATCHED
@@ -43,10 +45,23 @@ class Joined:
     wait_ns: Integers
     clocks: Clocks
     topology: Topology
+    jumps: ClockJumps
+    # For each rank's step: the index of its clock, and its start as `arrival_ns` counts.
+    step_clock: Integers
+    step_start_ns: Integers
+
+    @property
+    def step_aligned(self) -> Mask:
+        return ~np.isnan(self.clocks.uncertainty_ns)[self.step_clock]
 
 
 def join_ranks(
-    ops: JobOperations, members: Members, known: Communicators, named: Mask, origin_ns: int
+    ops: JobOperations,
+    steps: JobSteps,
+    members: Members,
+    known: Communicators,
+    named: Mask,
+    origin_ns: int,
 ) -> Joined:
     """`ops` must have their communicators assigned; the trace itself gave the `named` ones."""
     messages.fill_peers(ops, members, known.groups)
@@ -57,15 +72,21 @@ def join_ranks(
     # NCCL's sends end with their receives, which ties stages that share no collective.
     linked = (pair >= 0) & ops.on_device
     anchor[linked] = match.max(initial=UNMATCHED) + 1 + pair[linked]
-    clocks = estimate_clocks(ops, members, anchor, origin_ns)
+    row = steps.rows_of(ops)
+    # Counting can mismatch the operations of a step that lost some.
+    anchor[(steps.flaws != 0)[row] & ~certain] = UNMATCHED
     guessed = ~named & ops.on_device & together
     closing = _closing_matches(ops, match, guessed)
-    if _ends_disagree(ops, match, closing, clocks):
+    beyond_doubt = np.where(guessed & ~closing, UNMATCHED, anchor)
+    jumps = find_clock_jumps(ops, steps, beyond_doubt)
+    anchor[jumps.spoiled[row]] = beyond_doubt[jumps.spoiled[row]] = UNMATCHED
+    step_clock, host = _number_clocks(steps, members, jumps.epoch)
+    clock = step_clock[row]
+    clocks = estimate_clocks(ops, clock, host, anchor, origin_ns)
+    if _ends_disagree(ops, match, closing & (anchor >= 0), clocks, clock):
         # Groups that run side by side were taken for one, and their distance for a clock's.
-        clocks = estimate_clocks(
-            ops, members, np.where(guessed & ~closing, UNMATCHED, anchor), origin_ns
-        )
-    arrival, slack = clocks.aligned(ops.member, ops.start_ns), clocks.slack_ns()
+        clocks = estimate_clocks(ops, clock, host, beyond_doubt, origin_ns)
+    arrival, slack = clocks.aligned(clock, ops.start_ns), clocks.slack_ns()
 
     match = matching.match_by_time(ops, match, certain, guessed, arrival, slack)
     topology = recover_topology(ops, members, known.groups)
@@ -76,9 +97,22 @@ def join_ranks(
     if topology.stage.any() and len(fused):
         exchange = messages.join_exchanges(ops, fused, topology.neighbours, arrival, slack)
         match[fused] = match.max() + 1 + exchange
-    match = matching.drop_lone(match)
-    wait = _waits(ops, members, match, arrival, together, clocks)
-    return Joined(match, arrival, wait, clocks, topology)
+    match = matching.drop_lone(np.where(jumps.spoiled[row], UNMATCHED, match))
+    wait = _waits(ops, members, match, arrival, together, np.isnan(clocks.uncertainty_ns)[clock])
+    step_start = clocks.aligned(step_clock, steps.start_ns)
+    return Joined(match, arrival, wait, clocks, topology, jumps, step_clock, step_start)
+
+
+def _number_clocks(steps: JobSteps, members: Members, epoch: Integers) -> tuple[Integers, Integers]:
+    """The clock of each rank's step, and the host of each clock."""
+    later = np.flatnonzero(epoch)
+    further, count = number_groups(epoch[later], steps.member[later])
+    clock = steps.member.copy()
+    clock[later] = len(members) + further
+    host = members.host[group_max(further, steps.member[later], count)]
+    # The ranks of a host share each clock that it has, but not one clock with the next.
+    host = np.where(host < 0, -1, host + len(members) * group_max(further, epoch[later], count))
+    return clock, np.append(members.host, host)
 
 
 def _closing_matches(ops: JobOperations, match: Integers, among: Mask) -> Mask:
@@ -90,10 +124,12 @@ def _closing_matches(ops: JobOperations, match: Integers, among: Mask) -> Mask:
     return closing & (match >= 0)
 
 
-def _ends_disagree(ops: JobOperations, match: Integers, chosen: Mask, clocks: Clocks) -> bool:
+def _ends_disagree(
+    ops: JobOperations, match: Integers, chosen: Mask, clocks: Clocks, clock: Integers
+) -> bool:
     """Whether a good part of the chosen matches end apart on these clocks."""
     own, count = number_groups(match[chosen])
-    end = clocks.aligned(ops.member[chosen], ops.end_ns[chosen])
+    end = clocks.aligned(clock[chosen], ops.end_ns[chosen])
     apart = matching.ends_apart(own, count, end, ops.duration_ns[chosen], clocks.slack_ns())
     return bool(count and apart.mean() >= _OFTEN)
 
@@ -140,7 +176,7 @@ def _waits(
     match: Integers,
     arrival: Integers,
     together: Mask,
-    clocks: Clocks,
+    unaligned: Mask,
 ) -> Integers:
     slot, slots = match + 1, int(match.max(initial=UNMATCHED)) + 2
     duration = ops.duration_ns
@@ -152,7 +188,6 @@ def _waits(
     by_arrival[left_before & (ops.op == Op.SEND)] = 0
     host = members.host[ops.member]
     one_host = (group_min(slot, host, slots) == group_max(slot, host, slots))[slot] & (host >= 0)
-    unaligned = np.isnan(clocks.uncertainty_ns)[ops.member]
     comparable = one_host | (np.bincount(slot, unaligned, slots) == 0)[slot]
     # Whom a member of a rooted collective waited for is unknown if it left before the last came.
     comparable &= ops.is_any(ONE_WAY) | ~left_before

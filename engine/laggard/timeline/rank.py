@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from laggard.kernels.graph.coverage import paint, stalls, time_between
 from laggard.readers.spans import NO_TIME, Kind, RankTrace
 from laggard.timeline.columns import Columns, Integers, Mask, number_groups
+from laggard.timeline.flaws import Flaws, find_flaws
 from laggard.timeline.step_windows import StepWindows, find_steps
 
 # A rank may do this share of a wait's length in other work and still have been held up by it: a
@@ -48,6 +49,8 @@ class Steps(Columns):
     dataload_ns: Integers
     gc_ns: Integers
     checkpoint_ns: Integers
+    # Those that the rank's own recording shows.
+    flaws: Flaws
 
 
 @dataclass
@@ -125,7 +128,7 @@ def summarise(trace: RankTrace) -> RankTimeline:
     held, since, until = _stalls(operations, activity, bool(spans.on_device.any()))
     np.maximum.at(operations.resumed_ns, held, until)
     segments = _segments(trace, windows, operations, activity.with_waits(since, until))
-    steps = _steps(windows, activity, segments)
+    steps = _steps(windows, activity, segments, find_flaws(trace, windows))
     communication = activity.only(activity.label == _Doing.COMMUNICATING)
     kernels = _totals(trace, windows, communication, Kind.COMPUTE)
     copies = _totals(trace, windows, communication, Kind.MEMORY)
@@ -164,7 +167,7 @@ def _operations(trace: RankTrace, windows: StepWindows, activity: _Activity) -> 
     index = windows.of_span[span]
     behind = _queued_behind(lane, start, start + duration)
     ready = _ready_times(trace, span, behind)
-    unknown = (behind > 0) & (spans.launch_ns[span] == NO_TIME) & spans.on_device[span]
+    unknown = (behind > 0) & spans.on_device[span] & _without_own_launch(trace, span)
     if unknown.any():
         ready = np.where(unknown, _ready_without_launches(trace, span, behind), ready)
     return Operations(
@@ -207,6 +210,14 @@ def _ready_times(trace: RankTrace, span: Integers, behind: NDArray[np.int32]) ->
     done = np.maximum.accumulate(np.append(NO_TIME, spans.start_ns[work] + spans.duration_ns[work]))
     inputs = done[np.searchsorted(spans.launch_ns[work], launch)]
     return np.where(queued, np.maximum(launch, inputs), start)
+
+
+def _without_own_launch(trace: RankTrace, span: Integers) -> Mask:
+    """The one launch of a whole graph says nothing about when each of its kernels was ready."""
+    spans = trace.spans
+    launch = spans.launch_ns[span]
+    of_kernels = np.sort(np.append(NO_TIME, spans.launch_ns[spans.kind == Kind.COMPUTE]))
+    return np.asarray(of_kernels[np.searchsorted(of_kernels, launch, side="right") - 1] == launch)
 
 
 def _ready_without_launches(
@@ -297,7 +308,7 @@ def _idle_before_first_kernel(
     return activity.between(start, np.clip(first[index], start, end))[:, _Doing.NOTHING]
 
 
-def _steps(windows: StepWindows, activity: _Activity, segments: Segments) -> Steps:
+def _steps(windows: StepWindows, activity: _Activity, segments: Segments, flaws: Flaws) -> Steps:
     length = windows.end_ns - windows.start_ns
     firsts = np.flatnonzero(np.diff(segments.step, prepend=-1))
 
@@ -314,6 +325,7 @@ def _steps(windows: StepWindows, activity: _Activity, segments: Segments) -> Ste
         dataload_ns=total(segments.dataload_ns),
         gc_ns=total(segments.gc_ns),
         checkpoint_ns=total(segments.checkpoint_ns),
+        flaws=flaws,
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from laggard.timeline.columns import (
     Floats,
     Integers,
+    Mask,
     group_max,
     group_min,
     group_mode,
@@ -31,10 +32,9 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
     Each profiler counts from its own start, and one that starts a step late would otherwise pass
     for a clock that is a step ahead. The intervals between collectives tell the two apart.
     """
-    shift = np.zeros(members, np.int64)
+    shift, checked = _shifts_by_counter(ops, members)
     rows = np.flatnonzero(ops.is_any(SYNCHRONISING) & (ops.group >= 0))
     group, groups = number_groups(ops.group[rows])
-    checked = np.zeros(members, np.bool_)
     tables = [_last_ends(ops, rows[own]) for own in split_rows(group, groups)]
     for member, steps, last in sorted(tables, key=lambda table: -len(table[0])):
         if len(member) < 2 or checked[member].all() or len(steps) <= _FEWEST_INTERVALS + 1:
@@ -54,6 +54,32 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
         shift[member[timed]] = by_clock[timed]
         checked[member] = True
     return shift
+
+
+def _shifts_by_counter(ops: JobOperations, members: int) -> tuple[Integers, Mask]:
+    """A communicator's own counter tells which steps are the same. Also says whom it placed."""
+    shift, placed = np.zeros(members, np.int64), np.zeros(members, np.bool_)
+    rows = np.flatnonzero(ops.is_any(SYNCHRONISING) & (ops.group >= 0) & (ops.seq >= 0))
+    match, matches = number_groups(ops.group[rows], ops.op[rows], ops.seq[rows])
+    member, step = ops.member[rows], ops.step[rows]
+    if np.array_equal(step, group_max(match, step, matches)[match]):
+        return shift, placed
+    # Start from the largest operation's commonest numbering, and spread to other communicators.
+    first = np.flatnonzero(match == np.bincount(match).argmax())
+    usual = group_mode(np.zeros(len(first), np.int64), step[first], 1)
+    placed[member[first[step[first] == usual][0]]] = True
+    while True:
+        known = placed[member]
+        number = np.zeros(matches, np.int64)
+        number[match[known]] = (step + shift[member])[known]
+        new = ~known & (np.bincount(match, known, matches) > 0)[match]
+        by = (number[match] - step)[new]
+        mode = group_mode(member[new], by, members)
+        agreeing = np.bincount(member[new], by == mode[member[new]], members)
+        found = 2 * agreeing > np.bincount(member[new], minlength=members)
+        if not found.any():
+            return shift, placed
+        shift[found], placed[found] = mode[found], True
 
 
 def out_of_step(member: Integers, step: Integers, length: Integers) -> bool:

@@ -11,7 +11,6 @@ from laggard.analysis.replay.profile import (
     Part,
     Profile,
     Workers,
-    column_medians,
     mean,
     median,
     weighted_median,
@@ -239,12 +238,8 @@ class GraphModel(Model):
     def _known(self, part: Part) -> Floats:
         """A lost wait turns up as idle time, and lost kernels as too little compute."""
         spent = np.where(np.isnan(self.graph.step_ns), np.nan, self._spent[part])
-        blind = self.graph.blind
-        if blind is not None and blind.any() and part not in (Part.GC, Part.CHECKPOINT):
-            whole = part is Part.COMPUTE and spent >= 0.9 * column_medians(
-                np.where(blind, np.nan, spent)
-            )
-            spent[blind & ~np.asarray(whole)] = np.nan
+        if self.graph.blind is not None:
+            spent[self.graph.blind] = np.nan
         return spent
 
     def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:

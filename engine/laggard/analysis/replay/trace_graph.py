@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.replay.graph import Graph, GraphModel, Work
 from laggard.analysis.replay.model import Variation
 from laggard.analysis.replay.profile import MEASURED_PARTS, Part, Workers
+from laggard.analysis.replay.trace_checks import StepChecks
 from laggard.analysis.replay.trace_messages import describe_messages, stand_ins, transfer_times
 from laggard.kernels.graph.replay import Taps, build_dag
 from laggard.lake import StoredJob
@@ -23,6 +25,7 @@ from laggard.timeline.columns import (
     number_groups,
     split_rows,
 )
+from laggard.timeline.matching import drop_lone
 
 _TYPES = ["work", *(op.name.lower() for op in Op)]
 _OPERATION_COLUMNS = (
@@ -54,6 +57,8 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     segments = _by_rank(job.read("trace_segments", steps=steps))
     operations = _by_rank(job.read("trace_operations", list(_OPERATION_COLUMNS), steps=steps))
     numbers = segments["step"].unique().sort().to_numpy()
+    checks = StepChecks.read(job, numbers, workers)
+    segments, operations = checks.without_garbled(segments, operations)
     origin = _origins(segments, operations, workers)
     work, messages = (_spans(rows, numbers, workers, origin) for rows in (segments, operations))
     opening = np.flatnonzero(np.diff(work.cell, prepend=-1))
@@ -62,7 +67,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     continues[1:] &= np.diff(numbers[work.cell[opening] // len(workers.rank)]) == 1
 
     match = operations["match"].to_numpy()
-    match = np.where(match >= 0, number_groups(match)[0], -1)
+    match = drop_lone(match)
     transfer, held = transfer_times(operations, match)
     described = describe_messages(job, operations, messages.member, match, held, workers)
     partial, model, later = stand_ins(operations, messages.cell, workers, described, transfer)
@@ -72,9 +77,10 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     duration = np.zeros(nodes)
     duration[:first_op], duration[first_op:first_join] = work.end - work.start, transfer
     parts = _parts(segments, duration[:first_op])
-    blind = _blind_cells(job, steps, numbers, workers)
-    _forget_lost_waits(parts, duration, blind[work.cell])
-    began = _aligned_starts(job, segments[opening], workers)
+    _forget_lost_waits(parts, duration, checks.unmeasured[work.cell])
+    recorded = (work.end[closing] - work.start[opening]) - checks.excess_ns[work.cell[opening]]
+    began = _aligned_starts(job, segments[opening]) + checks.moved_ns[work.cell[opening]]
+    began -= began.min()
     guide = _guides(work.cell[opening], continues, workers)
     # A rank cannot take part before its recording begins: with a peer's step, or on the clock.
     released, joining = ~continues & (guide < 0), guide >= 0
@@ -87,7 +93,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
         starts,
         (opening[guide[joining]], opening[joining], began[joining] - began[guide[joining]]),
         (first_join + match[model], first_op + partial, later),
-        _escort_edges(work, closing, blind, workers),
+        _escort_edges(work, opening, closing, checks, recorded, workers),
         (starts[0][joined], first_join + match[starts[1][joined] - first_op], starts[2][joined]),
         (first_join + match[held], first_op + np.flatnonzero(held), np.zeros(held.sum())),
         _end_edges(work, messages, operations, origin, closing),
@@ -97,7 +103,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     del edges, starts
 
     step_ns = np.full(len(numbers) * len(workers.rank), np.nan)
-    step_ns[work.cell[opening]] = work.end[closing] - work.start[opening]
+    step_ns[work.cell[opening]] = recorded
     graph = Graph(
         steps=numbers,
         workers=workers,
@@ -110,7 +116,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
         work=_work(segments, work, parts, workers),
         messages=described,
         step_ns=step_ns.reshape(len(numbers), -1),
-        blind=blind.reshape(len(numbers), -1),
+        blind=checks.unmeasured.reshape(len(numbers), -1),
     )
     return _TraceModel(graph, job)
 
@@ -187,18 +193,6 @@ def _parts(segments: pl.DataFrame, duration: Floats) -> dict[Part, np.ndarray]:
     return {part: ns.astype(np.float32) for part, ns in kept.items()}
 
 
-def _blind_cells(
-    job: StoredJob, steps: tuple[int, int] | None, numbers: Integers, workers: Workers
-) -> Mask:
-    """The steps of a rank that lost a communication."""
-    rows = job.read("steps", ["step", "rank", "work_ns"], steps=steps).filter(
-        pl.col("work_ns").is_null()
-    )
-    blind = np.zeros((len(numbers), len(workers.rank)), np.bool_)
-    blind[numbers.searchsorted(rows["step"]), workers.rank.searchsorted(rows["rank"])] = True
-    return blind.ravel()
-
-
 def _forget_lost_waits(parts: dict[Part, np.ndarray], duration: Floats, blind: Mask) -> None:
     """Idle time there is the lost wait, which must not hold a faster job back."""
     idle = parts[Part.HOST if Part.HOST in parts else Part.UNEXPLAINED]
@@ -206,33 +200,40 @@ def _forget_lost_waits(parts: dict[Part, np.ndarray], duration: Floats, blind: M
     duration[rows], idle[rows] = np.maximum(duration[rows] - idle[rows], 0), 0
 
 
-def _escort_edges(work: _Spans, closing: Integers, blind: Mask, workers: Workers) -> Edges:
-    """In place of the lost wait, such a step ends no sooner than a peer's does."""
+def _escort_edges(
+    work: _Spans,
+    opening: Integers,
+    closing: Integers,
+    checks: StepChecks,
+    recorded: Integers,
+    workers: Workers,
+) -> Edges:
+    """An unmeasured step ends no sooner than a peer's does; without one, it keeps its length."""
     cell = work.cell[closing]
-    peers, groups = number_groups(cell // len(workers.rank), workers.stage[work.member[closing]])
-    escort = np.full(groups, -1)
-    escort[peers[~blind[cell]]] = closing[~blind[cell]]
-    led = blind[cell] & (escort[peers] >= 0)
-    return escort[peers[led]], closing[led], np.zeros(led.sum())
+    blind = checks.unmeasured[cell]
+    escort = _guides(cell, ~blind, workers)
+    led, alone = blind & (escort >= 0), blind & (escort < 0) & checks.garbled[cell]
+    return (
+        np.append(closing[escort[led]], opening[alone]),
+        np.append(closing[led], closing[alone]),
+        np.append(np.zeros(led.sum()), recorded[alone]),
+    )
 
 
-def _guides(cell: Integers, continues: Mask, workers: Workers) -> Integers:
-    """For a step that opens a recording in mid-job, a peer's that follows on; else -1."""
+def _guides(cell: Integers, leads: Mask, workers: Workers) -> Integers:
+    """For each cell that does not lead, one of its step that does, of its own stage if possible."""
     step, member = np.divmod(cell, len(workers.rank))
-    peers, groups = number_groups(step, workers.stage[member])
-    guide = np.full(groups, -1)
-    guide[peers[continues]] = np.flatnonzero(continues)
-    return np.where(continues, -1, guide[peers])
+    guide = np.full(len(cell), -1)
+    for peers, groups in (number_groups(step), number_groups(step, workers.stage[member])):
+        leader = np.full(groups, -1)
+        leader[peers[leads]] = np.flatnonzero(leads)
+        guide = np.where(leader[peers] >= 0, leader[peers], guide)
+    return np.where(leads, -1, guide)
 
 
-def _aligned_starts(job: StoredJob, first: pl.DataFrame, workers: Workers) -> Floats:
-    """On the common clock, counted from the earliest."""
-    clocks = job.read("ranks", ["rank", "clock_offset_ns", "clock_drift_ppm"]).sort("rank")
-    member = np.searchsorted(workers.rank, first["rank"].to_numpy())
-    offset, drift = (clocks[name].to_numpy()[member] for name in clocks.columns[1:])
-    elapsed = first["start_ns"].to_numpy() - offset - job.notes["clock_origin_ns"]
-    aligned = elapsed / (1 + drift * 1e-6)
-    return np.asarray(aligned - aligned.min())
+def _aligned_starts(job: StoredJob, first: pl.DataFrame) -> Floats:
+    start = on_one_clock(job, first)["start_ns"].to_numpy()
+    return np.asarray(start - start.min(), np.float64)
 
 
 def _chain_edges(work: _Spans, restarts: Integers) -> Edges:

@@ -28,9 +28,10 @@ def stored_windows(job: StoredJob | None) -> list[Window]:
         return []
     if {"trace_operations", "trace_windows"} & set(job.expired):
         raise LakeError(f"job {job.id} has had its detail expired; ingest into a new job")
-    steps = job.read("steps").partition_by("rank", as_dict=True)
+    all_steps = _recorded_steps(job)
+    steps = all_steps.partition_by("rank", as_dict=True)
     operations = job.read("trace_operations").partition_by("rank", as_dict=True)
-    no_steps, no_operations = (job.read(name, ranks=[]) for name in ("steps", "trace_operations"))
+    no_steps, no_operations = all_steps.clear(), job.read("trace_operations", ranks=[])
     windows = []
     for row in job.read("trace_windows").iter_rows(named=True):
         facts = WindowFacts(**row)
@@ -44,6 +45,13 @@ def stored_windows(job: StoredJob | None) -> list[Window]:
             )
         )
     return windows
+
+
+def _recorded_steps(job: StoredJob) -> pl.DataFrame:
+    if job.files("trace_steps"):
+        return job.read("trace_steps").with_columns(pl.col("flaws").cast(pl.Int8))
+    # Older lakes have only the public table.
+    return job.read("steps").with_columns(flaws=pl.lit(0, pl.Int8))
 
 
 def forget(writer: JobWriter, windows: list[Window]) -> None:

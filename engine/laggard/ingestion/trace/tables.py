@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from laggard.ingestion.request import Placement
+from laggard.ingestion.trace.steps import check_steps
 from laggard.ingestion.trace.windows import Window, WindowFacts
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
@@ -16,15 +17,13 @@ from laggard.lake.tables import TABLES
 from laggard.readers.spans import Op
 from laggard.timeline.columns import (
     Integers,
-    Mask,
     group_max,
     group_median,
-    group_min,
-    group_mode,
     number_groups,
 )
 from laggard.timeline.communicators import Communicators, assign_communicators
-from laggard.timeline.job import JobOperations, Members
+from laggard.timeline.flaws import GARBLED
+from laggard.timeline.job import JobOperations, JobSteps, Members
 from laggard.timeline.join import Joined, join_ranks, ranks_never_meet, sequence_numbers
 from laggard.timeline.rank import Operations, Steps
 from laggard.timeline.step_alignment import out_of_step
@@ -56,8 +55,9 @@ class TracedJob:
         self.places = _places(self.facts, hosts, previous)
         self.members = _members(self.facts, self.places, known)
         member = self.members.index_of(tuple(fact.rank for fact in self.facts))
-        self.steps = Steps.join([window.steps for window in self.windows])
-        self.member_of_step = np.repeat(member, [len(window.steps) for window in self.windows])
+        steps = Steps.join([window.steps for window in self.windows])
+        owner = np.repeat(member, [len(window.steps) for window in self.windows])
+        self.steps = JobSteps(**steps.arrays(), member=owner).take(np.lexsort((steps.step, owner)))
         parts = [window.operations for window in self.windows]
         owner = np.repeat(member, [len(part) for part in parts])
         self.ops = JobOperations(**Operations.join(parts).arrays(), member=owner)
@@ -67,40 +67,43 @@ class TracedJob:
 
 def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None:
     origin = job.facts[0].start_ns
-    joined = join_ranks(job.ops, job.members, job.known, job.recorded["group"] >= 0, origin)
+    joined = join_ranks(
+        job.ops, job.steps, job.members, job.known, job.recorded["group"] >= 0, origin
+    )
     for table in ("ranks", "collectives", "communicators", "trace_operations", "trace_windows"):
         writer.drop(table)
+    writer.drop("trace_steps")
     writer.append(
         "trace_windows", pl.DataFrame(map(dataclasses.asdict, job.facts), infer_schema_length=None)
     )
     writer.append("ranks", _ranks(job, joined))
     _write_operations(writer, job, joined)
-    measured, steps = _measured(job), _steps(job, joined)
-    if blind := steps.filter(pl.col("work_ns").is_null())["rank"].to_list():
-        where = f"{len(blind):,} steps of {ranks_named(sorted(set(blind)))}"
-        warnings = [
-            *warnings,
-            f"Communications are lost in {where}, so their work there is unknown.",
-        ]
-    write_steps(
-        writer,
-        steps.select("rank", "step", "start_ns", "step_ns", "work_ns", *measured),
-    )
+    loader_spans = any(fact.loader_spans for fact in job.facts)
+    steps = check_steps(job.steps, job.ops, job.members, joined, loader_spans)
+    write_steps(writer, steps.public)
+    writer.append("trace_steps", steps.recorded)
+    writer.notes["clock_jumps"] = _clock_jumps(job, joined)
     writer.notes["clock_origin_ns"] = origin
     writer.notes["matching"] = _matching(job, joined)
-    writer.info = _info(job, joined, measured, warnings)
+    writer.info = _info(job, joined, steps.measured, [*warnings, *steps.warnings])
 
 
 def _matching(job: TracedJob, joined: Joined) -> str:
     """ "sound" enough to replay, "poor", or so "foreign" that the files are not of one job."""
-    share = float(np.mean(joined.match >= 0)) if len(job.ops) else 1.0
+    judged = joined.match[~np.isin(job.ops.step, _garbled_steps(job, joined))]
+    share = float(np.mean(judged >= 0)) if len(judged) else 1.0
     apart = len(job.members) > 1 and (
         share < _FEW_MATCHED or ranks_never_meet(job.ops, job.members, joined.match)
     )
-    if apart and out_of_step(job.member_of_step, job.steps.step, job.steps.step_ns):
+    if apart and out_of_step(job.steps.member, job.steps.step, job.steps.step_ns):
         return "foreign"
     loose = len(job.members) > 1 and (share < _WELL_MATCHED or _waits_for_nobody(job, joined))
     return "poor" if apart or loose else "sound"
+
+
+def _garbled_steps(job: TracedJob, joined: Joined) -> Integers:
+    """Operations of these steps lack partners for a known reason, which has its own warning."""
+    return np.unique(job.steps.step[((job.steps.flaws & GARBLED) != 0) | joined.jumps.spoiled])
 
 
 def _waits_for_nobody(job: TracedJob, joined: Joined) -> bool:
@@ -111,6 +114,7 @@ def _waits_for_nobody(job: TracedJob, joined: Joined) -> bool:
     cell, cells = number_groups(ops.member, ops.step)
     step, _ = number_groups(group_max(cell, ops.step, cells))
     whole = np.bincount(step)[step] == ranks
+    whole &= ~np.isin(group_max(cell, ops.step, cells), _garbled_steps(job, joined))
     lone = np.bincount(cell, ops.exposed_ns * (joined.match < 0), cells)
     usual = group_median(group_max(cell, ops.member, cells)[whole], lone[whole], ranks)
     return bool((usual > _LONG_ALONE * np.median(job.steps.step_ns)).any())
@@ -141,6 +145,7 @@ def _members(
 
 def _ranks(job: TracedJob, joined: Joined) -> pl.DataFrame:
     clocks, topology = joined.clocks, joined.topology
+    first = slice(len(job.members))
     hosts, gpus = zip(*job.places.values(), strict=True)
     models = {fact.rank: fact.gpu_model for fact in job.facts if fact.gpu_model}
     return pl.DataFrame(
@@ -151,11 +156,27 @@ def _ranks(job: TracedJob, joined: Joined) -> pl.DataFrame:
             "gpu_model": pl.Series([models.get(rank) for rank in job.places], dtype=pl.String),
             "stage": _known(topology.stage if topology.stage.any() else topology.stage - 1),
             "replica": _known(topology.replica),
-            "clock_offset_ns": clocks.offset_ns,
-            "clock_drift_ppm": clocks.drift * 1e6,
-            "clock_uncertainty_ns": pl.Series(clocks.uncertainty_ns).fill_nan(None).cast(pl.Int64),
+            "clock_offset_ns": clocks.offset_ns[first],
+            "clock_drift_ppm": clocks.drift[first] * 1e6,
+            "clock_uncertainty_ns": pl.Series(clocks.uncertainty_ns[first])
+            .fill_nan(None)
+            .cast(pl.Int64),
         }
     )
+
+
+def _clock_jumps(job: TracedJob, joined: Joined) -> list[list[int]]:
+    """A rank, a step, and how much further ahead its clock is from that step on."""
+    steps, start = job.steps, joined.step_start_ns
+    ahead = joined.clocks.aligned(steps.member, steps.start_ns) - start
+    rows = 1 + np.flatnonzero((np.diff(joined.step_clock) != 0) & (np.diff(steps.member) == 0))
+    columns = (
+        job.members.rank[steps.member[rows]],
+        steps.step[rows],
+        ahead[rows] - ahead[rows - 1],
+    )
+    jumps: list[list[int]] = np.column_stack(columns).tolist()
+    return jumps
 
 
 def _write_operations(writer: JobWriter, job: TracedJob, joined: Joined) -> None:
@@ -196,50 +217,6 @@ def _write_operations(writer: JobWriter, job: TracedJob, joined: Joined) -> None
         writer.append("trace_operations", pa.table(own))
 
 
-def _steps(job: TracedJob, joined: Joined) -> pl.DataFrame:
-    steps, ops = job.steps, job.ops
-    cell, cells = number_groups(
-        np.append(job.member_of_step, ops.member), np.append(steps.step, ops.step)
-    )
-    of_step, of_op = cell[: len(steps)], cell[len(steps) :]
-    # Compute hides the start of an operation, so its transfer is the first part to be exposed.
-    exposed_wait = np.maximum(ops.exposed_ns - (ops.duration_ns - joined.wait_ns), 0)
-    told = joined.wait_ns >= 0
-    wait = np.bincount(of_op[told], exposed_wait[told], cells)[of_step].astype(np.int64)
-    unknown = (np.bincount(of_op[told], minlength=cells) == 0)[of_step] & (steps.comm_ns > 0)
-    calls = np.bincount(of_op, minlength=cells)[of_step]
-    stage = joined.topology.stage[job.member_of_step]
-    frame = pl.DataFrame(steps.arrays()).with_columns(
-        rank=job.members.rank[job.member_of_step],
-        work_ns=pl.col("step_ns") - pl.col("comm_ns"),
-        wait_ns=pl.Series(_known(np.where(unknown, -1, np.minimum(wait, steps.comm_ns)))),
-    )
-    # Where a collective was lost, its wait would pass for the rank's own time.
-    blind = pl.Series(_lost_a_communication(steps.step, stage, job.member_of_step, calls))
-    unknowable = ("work_ns", "wait_ns", "comm_ns", "blocked_ns")
-    return frame.with_columns(pl.when(~blind).then(name).alias(name) for name in unknowable)
-
-
-def _lost_a_communication(
-    step: Integers, stage: Integers, member: Integers, calls: Integers
-) -> Mask:
-    """A rank has none while its peers have some, or lacks more than it does in other steps."""
-    peers, groups = number_groups(stage, step)
-    of_peers = group_mode(peers, calls, groups)[peers]
-    members = int(member.max(initial=0)) + 1
-    behind = of_peers - calls
-    return np.asarray(
-        (behind > group_min(member, behind, members)[member].clip(min=0))
-        | ((calls == 0) & (behind > 0))
-    )
-
-
-def _measured(job: TracedJob) -> tuple[str, ...]:
-    parts = ("compute_ns", "dataload_ns", "gc_ns", "checkpoint_ns")
-    waits = ("comm_ns", "blocked_ns", "wait_ns") if len(job.ops) else ()
-    return (*waits, *(name for name in parts if getattr(job.steps, name).any()))
-
-
 def _info(
     job: TracedJob, joined: Joined, measured: tuple[str, ...], warnings: list[str]
 ) -> JobInfo:
@@ -260,7 +237,7 @@ def _info(
         missing_ranks=tuple(np.setdiff1d(np.arange(members.world_size), members.rank).tolist()),
         measured=measured,
         layout=joined.topology.layout,
-        warnings=(*warnings, *_step_warnings(job), *_match_warnings(joined.match, len(members))),
+        warnings=(*warnings, *_step_warnings(job), *_match_warnings(job, joined)),
     )
 
 
@@ -277,15 +254,16 @@ def _step_warnings(job: TracedJob) -> list[str]:
             "A rank's files are taken as windows of one job; without markers, two jobs would look "
             "the same."
         )
-    counts = np.bincount(job.member_of_step, minlength=len(job.members))
+    counts = np.bincount(job.steps.member, minlength=len(job.members))
     if short := job.members.rank[counts < counts.max()].tolist():
         warnings.append(f"Fewer whole steps were recorded on {ranks_named(short)} than elsewhere.")
     return warnings
 
 
-def _match_warnings(match: Integers, members: int) -> list[str]:
+def _match_warnings(job: TracedJob, joined: Joined) -> list[str]:
+    match = joined.match[~np.isin(job.ops.step, _garbled_steps(job, joined))]
     lone = int(np.count_nonzero(match < 0))
-    if not lone or members < 2:
+    if not lone or len(job.members) < 2:
         return []
     return [f"{lone:,} of {len(match):,} communications have no partner on another rank."]
 

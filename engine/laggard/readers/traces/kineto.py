@@ -14,6 +14,7 @@ from laggard.readers.traces.events import ABSENT, Integers
 from laggard.readers.traces.groups import bounded, printable
 from laggard.readers.traces.kineto_communications import describe_communications
 from laggard.readers.traces.launches import match_ids, pair_calls
+from laggard.readers.traces.lost_kernels import discard_zeroed, lost_launches
 from laggard.readers.traces.process import Process
 
 _HIGHEST_DEVICE = 2**16
@@ -23,9 +24,11 @@ def kineto_trace(process: Process, distributed: dict[str, Any]) -> RankTrace:
     """`distributed` is the header's `distributedInfo`."""
     events = process.events
     world_size = bounded(distributed.get("world_size"), limits.MAX_RANK + 1) or None
+    zeroed = discard_zeroed(process)
     launch = _find_launches(process)
+    lost = lost_launches(process, launch)
     compute = np.flatnonzero(process.kind == Kind.COMPUTE)
-    if has_device_work(process):
+    if has_device_work(process) or len(zeroed) or len(lost):
         operator = _launching_operators(process, launch[compute])
     else:
         operator = compute = process.mark_host_compute(_communication_calls(process))
@@ -57,6 +60,7 @@ def kineto_trace(process: Process, distributed: dict[str, Any]) -> RankTrace:
         gpu=_busiest_device(process, compute),
         backend=printable(distributed.get("backend")) or None,
         groups=groups,
+        lost_launches=lost,
     )
 
 
