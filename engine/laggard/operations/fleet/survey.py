@@ -59,9 +59,9 @@ class _Task:
 _Outcome = tuple[Assessment, _Machines] | BrokenJob
 
 
-def survey(lake: Lake, scheduler: str | None = None) -> Survey:
-    jobs, marks = lake.stored_jobs(), TelemetryMarks(lake.cluster())
-    sightings, broken, stale = [], list(_unreadable(lake, jobs)), []
+def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | None = None) -> Survey:
+    jobs, marks = lake.stored_jobs() if only is None else only, TelemetryMarks(lake.cluster())
+    sightings, broken, stale = [], list(_unreadable(lake, jobs) if only is None else ()), []
     for job in jobs:
         stored, logs = stored_assessment(job), marks.logs_of(job)
         # Once a job's detail has expired, any diagnosis from before is better than a new one.

@@ -3,7 +3,7 @@
 import logging
 import re
 import shlex
-from typing import Literal
+from typing import Literal, get_args
 
 import polars as pl
 
@@ -45,6 +45,13 @@ def drain_commands(nodes: pl.DataFrame, manager: Manager) -> pl.DataFrame:
         if _usable(host, host.isprintable())
     ]
     return pl.DataFrame(rows, dict.fromkeys(("host", "state", "command"), pl.String), orient="row")
+
+
+def commands_for_host(host: str, state: str) -> dict[Manager, str]:
+    """Empty for a name that could be taken for something other than one node."""
+    if not host.isprintable() or _NOT_ONE_NODE.search(host):
+        return {}
+    return {manager: shlex.join(_command(manager, host, state)) for manager in get_args(Manager)}
 
 
 def _command(manager: Manager, host: str, state: str) -> list[str]:

@@ -3,12 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from laggard.errors import UsageError
 from laggard.result import Result
 
 State = Literal["healthy", "straggling", "slow", "hung", "failed", "finished"]
 
 DEFAULT_SLOWDOWN = 0.10
 TROUBLE: tuple[State, ...] = ("straggling", "slow", "hung", "failed")
+
+
+def check_slowdown(slowdown: float) -> None:
+    if not 0.01 <= slowdown <= 1:
+        raise UsageError("the slowdown is a fraction from 0.01 to 1, such as 0.1")
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,14 @@ class Alert(Result):
     hosts: list[str]
     slowdown: float | None
     message: str
+    # The job's page, if a server watches it.
+    url: str | None = None
 
     @property
     def text(self) -> str:
         verb = "has" if self.state in ("failed", "finished") else "is"
-        return f"{self.job} {verb} {self.state}: {self.message}"
+        link = f" {self.url}" if self.url else ""
+        return f"{self.job} {verb} {self.state}: {self.message}{link}"
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Seen(msgspec.Struct):
 def scan(folder: Path, before: dict[bytes, Seen]) -> dict[bytes, Seen]:
     """Every visible file by its path. Only those that have changed are opened."""
     files = {}
-    for entry in _entries(os.fsencode(folder)):
+    for entry in visible_files(os.fsencode(folder)):
         known = before.get(entry.path)
         try:
             stat = entry.stat()
@@ -66,7 +66,7 @@ def as_path(path: bytes) -> Path:
     return Path(os.fsdecode(path))
 
 
-def _entries(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
+def visible_files(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(b".")]
@@ -75,7 +75,7 @@ def _entries(folder: bytes) -> Iterator[os.DirEntry[bytes]]:
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
             if not (as_path(entry.path) / FORMAT_KEY).exists():
-                yield from _entries(entry.path)
+                yield from visible_files(entry.path)
         elif entry.is_file():
             yield entry
 

@@ -51,6 +51,7 @@ class Settings:
     hang_after_s: float | None
     options: ReadOptions
     hosts: Mapping[int, str]
+    url: str | None = None
 
 
 class Watcher:
@@ -136,6 +137,7 @@ class Watcher:
                 hosts=hosts,
                 slowdown=condition.slowdown,
                 message=condition.message + where,
+                url=self._settings.url,
             )
             # A job that starts or ends well is no reason to page anyone.
             if self._webhook and (alert.state in TROUBLE or before.state in TROUBLE):
