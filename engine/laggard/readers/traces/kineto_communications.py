@@ -66,15 +66,39 @@ class _Sources:
         )
         self.label = np.where(on_device, label, self.rows)
         self.call = np.where(on_device, call, launches)
+        # A batch of sends and receives is one kernel, launched after all of their calls return.
+        self.batch = self._last_batched(np.where(on_device & (call < 0), launches, -1), launches)
+
+    def _last_batched(self, alone: Integers, launches: Integers) -> Integers:
+        """For each launch in `alone`, the span that describes the last message queued for it."""
+        process, start = self.process, self.events.start_ns
+        if (alone < 0).all():
+            return alone
+        calls = np.flatnonzero((process.role == Role.CALL) | (process.role == Role.PARAMETERS))
+        named = self.events.apply(op_named, process.field(Field.COLLECTIVE, calls))
+        is_message = np.isin(np.maximum(named, process.op[calls]), (Op.SEND, Op.RECV))
+        rows = np.append(calls[is_message], np.unique(launches[launches >= 0]))
+        rows = rows[np.lexsort((start[rows], process.thread[rows]))]
+        follows = (np.diff(process.thread[rows]) == 0) & (process.kind[rows[:-1]] != Kind.LAUNCH)
+        before = np.full(len(start) + 1, -1)
+        before[rows[1:][follows]] = rows[:-1][follows]
+        return np.asarray(before[alone])
 
     def argument(self, field: Field) -> NDArray[np.int32]:
         own = self.process.field(field, self.rows)
         return np.where(own == ABSENT, self.process.field(field, self.parameters), own)
 
+    def group_argument(self, field: Field) -> NDArray[np.int32]:
+        """The messages of a batch share their group, but not their size or peer."""
+        own = self.argument(field)
+        return np.where(own == ABSENT, self.process.field(field, self.batch), own)
+
     def ops(self) -> NDArray[np.int8]:
         op = self.events.apply(op_named, self.argument(Field.COLLECTIVE)).astype(np.int8)
         for rows in (self.label, self.call, self.rows):
             op = np.where((op == Op.UNKNOWN) & (rows >= 0), self.process.op[rows], op)
+        # RCCL gives all its kernels one name.
+        op[(op == Op.UNKNOWN) & (self.batch >= 0)] = Op.SEND_RECV
         # A kernel launched before the recording has no label, so it goes by its labelled twins.
         vague = (self.label < 0) & ((op == Op.UNKNOWN) | (op == Op.SEND_RECV))
         if vague.any() and (self.label >= 0).any():
@@ -91,10 +115,10 @@ class _Sources:
     ) -> tuple[NDArray[np.int32], list[ProcessGroup]]:
         groups = list(configured)
         index = {group.name: number for number, group in enumerate(groups)}
-        ranks = self.argument(Field.GROUP_RANKS)
-        description = self.argument(Field.GROUP_DESCRIPTION)
-        size = self.events.numbers(self.argument(Field.GROUP_SIZE))
-        pairs, pair = distinct_pairs(self.argument(Field.GROUP_NAME), ranks)
+        ranks = self.group_argument(Field.GROUP_RANKS)
+        description = self.group_argument(Field.GROUP_DESCRIPTION)
+        size = self.events.numbers(self.group_argument(Field.GROUP_SIZE))
+        pairs, pair = distinct_pairs(self.group_argument(Field.GROUP_NAME), ranks)
         example = np.empty(len(pairs), np.int64)
         example[pair] = np.arange(len(pair))
         numbers = []
