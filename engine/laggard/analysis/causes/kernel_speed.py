@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.causes.case import Case
-from laggard.analysis.replay.profile import Part, column_medians, median
+from laggard.analysis.replay.profile import column_medians, median
 from laggard.timeline.columns import Integers, Mask
 
 _MOST_RANKS = 32
@@ -199,15 +199,6 @@ def _kernels(case: Case, columns: Integers, rows: Mask) -> pl.DataFrame:
     return case.job.read("kernels", steps=(steps[0], steps[-1]), ranks=ranks).filter(
         pl.col("step").is_in(steps)
     )
-
-
-def overlap_penalty(case: Case, slow: Integers, healthy: Integers, rows: Mask) -> float:
-    """How much longer the victims compute in a step because their kernels overlap their waiting."""
-    found = compare_kernels(case, slow, healthy, rows)
-    if found is None or found.compared_share < 0.1 or abs(found.workload_ratio - 1) > 0.02:
-        return 0.0
-    undisturbed = median(case.profile.parts[Part.COMPUTE][rows][:, slow]) / found.ratio
-    return max(median(case.parts[Part.COMPUTE][rows][:, healthy]) - undisturbed, 0.0)
 
 
 def _spread(columns: Integers) -> Integers:

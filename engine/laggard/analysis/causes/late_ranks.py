@@ -16,12 +16,10 @@ from laggard.analysis.causes.kernel_speed import (
     Explanation,
     explain_by_tokens,
     explain_compute,
-    overlap_penalty,
 )
 from laggard.analysis.causes.outliers import Outliers, find_outliers, typical_work
-from laggard.analysis.replay.model import Saving
 from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
-from laggard.timeline.columns import Floats, Integers, Mask
+from laggard.timeline.columns import Floats
 from laggard.units import duration, ranks_named
 
 # A rank can be slow over several separate stretches.
@@ -93,7 +91,6 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
     if why.cause is None or _may_wait_for_a_missing_rank(case, group, waits[0]):
         return None
     case.late.setdefault(part, []).extend(slow.tolist())
-    saving += _relief_of_victims(case, part, slow, healthy, affected)
     evidence = [
         f"In {steps_named(case, affected)}, {ranks_named(ranks)} spent {duration(own)} a step "
         f"{DOING[part]}, against {duration(usual)} on {len(healthy):,} of its peers; chance "
@@ -115,18 +112,6 @@ def _suspect(case: Case, part: Part, peers: Peers, group: Outliers) -> Suspicion
         sql=by_rank_sql(case, part, affected, case.stage_of(peers)),
         action=action_for(case, why.cause, ranks),
     )
-
-
-def _relief_of_victims(
-    case: Case, part: Part, slow: Integers, healthy: Integers, rows: Mask
-) -> Saving:
-    """Kernels run slower beside a waiting collective, so the fix speeds up the victims too."""
-    amounts = case.nothing()
-    if case.job.info.source != "trace":
-        return case.model.saving(part, amounts, evenly=True)
-    relieved = np.union1d(healthy, slow) if part is Part.COMPUTE else healthy
-    amounts[np.ix_(rows, relieved)] = overlap_penalty(case, slow, healthy, rows)
-    return case.claim(Part.COMPUTE, amounts, evenly=True)
 
 
 def _may_be_slowed_by_waiting(case: Case, peers: Peers, group: Outliers) -> bool:

@@ -1,44 +1,89 @@
-"""The model of a step table: a step is its slowest rank's work, and then a transfer."""
+"""The model of a step table: a step is its slowest ranks' own time, and then a transfer."""
 
 import math
 from functools import cached_property
 
 import numpy as np
 
-from laggard.analysis.replay.model import Link, Model, Saving, Transfers
-from laggard.analysis.replay.profile import Part, Profile, mean, median, of_ranks, row_medians
+from laggard.analysis.replay.model import Gain, Link, Model, Saving, Transfers
+from laggard.analysis.replay.profile import (
+    Part,
+    Profile,
+    column_medians,
+    mean,
+    median,
+    of_ranks,
+    robust_sigma,
+    row_medians,
+    sample,
+    weighted_quantile,
+)
+from laggard.analysis.replay.step_shapes import Fit, fit_shapes
+from laggard.analysis.replay.table_contention import without_cost_of_waiting
+from laggard.kernels.graph import table_steps
+from laggard.kernels.graph.table_steps import MOST_OWN, MOST_PAUSE, MOST_WORK, PAUSE_THERE
 from laggard.timeline.columns import Floats, Integers, Mask, split_rows
 
 # A rank whose step is this share longer than its peers' did not end it together with them.
-_OUT_OF_STEP = 0.03
+_OUT_OF_STEP = 0.02
+# So many steps, and ranks of a stage, show how a job behaves.
+_SAMPLE_STEPS, _SAMPLE_RANKS = 96, 32
+# Work that varies less than this from step to step is no sign of unequal microbatches.
+_EVEN = 0.015
+# How far below and above the shapes' answers the truth can lie, as shares of the gain. It is more
+# often above, as a table cannot always show that waiting slows a victim's kernels.
+_MARGINS = {"flat": (0.06, 0.12), "pipeline": (0.1, 0.1)}
+
+# The layers of a saving. Their last columns hold the transfer, and the share of the cost of unequal
+# microbatches that goes.
+WORK, PAUSE = range(2)
 
 
 class BarrierModel(Model):
-    """A saving has a column for each rank, and a last one for the transfer."""
+    """A saving is [layer, step, rank and one more].
 
-    def __init__(self, profile: Profile, *, sees_transfers: bool) -> None:
-        self.profile = profile
-        self._sees_transfers = sees_transfers
-        self._slowest = _row_max(profile.own)
-        self._recorded = _step_lengths(profile, self._slowest)
-        self._rest = self._recorded - self._slowest
-        self._fill = self._fill_share()
+    Work is spread over a step, and a pause falls in one place. How they add up over ranks and
+    stages is the step's shape, of which several may fit the table.
+    """
+
+    def __init__(
+        self, profile: Profile, *, sees_transfers: bool, microbatches: int | None = None
+    ) -> None:
+        self.profile = without_cost_of_waiting(profile)
+        self._sees_transfers, self._microbatches = sees_transfers, microbatches
+        self._work_part = Part.COMPUTE if Part.COMPUTE in profile.parts else Part.UNEXPLAINED
+        self._stage = np.unique(profile.workers.stage, return_inverse=True)[1]
+        self._follows = np.append(False, np.diff(profile.steps) == 1)
+        usual = row_medians(profile.step_ns)
+        self._late = np.empty((0, 0))
+        if (_row_max(profile.step_ns) > (1 + _OUT_OF_STEP) * usual).any():
+            self._late = table_steps.late_endings(
+                profile.step_ns, usual, self.profile.own, self._follows, _OUT_OF_STEP
+            )
+        self._peaks, self._overrun = self._peaks_after(None)
+        self._slowest = self._peaks[MOST_OWN].max(axis=0)
+        # From one step's last collective to the next one's.
+        self._between = np.fmax(usual, self._slowest)
 
     def step_times(self, saving: Saving | None = None) -> Floats:
-        if saving is None:
-            return self._slowest + self._rest
-        own, rest = self.profile.own - saving[:, :-1], self._rest - saving[:, -1]
-        if self._fill:
-            rest += self._fill * (self._other_stages(own) - self._other_stages(self.profile.own))
-        return _row_max(own) + np.maximum(rest, 0)
+        recorded = self.recorded_times()
+        return recorded if saving is None else recorded - self.gain(saving).saved
 
-    @property
-    def _relative_error(self) -> float:
-        return 0.2 if self._fill else 0.08
+    def gain(self, saving: Saving, given: Saving | None = None) -> Gain:
+        if given is None:
+            saved = self._saved(saving)
+        else:
+            saved = self._saved(given + saving) - self._saved(given)
+        totals = saved.sum(axis=1)
+        low, middle, high = (weighted_quantile(totals, self._weights, q) for q in (0.1, 0.5, 0.9))
+        below, above = _MARGINS["pipeline" if self._stage.any() else "flat"]
+        likeliest = saved[np.argmax(totals == middle)]
+        return Gain(likeliest, low - below * abs(middle), high + above * abs(middle))
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         saving = self._nothing()
-        np.copyto(saving[:, :-1], amounts, where=amounts == amounts)
+        layer = WORK if part is self._work_part else PAUSE
+        np.copyto(saving[layer, :, :-1], amounts, where=amounts == amounts)
         return saving
 
     def evening(self, compute: Floats) -> Saving:
@@ -47,45 +92,147 @@ class BarrierModel(Model):
             own = of_ranks(compute, columns)
             counts = np.maximum(np.count_nonzero(own == own, axis=1), 1)
             moved[:, columns] = own - (np.nansum(own, axis=1) / counts)[:, None]
-        return self.saving(Part.COMPUTE, moved)
+        saving = self.saving(self._work_part, moved)
+        saving[PAUSE, :, -1] = 1
+        return saving
 
     def transfers(self) -> Transfers:
         whole = ~np.isnan(self.profile.own.sum(axis=1)) & self._sees_transfers
         if not whole.any():
             return Transfers([], *np.empty((2, len(whole), 0)))
-        actual = np.where(whole, self._rest, np.nan)[:, None]
+        actual = np.where(whole, self._exposed, np.nan)[:, None]
         return Transfers([Link()], actual, np.full_like(actual, np.nanquantile(actual, 0.25)))
 
     def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
         saving = self._nothing()
-        saving[:, -1] = np.nansum(np.where(slow, transfers.actual - transfers.usual, 0), axis=1)
+        excess = np.where(slow, transfers.actual - transfers.usual, 0)
+        saving[WORK, :, -1] = np.nansum(excess, axis=1)
         return saving
 
     def recorded_times(self) -> Floats:
-        return self._recorded
+        return np.asarray(self._between + self._overrun)
 
     def ideal_times(self) -> Floats:
-        return np.full(len(self._rest), self._ideal_work + self._ideal_rest)
+        ideal = np.full((len(self._peaks[0]), 1), self._ideal_work)
+        return np.full(len(self._between), self._lengths_of_work(ideal)[0] + self._ideal_rest)
 
     def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
-        return np.array([self._total(np.flatnonzero(kept[label])) for kept in as_recorded])
+        return np.array([self._total(kept[label]) for kept in as_recorded])
 
     def lone_totals(self, label: Integers) -> Floats:
         labels = int(label.max()) + 1
         if labels < len(label) or labels == 1:
-            return np.array([self._total(columns) for columns in split_rows(label, labels)])
-        work = np.fmax(self.profile.own, self._ideal_work).sum(axis=0)
-        return np.asarray(work[np.argsort(label)] + len(self._rest) * self._ideal_rest)
+            return self.mixed_totals(label, np.eye(labels, dtype=np.bool_))
+        work = np.fmax(self.profile.own, self._ideal_work)
+        totals = np.empty(labels)
+        # Replaying a few amounts of work on each stage serves all of its ranks.
+        amounts = np.geomspace(max(self._ideal_work, 1), max(work.max(), 1) + 1, 64)
+        for stage, columns in enumerate(split_rows(self._stage, len(self._peaks[0]))):
+            alone = np.full((len(self._peaks[0]), len(amounts)), self._ideal_work)
+            alone[stage] = amounts
+            lengths = np.interp(of_ranks(work, columns), amounts, self._lengths_of_work(alone))
+            totals[label[columns]] = lengths.sum(axis=0)
+        return totals + len(work) * self._ideal_rest
 
     def type_totals(self) -> dict[str, float]:
-        steps, totals = len(self._rest), {}
+        steps, totals = len(self._between), {}
+        stages = self.profile.workers.stages.values()
         for part, spent in self.profile.parts.items():
-            work = _row_max(spent) + self._ideal_work - mean(spent)
-            totals[part.name.lower()] = float(work.sum()) + steps * self._ideal_rest
-        return totals | {"communication": steps * self._ideal_work + float(self._rest.sum())}
+            most = np.array([_row_max(of_ranks(spent, columns)) for columns in stages])
+            lengths = self._lengths_of_work(most + self._ideal_work - mean(spent))
+            totals[part.name.lower()] = float(lengths.sum()) + steps * self._ideal_rest
+        rest = float(self._rest.sum()) - steps * self._ideal_rest
+        return totals | {"communication": float(self.ideal_times().sum()) + rest}
 
     def ideal_saving(self, ranks: Mask) -> Saving:
-        return self.saving(Part.COMPUTE, np.where(ranks, self.profile.own - self._ideal_work, 0))
+        saving = self._nothing()
+        for part, spent in self.profile.parts.items():
+            saving += self.saving(part, np.where(ranks, spent - mean(spent), 0))
+        return saving
+
+    @cached_property
+    def _fits(self) -> list[Fit]:
+        rows = sample(len(self._between), _SAMPLE_STEPS)
+        columns = sample(len(self._stage), _SAMPLE_RANKS)
+        work = self.profile.parts[self._work_part][np.ix_(rows, columns)]
+        spread = robust_sigma(np.diff(work, axis=0)) / math.sqrt(2) / max(median(work), 1)
+        return fit_shapes(
+            np.ascontiguousarray(self._peaks[:, :, rows]),
+            self._between[rows],
+            median(work) + self._steady_host_time,
+            spread if spread > _EVEN else 0.0,
+            self._microbatches,
+        )
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return np.array([fit.weight for fit in self._fits])
+
+    @cached_property
+    def _recorded_lengths(self) -> Floats:
+        return self._lengths(self._peaks)
+
+    def _lengths(self, peaks: Floats) -> Floats:
+        """[shape, step]"""
+        return np.array([fit.shape.lengths(peaks) for fit in self._fits])
+
+    def _lengths_of_work(self, work: Floats) -> Floats:
+        """The steps in which each stage takes `work[stage, step]`, and none pauses."""
+        peaks = np.repeat(work[None], len(self._peaks), axis=0)
+        peaks[[MOST_PAUSE, PAUSE_THERE]] = 0
+        return np.asarray(self._weights @ self._lengths(peaks))
+
+    def _saved(self, saving: Saving) -> Floats:
+        """[shape, step]"""
+        peaks, overrun = self._peaks_after(saving)
+        uneven = np.outer([fit.cost_of_uneven_input for fit in self._fits], saving[PAUSE, :, -1])
+        between = self._between - self._recorded_lengths + self._lengths(peaks)
+        between = np.maximum(between - uneven - saving[WORK, :, -1], peaks[MOST_OWN].max(axis=0))
+        return np.asarray(self._between - between + self._overrun - overrun)
+
+    def _peaks_after(self, saving: Saving | None) -> tuple[Floats, Floats]:
+        """The peaks, and by how much pauses after the last collective lengthen each step.
+
+        Peers wait for such a pause in the next step. It counts once, in the step of its cause,
+        where it cannot pass for a slow transfer.
+        """
+        peaks, latest = table_steps.stage_peaks(
+            self.profile.own,
+            self.profile.parts[self._work_part],
+            np.empty((0, 0, 0)) if saving is None else saving,
+            self._late,
+            self._follows,
+            self._stage,
+        )
+        unseen = np.isinf(peaks)
+        if unseen.any():
+            # A stage that did not record a step ran it as it usually does.
+            peaks[unseen] = np.nan
+            usual = row_medians(peaks.reshape(-1, len(latest))).reshape(*peaks.shape[:2], 1)
+            peaks = np.where(unseen, np.nan_to_num(usual), peaks)
+        peaks[[MOST_WORK, table_steps.WORK_THERE]] += self._steady_host_time
+        peaks[[MOST_PAUSE, PAUSE_THERE]] -= self._steady_host_time
+        return peaks, latest - np.roll(latest, 1) * self._follows
+
+    @cached_property
+    def _steady_host_time(self) -> float:
+        """The gaps between launches, which every rank has all through a step."""
+        if Part.HOST not in self.profile.parts:
+            return 0.0
+        host = self.profile.parts[Part.HOST]
+        rows, columns = sample(len(host), _SAMPLE_STEPS), sample(host.shape[1], _SAMPLE_RANKS)
+        levels = column_medians(host[np.ix_(rows, columns)])
+        return max(float(np.quantile(np.nan_to_num(levels), 0.25)), 0.0)
+
+    @cached_property
+    def _rest(self) -> Floats:
+        """What each step takes beyond its shape."""
+        return np.asarray(self._between - self._weights @ self._recorded_lengths)
+
+    @cached_property
+    def _exposed(self) -> Floats:
+        """The time in which the slowest rank communicates, less what other faults add or hide."""
+        return np.maximum(self._rest + median(self._between - self._slowest - self._rest), 0)
 
     @cached_property
     def _ideal_work(self) -> float:
@@ -93,55 +240,26 @@ class BarrierModel(Model):
 
     @cached_property
     def _ideal_rest(self) -> float:
-        if not self._fill:
-            return median(self._rest)
-        even = (len(self.profile.workers.stages) - 1) * self._ideal_work
-        return max(
-            median(self._rest + self._fill * (even - self._other_stages(self.profile.own))), 0
+        return median(self._rest) - float(
+            self._weights @ [fit.cost_of_uneven_input for fit in self._fits]
         )
 
-    def _total(self, recorded: Integers) -> float:
-        own = self.profile.own
-        if len(recorded) == own.shape[1]:
+    def _total(self, recorded: Mask) -> float:
+        if recorded.all():
             return float(self.replayed.sum())
-        work = np.maximum(_row_max(own[:, recorded]), self._ideal_work)
+        work = np.empty(self._peaks.shape[1:])
+        for stage, columns in enumerate(self.profile.workers.stages.values()):
+            kept = columns[recorded[columns]]
+            work[stage] = _row_max(self.profile.own[:, kept])
+            if len(kept) < len(columns):
+                work[stage] = np.maximum(work[stage], self._ideal_work)
         # Transfers belong to no one rank, so they stay as recorded while most ranks do.
-        rest = self._rest if 2 * len(recorded) > own.shape[1] else self._ideal_rest
-        return float((work + rest).sum())
-
-    def _other_stages(self, own: Floats) -> Floats:
-        """The work of all stages but the slowest, through which the pipeline fills and drains."""
-        slowest = np.array(
-            [_row_max(own[:, columns]) for columns in self.profile.workers.stages.values()]
-        )
-        return np.asarray(slowest.sum(axis=0) - slowest.max(axis=0))
-
-    def _fill_share(self) -> float:
-        """One over the microbatches, going by the slowest stage's idle time; 0 if no pipeline."""
-        if len(self.profile.workers.stages) < 2 or not self._rest.any():
-            return 0.0
-        others = median(self._other_stages(self.profile.own))
-        # Other communication inflates that idle time, and no pipeline runs on very few
-        # microbatches.
-        fewest = max(len(self.profile.workers.stages), 4)
-        return 1 / max(math.ceil(others / max(median(self._rest), 1)), fewest)
+        rest = self._rest if recorded.mean() > 0.5 else self._ideal_rest
+        return float((self._lengths_of_work(work) + rest).sum())
 
     def _nothing(self) -> Saving:
         steps, ranks = self.profile.own.shape
-        return np.zeros((steps, ranks + 1))
-
-
-def _step_lengths(profile: Profile, slowest: Floats) -> Floats:
-    """A pause after a step's last collective lengthens the next step of all other ranks.
-
-    It is counted once, in the step of its cause, where it cannot pass for a slow transfer.
-    """
-    usual = row_medians(profile.step_ns)
-    spills = _row_max(profile.step_ns) > (1 + _OUT_OF_STEP) * usual
-    rows = np.flatnonzero(spills | np.append(False, spills[:-1]))
-    least_wait = np.fmin.reduce(profile.step_ns[rows] - profile.own[rows], axis=1)
-    usual[rows] = np.where(np.isnan(least_wait), usual[rows], slowest[rows] + least_wait)
-    return np.asarray(np.fmax(usual, slowest))
+        return np.zeros((2, steps, ranks + 1))
 
 
 def _row_max(matrix: Floats) -> Floats:

@@ -1,11 +1,13 @@
 """The model of a trace or an op log: a dependency graph, replayed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from laggard.analysis.replay.contention import Contention
 from laggard.analysis.replay.model import Link, Model, Saving, Transfers, Variation
 from laggard.analysis.replay.profile import (
     Part,
@@ -74,12 +76,15 @@ class Graph:
 class GraphModel(Model):
     """A saving has one entry for each node."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, contention: Contention | None = None) -> None:
         self.graph = graph
         self._work = slice(0, len(graph.work.piece))
         self._messages = slice(self._work.stop, len(graph.cell))
         self._cell = graph.cell[self._work]
-        self._spent = {part: self._totals(ns) for part, ns in graph.work.parts.items()}
+        self._contention, self._parts = contention, dict(graph.work.parts)
+        if contention:
+            self._parts[Part.COMPUTE] = self._parts[Part.COMPUTE] - contention.recorded
+        self._spent = {part: self._totals(ns) for part, ns in self._parts.items()}
         parts = {part: self._known(part) for part in graph.work.parts}
         own = np.asarray(sum(parts.values()))
         self.profile = Profile(graph.steps, graph.workers, graph.step_ns, own, parts)
@@ -90,8 +95,10 @@ class GraphModel(Model):
         return self.graph.duration
 
     def step_times(self, saving: Saving | None = None) -> Floats:
-        durations = self.graph.duration
-        return self.times_of(durations if saving is None else np.maximum(durations - saving, 0))
+        if saving is None:
+            return self.times_of(self.graph.duration)
+        durations = np.maximum(self.graph.duration - saving, 0)
+        return self.times_of(self._contention.settled(durations) if self._contention else durations)
 
     def times_of(self, durations: Floats) -> Floats:
         taps, tapped = self.graph.taps, self._tapped
@@ -106,7 +113,28 @@ class GraphModel(Model):
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = above * _ratio(located, excess)[self._cell]
         spread = _ratio(amounts - located, usual)[self._cell]
-        saving[self._work] += (self.graph.work.parts[part] - above) * spread
+        saving[self._work] += (self._parts[part] - above) * spread
+        return saving
+
+    def placed(self, parts: Collection[Part], amounts: Floats) -> Saving:
+        """Takes `amounts[step, rank]` out of these parts together, or adds them if negative.
+
+        Time comes and goes where the rank exceeds its peers, if it does by about as much. Otherwise
+        it is spread evenly, except that a new pause opens the step.
+        """
+        above, spent = np.zeros((2, len(self._cell)))
+        for part, ns in self._parts.items():
+            if part in parts:
+                above += self._above_peers(part)
+                spent += np.maximum(ns, 0)
+        amount = amounts.ravel()[self._cell]
+        weight = np.where(2 * self._totals(above).ravel()[self._cell] > abs(amount), above, spent)
+        opens = np.diff(self._cell, prepend=-1) != 0
+        if Part.COMPUTE not in parts:
+            weight = np.where((amount < 0) & (weight == spent), opens, weight)
+        weight = weight + 1e-3 * opens
+        saving = np.zeros(len(self.graph.duration))
+        saving[self._work] = weight * _ratio(amounts, self._totals(weight))[self._cell]
         return saving
 
     def evening(self, compute: Floats) -> Saving:
@@ -216,8 +244,9 @@ class GraphModel(Model):
         stage = workers.stage[self._cell[owner] % len(workers.rank)]
         alike, _ = number_groups(stage, self.graph.work.piece[owner])
         average = (np.bincount(alike, np.bincount(unit, recorded)) / np.bincount(alike))[alike]
-        own = mean(self.profile.own)
-        steady = np.where(np.isnan(self.profile.own), np.nan, self._totals(recorded))
+        unknown = np.isnan(self.profile.own)
+        own = mean(np.where(unknown, np.nan, sum(self._totals(ns) for ns in parts.values())))
+        steady = np.where(unknown, np.nan, self._totals(recorded))
         for number, columns in workers.stages.items():
             average[stage == number] *= own / max(mean(steady[:, columns]), 1)
         return np.asarray((recorded + 1) * (average / np.bincount(unit, recorded + 1))[unit])
@@ -266,11 +295,11 @@ class GraphModel(Model):
         """Each node's share of its cell's `compute`."""
         recorded = self._spent[Part.COMPUTE]
         share = _ratio(np.where(np.isnan(compute), recorded, compute), recorded)
-        return np.asarray(self.graph.work.parts[Part.COMPUTE] * share[self._cell])
+        return np.asarray(self._parts[Part.COMPUTE] * share[self._cell])
 
     def _above_peers(self, part: Part) -> Floats:
         """How much of each node's time in a part is more than its stage spends on that piece."""
-        spent, piece = self.graph.work.parts[part], self.graph.work.piece
+        spent, piece = self._parts[part], self.graph.work.piece
         unit, owner = self._units(piece)
         units, workers = np.bincount(unit, spent), self.graph.workers
         stage = workers.stage[self._cell[owner] % len(workers.rank)]

@@ -89,10 +89,19 @@ def median(values: Floats) -> float:
     return float(np.nan_to_num(row_medians(values.reshape(1, -1))[0])) if values.size else 0.0
 
 
-def weighted_median(values: Floats, weights: Floats) -> float:
-    """The value at which half of the weight is reached."""
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
+    """The value at which that share of the weight is reached."""
     order = np.argsort(values)
-    return float(values[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
+    return float(values[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() * share)])
+
+
+def weighted_median(values: Floats, weights: Floats) -> float:
+    return weighted_quantile(values, weights, 0.5)
+
+
+def robust_sigma(values: Floats) -> float:
+    """The standard deviation of normal noise, from the median distance to the median."""
+    return 1.4826 * median(np.abs(values - median(values)))
 
 
 def mean(values: Floats) -> float:
@@ -101,3 +110,10 @@ def mean(values: Floats) -> float:
     if total == total:
         return total / max(values.size, 1)
     return float(np.nansum(values)) / max(int(np.count_nonzero(~np.isnan(values))), 1)
+
+
+def sample(count: int, most: int) -> Integers:
+    """Ascending indices, the same every time, that fall in step with nothing periodic."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

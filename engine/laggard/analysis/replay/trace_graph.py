@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
+from laggard.analysis.replay.contention import measured_contention
 from laggard.analysis.replay.graph import Graph, GraphModel, Work
 from laggard.analysis.replay.model import Variation
 from laggard.analysis.replay.profile import MEASURED_PARTS, Part, Workers
@@ -123,7 +124,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
 
 class _TraceModel(GraphModel):
     def __init__(self, graph: Graph, job: StoredJob) -> None:
-        super().__init__(graph)
+        super().__init__(graph, measured_contention(job, graph))
         self._job = job
 
     def variation(self, compute: Floats) -> Variation | None:
