@@ -1,6 +1,6 @@
 """How long collectives run beside each stretch of a rank's work, in a replayed graph.
 
-The graph's first nodes are work and the next are messages. Both are sorted by rank, and work by time.
+The graph's first nodes are work and the next are messages. Both are sorted by rank, then by time.
 """
 
 import numpy as np

@@ -5,7 +5,7 @@ import numpy as np
 from laggard.analysis.replay.barrier import PAUSE, WORK, BarrierModel
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.model import Gain, Model, Saving
-from laggard.analysis.replay.profile import Part, Profile, sample
+from laggard.analysis.replay.profile import Part, Profile, lower_quartiles, sample
 from laggard.timeline.columns import Floats, Integers
 
 # So many of the table's steps are replayed in the graph, in at most so many rounds.
@@ -30,7 +30,7 @@ class _Calibrated(BarrierModel):
     So the profile need not have caught the fault: it supplies only how lateness travels.
     """
 
-    def __init__(self, table: BarrierModel, graph: GraphModel, ranks: Integers) -> None:
+    def __init__(self, table: BarrierModel, graph: GraphModel, ranks: np.ndarray) -> None:
         vars(self).update(vars(table))
         self._graph = graph
         self._in_table = table.profile.workers.rank.searchsorted(ranks)
@@ -88,5 +88,4 @@ def _lateness(profile: Profile, parts: set[Part], rows: Integers, columns: Integ
     for part in profile.parts:
         if part in parts:
             spent += profile.parts[part][np.ix_(rows, columns)]
-    seen = np.count_nonzero(spent == spent, axis=1, keepdims=True)
-    return np.asarray(spent - np.take_along_axis(np.sort(spent, axis=1), seen // 4, axis=1))
+    return np.asarray(spent - lower_quartiles(spent)[:, None])

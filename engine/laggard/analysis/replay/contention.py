@@ -84,9 +84,8 @@ def measured_contention(job: StoredJob, graph: "Graph") -> Contention | None:
     recent = graph.cell[:work] >= first * len(workers.rank)
     by_rank = np.bincount(overlaps.work_rank, overlapped * recent, len(workers.rank))
     # The kernels compared overlapped for at most this long, so the loss is never overstated.
-    time = np.minimum(
-        by_rank[workers.rank.searchsorted(slowed["rank"].to_numpy())], slowed["beside_ns"]
-    )
+    compared = workers.rank.searchsorted(slowed["rank"].to_numpy())
+    time = np.minimum(by_rank[compared], slowed["beside_ns"].to_numpy())
     if not time.sum() > 0:
         return None
     loss = weighted_median(slowed["extra_ns"].to_numpy() / np.maximum(time, 1), time)

@@ -80,6 +80,12 @@ def row_medians(matrix: Floats) -> Floats:
     return np.asarray(skew(np.ascontiguousarray(matrix), device="cpu").median, np.float64)
 
 
+def lower_quartiles(matrix: Floats) -> Floats:
+    """The value a quarter of the way up each row, skipping NaN."""
+    seen = np.count_nonzero(matrix == matrix, axis=1, keepdims=True)
+    return np.take_along_axis(np.sort(matrix, axis=1), seen // 4, axis=1)[:, 0]
+
+
 def column_medians(matrix: Floats) -> Floats:
     return row_medians(matrix.T)
 

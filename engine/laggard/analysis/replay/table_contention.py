@@ -9,6 +9,7 @@ from laggard.analysis.replay.profile import (
     Part,
     Profile,
     column_medians,
+    lower_quartiles,
     median,
     robust_sigma,
     row_medians,
@@ -21,8 +22,8 @@ _SAMPLE_STEPS, _SAMPLE_RANKS = 512, 32
 _CALM, _LATE = 0.015, 0.04
 # Once the wait is this share of the compute, collectives run beside every kernel that they can.
 _SATURATED = 0.15
-# No collective slows a step's compute by more than this share.
-_MOST_SLOWDOWN = 0.3
+# Shares of a step's compute. Less is within the differences between ranks; more is not seen.
+_LEAST_SLOWDOWN, _MOST_SLOWDOWN = 0.0075, 0.3
 _FEWEST_STEPS = 3
 
 
@@ -52,9 +53,11 @@ def without_cost_of_waiting(profile: Profile) -> Profile:
     error = math.hypot(between_ranks / math.sqrt(len(np.unique(last[late]))), _error(faster))
     slowdown = _credible(median(faster), error)
     if calm.sum() >= _FEWEST_STEPS:
-        error = math.hypot(_error(usual[late]), _error(usual[calm]))
-        slowdown = max(slowdown, _credible(median(usual[late]) - median(usual[calm]), error))
-    if not 0 < slowdown < min(_MOST_SLOWDOWN * level, 2 * median(wait[late])):
+        # The faster ranks, since the median itself rises if many ranks are slow.
+        fast = lower_quartiles(compute[peers])
+        error = math.hypot(_error(fast[late]), _error(fast[calm]))
+        slowdown = max(slowdown, _credible(median(fast[late]) - median(fast[calm]), error))
+    if not _LEAST_SLOWDOWN * level < slowdown < min(_MOST_SLOWDOWN * level, 2 * median(wait[late])):
         return profile
     full = min(median(wait[late]), _SATURATED * level)
     waited = profile.step_ns - own
