@@ -1,35 +1,8 @@
-"""Models of stragglers and their mitigations. They load on first use, as they need Numba."""
+"""Models of stragglers and their mitigations.
 
-import importlib
-from typing import TYPE_CHECKING, Any
+The public names are in `__init__.pyi`. They load on first use, as they need Numba.
+"""
 
-if TYPE_CHECKING:
-    from laggard.simulate.models.asynchronous import AsyncResult, asynchronous
-    from laggard.simulate.models.barrier import BarrierResult, barrier
-    from laggard.simulate.models.hierarchical import HierarchicalResult, hierarchical
-    from laggard.simulate.models.ntp import NtpResult, ntp
-    from laggard.simulate.models.pipeline import PipelineResult, pipeline
+import lazy_loader
 
-__all__ = [
-    "AsyncResult",
-    "BarrierResult",
-    "HierarchicalResult",
-    "NtpResult",
-    "PipelineResult",
-    "asynchronous",
-    "barrier",
-    "hierarchical",
-    "ntp",
-    "pipeline",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    model = "asynchronous" if name == "AsyncResult" else name.removesuffix("Result").lower()
-    return getattr(importlib.import_module(f"{__name__}.models.{model}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

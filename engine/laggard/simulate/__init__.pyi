@@ -1,0 +1,10 @@
+from .models.asynchronous import AsyncResult as AsyncResult
+from .models.asynchronous import asynchronous as asynchronous
+from .models.barrier import BarrierResult as BarrierResult
+from .models.barrier import barrier as barrier
+from .models.hierarchical import HierarchicalResult as HierarchicalResult
+from .models.hierarchical import hierarchical as hierarchical
+from .models.ntp import NtpResult as NtpResult
+from .models.ntp import ntp as ntp
+from .models.pipeline import PipelineResult as PipelineResult
+from .models.pipeline import pipeline as pipeline
