@@ -23,11 +23,11 @@ _LAUNCH_S = 1e-3
 _log = logging.getLogger("laggard")
 
 
-class _History:
+class _AutoState:
     """What `auto` has learnt in this process."""
 
     # The time that a GPU, had it been started, would have saved so far.
-    forgone_s = 0.0
+    missed_saving_s = 0.0
     gave_up = False
 
 
@@ -87,23 +87,25 @@ def run_on(
             raise UsageError(f"cannot run on device cuda: {reason}")
         return cuda()
     cpu_s = data.size * cpu_ns_per_value * 1e-9 / thread_count()
-    if device == "auto" and _gpu_pays(cpu_s - copies * data.nbytes / _BYTES_PER_S - _LAUNCH_S):
+    if device == "auto" and _gpu_is_worth_starting(
+        cpu_s - copies * data.nbytes / _BYTES_PER_S - _LAUNCH_S
+    ):
         try:
             if not (fault := gpu_fault(kernel, data.dtype.name)):
                 return cuda()
         except Exception as error:
             fault = _summary(error)
-        _History.gave_up = True
+        _AutoState.gave_up = True
         _log.warning("the GPU failed, so kernels run on the CPU: %s", fault)
     return cpu()
 
 
-def _gpu_pays(saving_s: float) -> bool:
+def _gpu_is_worth_starting(saving_s: float) -> bool:
     """Start the GPU once it would have earned its start-up, in one call or over many."""
-    if saving_s <= 0 or _History.gave_up:
+    if saving_s <= 0 or _AutoState.gave_up:
         return False
-    _History.forgone_s += saving_s
-    return _History.forgone_s >= _START_UP_S and not missing_gpu()
+    _AutoState.missed_saving_s += saving_s
+    return _AutoState.missed_saving_s >= _START_UP_S and not missing_gpu()
 
 
 def _summary(error: Exception) -> str:

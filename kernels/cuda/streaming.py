@@ -19,7 +19,7 @@ def chunk_bytes() -> int:
     return max(2**20, min(_LARGEST_CHUNK, int(free) // 32))
 
 
-class _Flight(NamedTuple):
+class _PendingChunk(NamedTuple):
     """Arrays that must stay alive until their stream has been synchronised."""
 
     label: Any
@@ -39,8 +39,8 @@ def stream_chunks(
     chunk computes, the next is on its way up and the last on its way down.
     """
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
-    uploading: deque[_Flight] = deque()
-    downloading: deque[tuple[_Flight, _Flight]] = deque()
+    uploading: deque[_PendingChunk] = deque()
+    downloading: deque[tuple[_PendingChunk, _PendingChunk]] = deque()
 
     def advance(in_flight: int) -> None:
         while len(uploading) > in_flight:
@@ -62,21 +62,21 @@ def stream_chunks(
             stream.synchronize()
 
 
-def _upload(label: Any, arrays: Sequence[Any], stream: Any) -> _Flight:
+def _upload(label: Any, arrays: Sequence[Any], stream: Any) -> _PendingChunk:
     pinned = [cupyx.empty_pinned(array.shape, array.dtype) for array in arrays]
     with stream:
         device = [cupy.empty(array.shape, array.dtype) for array in arrays]
         for array, staged, target in zip(arrays, pinned, device, strict=True):
             staged[...] = array
             target.set(staged, stream=stream)
-    return _Flight(label, stream, pinned, device)
+    return _PendingChunk(label, stream, pinned, device)
 
 
-def _compute(upload: _Flight, compute: Callable[..., Sequence[Any]]) -> _Flight:
+def _compute(upload: _PendingChunk, compute: Callable[..., Sequence[Any]]) -> _PendingChunk:
     with upload.stream:
         device = compute(upload.label, *upload.device)
         pinned = [_download(array, upload.stream) for array in device]
-    return _Flight(upload.label, upload.stream, pinned, device)
+    return _PendingChunk(upload.label, upload.stream, pinned, device)
 
 
 def _download(array: Any, stream: Any) -> Any:

@@ -1,7 +1,7 @@
 """Bubbles on the CPU: how the work is cut up between threads.
 
 Intervals in order, or nearly, are merged in one pass. Others are sifted if they overlap enough,
-then dealt into stretches of time small enough to sort in the cache.
+then split into stretches of time small enough to sort in the cache.
 """
 
 from typing import Any
@@ -36,7 +36,7 @@ def find_gaps(intervals: Intervals) -> Bubbles:
     if intervals.groups is None:
         runs, count = _merge_all(intervals)
         if intervals.bounds is None:
-            return _between(runs, count)
+            return _gaps_between(runs, count)
         edges, counts = np.array([0, count]), np.array([count])
     else:
         runs, edges, counts = _merge_groups(intervals)
@@ -48,7 +48,7 @@ def find_gaps(intervals: Intervals) -> Bubbles:
     return Bubbles(*(column[:size] for column in gaps))
 
 
-def _between(runs: Pair, count: int) -> Bubbles:
+def _gaps_between(runs: Pair, count: int) -> Bubbles:
     for column in runs:
         column.resize(count, refcheck=False)  # Gives the rest back without a copy.
     return Bubbles(runs[1][:-1], runs[0][1:], np.zeros(max(count - 1, 0), np.int64))
@@ -72,13 +72,13 @@ def _merge_all(intervals: Intervals) -> tuple[Pair, int]:
 
 def _merge_shuffled(intervals: Intervals, runs: Pair, parts: list[slice]) -> int:
     start, end = frozen(intervals.start), frozen(intervals.end)
-    low, high, depth = _survey(start, end)
-    if depth < _WORTH_SIFTING:
+    low, high, overlap = _estimate_range_and_overlap(start, end)
+    if overlap < _WORTH_SIFTING:
         return _sort_and_merge(
             intervals, [(start[part], end[part]) for part in parts], runs, low, high
         )
     # About two cells to each start, unless intervals are so long that coarser ones will do.
-    grid, cells = make_grid(low, high, max(2, int(len(start) * min(3, 12 / depth))))
+    grid, cells = make_grid(low, high, max(2, int(len(start) * min(3, 12 / overlap))))
     bitmap = sieve.new_bitmap(cells)
     run_parallel(
         lambda part: sieve.mark(start[part], end[part], grid, bitmap, sieve.new_batch()), parts
@@ -93,7 +93,7 @@ def _merge_shuffled(intervals: Intervals, runs: Pair, parts: list[slice]) -> int
     return sieve.close_false_gaps(runs, count, grid, bitmap)
 
 
-def _survey(start: Any, end: Any) -> tuple[Any, Any, float]:
+def _estimate_range_and_overlap(start: Any, end: Any) -> tuple[Any, Any, float]:
     """From a sample: a range that outliers do not stretch, and how many intervals run at once."""
     picks = np.arange(_SAMPLE) * 2_654_435_761 % len(start)
     with np.errstate(all="ignore"):
@@ -111,7 +111,7 @@ def _sort_and_merge(
 ) -> int:
     size = sum(len(start) for start, _ in parts)
     grid, cells = make_grid(low, high, min(max(2, size // _STRETCH), 1024))
-    edges = _deal([start for start, _ in parts], grid, cells, parts, runs)
+    edges = _sort_into_cells([start for start, _ in parts], grid, cells, parts, runs)
     counts = _checked(_merge_segments(runs, edges, runs), intervals)
     return join_segments(runs, edges, counts, True)
 
@@ -121,18 +121,20 @@ def _merge_groups(intervals: Intervals) -> tuple[Pair, Any, Any]:
     if intervals.in_group_order:
         edges = np.searchsorted(groups, np.arange(intervals.group_count + 1))
     else:
-        dealt = np.empty_like(source[0]), np.empty_like(source[1])
+        by_group = np.empty_like(source[0]), np.empty_like(source[1])
         cells = intervals.group_count
         grid, _ = make_grid(0, cells - 1, cells)
         parts = _one_part_per_thread(len(groups), max(cells, _SMALLEST_TASK))
         pieces = [(source[0][part], source[1][part]) for part in parts]
-        edges = _deal([groups[part] for part in parts], grid, cells, pieces, dealt)
-        source = dealt
+        edges = _sort_into_cells([groups[part] for part in parts], grid, cells, pieces, by_group)
+        source = by_group
     runs = np.empty_like(source[0]), np.empty_like(source[1])
     return runs, edges, _checked(_merge_segments(source, edges, runs), intervals)
 
 
-def _deal(keys: list[Any], grid: Any, cells: int, parts: list[Pair], target: Pair) -> Any:
+def _sort_into_cells(
+    keys: list[Any], grid: Any, cells: int, parts: list[Pair], target: Pair
+) -> Any:
     """Counting sort of the parts by cell, keeping the order within each. Returns the edges."""
     counts, indexes = np.empty((len(parts), cells), np.int64), range(len(parts))
     run_parallel(lambda i: count_cells(keys[i], grid, counts[i]), indexes)

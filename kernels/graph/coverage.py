@@ -34,10 +34,10 @@ def time_between(edges: Times, owner: Labels, labels: int, start: Times, end: Ti
 def stalls(
     edges: Times, free: NDArray[np.bool_], start: Times, end: Times, slack: float
 ) -> tuple[Times, Times, Times]:
-    """The free stretches in which each operation held its rank up: (operation, start, end).
+    """The `free` stretches that a rank spent waiting for an operation: (operation, start, end).
 
-    A stretch counts if the rank then did at most `slack` times its length of other things before
-    the operation ended. Had the rank done more, the operation cannot have been what it waited for.
+    A stretch counts if, between it and the operation's end, the rank worked for at most `slack`
+    times the stretch's length. A rank that worked for longer was not blocked by the operation.
     """
     return _stalls(edges, free, start, end, np.searchsorted(edges, end, side="left") - 1, slack)
 

@@ -18,8 +18,8 @@ def gpu(monkeypatch):
     monkeypatch.setattr(devices, "missing_gpu", lambda: None)
     monkeypatch.setattr(devices, "gpu_fault", lambda kernel, dtype: None)
     monkeypatch.setattr(devices, "gpu_name", lambda: "Model 9")
-    monkeypatch.setattr(devices._History, "forgone_s", 0.0)
-    monkeypatch.setattr(devices._History, "gave_up", False)
+    monkeypatch.setattr(devices._AutoState, "missed_saving_s", 0.0)
+    monkeypatch.setattr(devices._AutoState, "gave_up", False)
 
 
 @pytest.fixture

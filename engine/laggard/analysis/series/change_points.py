@@ -37,7 +37,7 @@ def find_change_points(series: Series) -> list[int]:
     # Compiling and warming caches make the first few steps slow.
     warm = int(np.argmax(values[:MIN_STEPS] <= 2 * _median(values[: 2 * MIN_STEPS])))
     present, values = present[warm:], values[warm:]
-    # A longer series gives chance more places to try.
+    # A longer series has more places at which noise could pass for a change.
     needed = 2 * math.log(len(values)) + 12
     places = _confirmed(values, _proposals(values, needed - 6), needed)
     return [int(present[place]) for place in _confirmed(values, _refined(values, places), needed)]
@@ -45,7 +45,7 @@ def find_change_points(series: Series) -> list[int]:
 
 def _proposals(values: Series, needed: float) -> list[int]:
     found = [
-        _locate(values, edge, size, before, after)
+        _locate_change(values, edge, size, before, after)
         for size in _BLOCK_SIZES
         for edge, before, after in _block_jumps(values, size)
     ]
@@ -70,18 +70,20 @@ def _block_jumps(values: Series, size: int) -> Iterator[tuple[int, float, float]
         yield spare + int(index) * size, medians[index], medians[index + 1]
 
 
-def _locate(values: Series, edge: int, size: int, before: float, after: float) -> tuple[float, int]:
-    """The best place near `edge`, and its evidence over the stretches in which each level holds."""
+def _locate_change(
+    values: Series, edge: int, size: int, before: float, after: float
+) -> tuple[float, int]:
+    """The evidence for a change near `edge`, and the place that fits it best."""
     reach = max(_WINDOWS[0], 4 * size)
     start = max(0, edge - reach)
     moved = _nearer_to_after(values[start : edge + reach], before, after)
-    walk = _walk(moved)
+    votes = _running_vote(moved)
     low = max(1, edge - size - start)
-    place = low + int(walk[low : min(edge + size - start + 1, len(moved))].argmin())
-    first, last = int(walk[:place].argmax()), place + 1 + int(walk[place + 1 :].argmax())
+    place = low + int(votes[low : min(edge + size - start + 1, len(moved))].argmin())
+    first, last = int(votes[:place].argmax()), place + 1 + int(votes[place + 1 :].argmax())
     if min(place - first, last - place) < MIN_STEPS:
         return 0.0, start + place
-    return _evidence(moved[first:place], moved[place:last]), start + place
+    return _g_statistic(moved[first:place], moved[place:last]), start + place
 
 
 def _refined(values: Series, places: list[int]) -> list[int]:
@@ -98,7 +100,7 @@ def _refined(values: Series, places: list[int]) -> list[int]:
 
 
 def _confirmed(values: Series, places: list[int], needed: float) -> list[int]:
-    """Drops the weakest places first, since their neighbours gain the room they took."""
+    """Drops the weakest places first, so that their neighbours are judged on longer stretches."""
 
     @cache
     def strength(start: int, place: int, stop: int) -> float:
@@ -136,12 +138,14 @@ def _jump_evidence(before: Series, after: Series) -> float:
     moved, jump = np.repeat([0.0, 1.0], [len(before), len(after)]), (new - old) / noise
     if not _is_abrupt(moved * jump + residuals, moved, jump):
         return 0.0
-    evidence = _evidence(_nearer_to_after(before, old, new), _nearer_to_after(after, old, new))
+    evidence = _g_statistic(_nearer_to_after(before, old, new), _nearer_to_after(after, old, new))
     if shift > 6 * noise:
         return evidence
-    # Values that follow their predecessor are fewer witnesses than their number.
-    echo = max(0.0, float(residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-9)) - 0.1)
-    return evidence * (1 - echo) / (1 + echo)
+    # Correlated values carry less evidence than as many independent ones.
+    correlation = max(
+        0.0, float(residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-9)) - 0.1
+    )
+    return evidence * (1 - correlation) / (1 + correlation)
 
 
 def _is_abrupt(values: Series, moved: Series, shift: float) -> bool:
@@ -159,14 +163,18 @@ def _fit(terms: Series, values: Series) -> tuple[float, float]:
     return float(weights[-1]), float(np.square(values - terms @ weights).sum())
 
 
-def _evidence(before: Sides, after: Sides) -> float:
+def _g_statistic(before: Sides, after: Sides) -> float:
     """The G statistic for the two sides having different shares of moved values."""
     moved_before, moved_after = int(before.sum()), int(after.sum())
-    pooled = _surprise(moved_before + moved_after, len(before) + len(after))
-    return 2 * (pooled - _surprise(moved_before, len(before)) - _surprise(moved_after, len(after)))
+    pooled = _negative_log_likelihood(moved_before + moved_after, len(before) + len(after))
+    return 2 * (
+        pooled
+        - _negative_log_likelihood(moved_before, len(before))
+        - _negative_log_likelihood(moved_after, len(after))
+    )
 
 
-def _surprise(hits: float, tries: int) -> float:
+def _negative_log_likelihood(hits: float, tries: int) -> float:
     return -sum(count * math.log(count / tries) for count in (hits, tries - hits) if count)
 
 
@@ -175,7 +183,7 @@ def _nearer_to_after(values: Series, before: float, after: float) -> Sides:
     return values > middle if after > before else values < middle
 
 
-def _walk(moved: Sides) -> NDArray[np.int64]:
+def _running_vote(moved: Sides) -> NDArray[np.int64]:
     """Falls while the old level holds and rises while the new one does."""
     return np.concatenate([[0], np.cumsum(2 * moved.astype(np.int64) - 1)])
 

@@ -24,7 +24,8 @@ SERIES_SCHEMA = pl.Schema(
     | dict.fromkeys([*QUANTILES, "variance_ns2"], pl.Float64)
 )
 MAX_WINDOW = 1_000_000
-# Values held at once. If a few windows of every rank exceed this, the job is read once per band.
+# Values held at once. If a few windows of every rank exceed this, the job is read several times,
+# each for one band of ranks.
 _BAND_CELLS = 2**23
 # Each chunk repeats the window before it, so it should be several windows long.
 _WINDOWS_PER_CHUNK = 4
@@ -58,7 +59,7 @@ class Tails(Result):
 
 @dataclass(frozen=True)
 class _Chunk:
-    """`values[rank, step]`: the new `steps`, after what their windows need of earlier ones."""
+    """`values[rank, step]` holds the earlier steps that the windows reach back to, then `steps`."""
 
     ranks: NDArray[np.int32]
     steps: NDArray[np.int64]
@@ -72,7 +73,7 @@ class _Chunk:
 
 
 class Rolling:
-    """A choice of job, metric, window, ranks and steps."""
+    """Rolling percentiles of one metric, over some ranks and steps of a job."""
 
     def __init__(
         self,
@@ -112,7 +113,7 @@ class Rolling:
         every = -(-max(1, min(self._job.info.steps, steps[1] - steps[0] + 1)) // _MAX_OVERALL_STEPS)
         tables, slowest = [], np.array(np.nan)
         for band in self._bands:
-            table, numbers, peaks, count = self._of_band(band, every)
+            table, numbers, peaks, count = self._summarise_band(band, every)
             tables.append(table)
             slowest = np.fmax(slowest, peaks)
         known = slowest[~np.isnan(slowest)]
@@ -129,7 +130,7 @@ class Rolling:
             ranks=pl.concat(tables),
         )
 
-    def _of_band(
+    def _summarise_band(
         self, band: NDArray[np.intp], every: int
     ) -> tuple[pl.DataFrame, NDArray[np.int64], Matrix, int]:
         """The band's rows of `Tails.ranks`, its greatest value by step, and the count of steps."""
@@ -172,14 +173,14 @@ class Rolling:
         size = max(self._window * _WINDOWS_PER_CHUNK, _CHUNK_CELLS // len(band))
         index, ranks = as_index(band), seen_ranks(self._job)[band]
         history, done = np.empty((len(band), 0)), 0
-        for steps, parts in _gathered(self._job, self._column, index, self._steps, size):
-            chunk = _Chunk(ranks, steps, _turned(history, parts), done)
+        for steps, parts in _read_batches(self._job, self._column, index, self._steps, size):
+            chunk = _Chunk(ranks, steps, _append_transposed(history, parts), done)
             yield chunk
             history = chunk.values[:, max(0, chunk.values.shape[1] - self._window + 1) :].copy()
             done += len(steps)
 
 
-def _gathered(
+def _read_batches(
     job: StoredJob, column: str, index: Any, steps: tuple[int, int] | None, size: int
 ) -> Iterator[tuple[NDArray[np.int64], list[Matrix]]]:
     """At least `size` steps at a time of the ranks in `index`, as matrices of steps by ranks."""
@@ -187,7 +188,7 @@ def _gathered(
     parts: list[Matrix] = []
     for matrix in read_steps(job, [column], steps=steps):
         numbers.append(matrix.steps)
-        # A copy of part of a matrix lets the rest of it go.
+        # A view would keep the whole matrix in memory.
         parts.append(np.ascontiguousarray(matrix.values[column][:, index]))
         if sum(map(len, numbers)) >= size:
             yield np.concatenate(numbers), parts
@@ -196,20 +197,20 @@ def _gathered(
         yield np.concatenate(numbers), parts
 
 
-def _turned(history: Matrix, parts: list[Matrix]) -> Matrix:
+def _append_transposed(history: Matrix, parts: list[Matrix]) -> Matrix:
     """`history` followed by the transposed parts."""
     starts = np.cumsum([history.shape[1], *map(len, parts)])
     values = np.empty((len(history), starts[-1]))
     values[:, : starts[0]] = history
 
-    def turn(number: int) -> None:
+    def transpose(number: int) -> None:
         # A few steps at a time, so that the lines being read stay in the cache.
         size = max(8, 2**15 // len(values))
         for offset in range(0, len(parts[number]), size):
             rows, at = parts[number][offset : offset + size], starts[number] + offset
             values[:, at : at + len(rows)] = rows.T
 
-    run_parallel(turn, range(len(parts)))
+    run_parallel(transpose, range(len(parts)))
     return values
 
 

@@ -35,8 +35,8 @@ def table_blocks(rows: Any) -> Iterator[str]:
         for batch in reader
         for start in range(0, batch.num_rows, _BLOCK_ROWS)
     )
-    if (room := screen().width) is not None:
-        yield from _fitted(names, numeric, blocks, room)
+    if (terminal_width := screen().width) is not None:
+        yield from _fit_to_terminal(names, numeric, blocks, terminal_width)
         return
     first = _cells(block) if (block := next(blocks, None)) is not None else []
     widths = _widths([names, *first])
@@ -96,8 +96,8 @@ def _padded(text: str, width: int, right: bool) -> str:
     return " " * spare + text if right else text + " " * spare
 
 
-def _fitted(
-    names: list[str], numeric: list[bool], blocks: Iterator[pa.RecordBatch], room: int
+def _fit_to_terminal(
+    names: list[str], numeric: list[bool], blocks: Iterator[pa.RecordBatch], terminal_width: int
 ) -> Iterator[str]:
     cells: list[list[str]] = []
     total = 0
@@ -106,10 +106,10 @@ def _fitted(
             _cells(block.slice(0, _TERMINAL_ROWS - len(cells))) if total < _TERMINAL_ROWS else []
         )
         total += block.num_rows
-    widths = _narrowed([names, *cells], numeric, room)
+    widths = _fit_widths([names, *cells], numeric, terminal_width)
     yield paint(_lines([names], widths, numeric), "bold")
     if cells:
-        yield _lines([line for row in cells for line in _folded(row, widths)], widths, numeric)
+        yield _lines([line for row in cells for line in _wrap_row(row, widths)], widths, numeric)
     left_out = []
     if total > len(cells):
         left_out.append(counted(total - len(cells), "more row"))
@@ -119,7 +119,7 @@ def _fitted(
         yield paint(wrap(f"{' and '.join(left_out)}: pipe this, or use --format csv"), "dim")
 
 
-def _folded(row: list[str], widths: list[int]) -> Iterator[list[str]]:
+def _wrap_row(row: list[str], widths: list[int]) -> Iterator[list[str]]:
     """A row as several lines, where a sentence is wider than its column."""
     columns = []
     for text, width in zip(row, widths, strict=False):
@@ -132,22 +132,22 @@ def _folded(row: list[str], widths: list[int]) -> Iterator[list[str]]:
 
 
 def _least_width(column: tuple[str, ...]) -> int:
-    """Names stay whole, so that they can be typed into the next command."""
+    """Wide enough to keep names whole, so that they can be typed into the next command."""
     word = max((_length(word) for text in column for word in text.split()), default=0)
     return min(max(word, _NARROWEST_TEXT), _LONGEST_KEPT_WORD)
 
 
-def _narrowed(cells: list[list[str]], numeric: list[bool], room: int) -> list[int]:
+def _fit_widths(cells: list[list[str]], numeric: list[bool], terminal_width: int) -> list[int]:
     """Narrows the widest text first, then drops columns from the right. Numbers are never cut."""
     widths = _widths(cells)
-    floors = [
-        width if number else min(width, _least_width(column), room)
+    least = [
+        width if number else min(width, _least_width(column), terminal_width)
         for width, number, column in zip(widths, numeric, zip(*cells, strict=True), strict=True)
     ]
-    while len(floors) > 1 and sum(floors) + len(_GAP) * (len(floors) - 1) > room:
-        floors.pop()
-    for cap in range(room, 0, -1):
-        fitted = [max(floor, min(w, cap)) for floor, w in zip(floors, widths, strict=False)]
-        if sum(fitted) + len(_GAP) * (len(fitted) - 1) <= room:
+    while len(least) > 1 and sum(least) + len(_GAP) * (len(least) - 1) > terminal_width:
+        least.pop()
+    for cap in range(terminal_width, 0, -1):
+        fitted = [max(floor, min(w, cap)) for floor, w in zip(least, widths, strict=False)]
+        if sum(fitted) + len(_GAP) * (len(fitted) - 1) <= terminal_width:
             return fitted
-    return floors
+    return least

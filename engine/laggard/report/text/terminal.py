@@ -72,7 +72,7 @@ def width() -> int:
 
 
 def safe(text: str) -> str:
-    """Text from a file, as one harmless line."""
+    """Text from a file, on one line and with its control characters escaped."""
     return _UNSAFE_IN_LINE.sub(_escaped, text)
 
 
