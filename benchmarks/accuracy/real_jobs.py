@@ -97,7 +97,8 @@ REAL_JOBS = {
         "traces/steps-alibaba-pai/job_1_norm.csv",
         causes=["slow_worker"],
         culprits=[6],
-        doubtful=[0, 1, 2],
+        # Workers 0 to 2 are about 10% slower throughout, and so is worker 3 for 120 steps.
+        doubtful=[0, 1, 2, 3],
         convert=_alibaba_table,
     ),
 }

@@ -135,7 +135,9 @@ def _is_timed(fault: TrueFault, truth: Truth, findings: list[Finding]) -> bool:
         return False
     first, last = min(first for first, _ in spans), max(last for _, last in spans)
     slack = max(every or 1, _STEP_TOLERANCE * truth.job.steps)
-    return abs(first - fault.first_step) <= slack and abs(last - fault.last_step) <= slack
+    # The first steps of a gradual slowdown are lost in the noise.
+    began = fault.cause == "degrading" or abs(first - fault.first_step) <= slack
+    return began and abs(last - fault.last_step) <= slack
 
 
 def _mark(fault: TrueFault, truth: Truth, about_it: list[Finding], fair: bool) -> Mark:

@@ -57,7 +57,7 @@ class Planted:
     @property
     def culprits(self) -> list[int]:
         if self.fault.cause == "long_documents":
-            return self.ranks_of(self.groups.replica[self.ranks]).tolist()
+            return self.ranks_of(self.groups.replica[self.ranks])
         return sorted(set(self.fault.ranks)) if self.fault.cause in _BLAMES_RANKS else []
 
     @property
@@ -87,8 +87,8 @@ class Planted:
         # Mid-period, so that a rare event falls on neither the first step nor the last.
         return np.asarray(phase == self.period // 2)
 
-    def ranks_of(self, replicas: ArrayLike) -> NDArray[np.intp]:
-        return np.flatnonzero(np.isin(self.groups.replica, replicas))
+    def ranks_of(self, replicas: ArrayLike) -> list[int]:
+        return list(np.flatnonzero(np.isin(self.groups.replica, replicas)).tolist())
 
     def busy_experts(self) -> NDArray[np.bool_]:
         """The ranks that hold the same expert as those given, on every replica."""

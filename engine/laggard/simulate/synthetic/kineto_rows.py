@@ -130,7 +130,8 @@ class EventText:
             if rank in self.recording.lost_kernel_ranks:
                 chosen[kept.ravel() & on_device & (progress < _DAMAGED)] += 1
             if rank in self.recording.zeroed_kernel_ranks:
-                own[np.ix_(on_device & (progress > 1 - _DAMAGED), _DEVICE_TIMES)] = 0
+                zeroed = np.flatnonzero(on_device & (progress > 1 - _DAMAGED))
+                own[zeroed[:, None], _DEVICE_TIMES] = 0
             yield rank, self.formatter.format(chosen, own)
 
     def _times(self, true_ns: NDArray[np.float64], ranks: slice) -> dict[str, Ints]:

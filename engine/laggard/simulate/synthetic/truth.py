@@ -106,7 +106,7 @@ def _describe(planted: Planted, hosts: list[str], cost: float) -> TrueFault:
     if fault.cause == "busy_expert":
         involved = np.flatnonzero(planted.busy_experts()).tolist()
     elif fault.cause in ("outlier_input", "taking_turns"):
-        involved = planted.ranks_of(list(planted.unlucky_replicas)).tolist()
+        involved = planted.ranks_of(list(planted.unlucky_replicas))
     elif fault.ranks and fault.dimension == "pipeline":
         slowed = [groups.communicators[groups.channel[PIPELINE, fault.ranks[0]]]]
     elif fault.ranks and fault.cause == "network":
