@@ -1,5 +1,9 @@
-"""An always-on step recorder for training loops. It needs only the standard library."""
+"""The code that runs inside a training job.
 
-from laggard.recorder.recorder import Recorder
+It needs Python 3.10 and the standard library only. Its imports are relative, because `laggard run`
+carries it into jobs under another name.
+"""
+
+from .recorder import Recorder
 
 __all__ = ["Recorder"]

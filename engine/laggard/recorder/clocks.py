@@ -1,108 +1,137 @@
-"""Splits each step's time among phases, on the host's clock or on the GPU's."""
+"""Splits each step's time among labels, on the host's clock or on the GPU's."""
 
 import itertools
 import time
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any
 
-PHASES = ("compute", "loading", "waiting", "checkpoint", "paused")
-COMPUTE, LOADING, WAITING, CHECKPOINT, PAUSED = range(len(PHASES))
+PHASES = ("compute", "loading", "waiting", "checkpoint", "paused", "evaluation")
+COMPUTE, LOADING, WAITING, CHECKPOINT, PAUSED, EVALUATION = range(len(PHASES))
 
-# Step number, Unix start in ns, tokens, whether waiting was measured, then the nanoseconds in
-# each phase and how many of those went to garbage collection. A plain tuple, for speed.
-Step = tuple[int, int, Any, bool, list[int], list[int]]
-
-_MAX_MARKS_PER_STEP = 10_000
+_MAX_MARKS_PER_STEP = 50_000
 _MAX_UNFINISHED_STEPS = 1_000
+_TOO_MANY_MARKS = "the step had too many waits to time"
 
 
-class CollectorTimer:
-    """A `gc.callbacks` entry. A collection on any thread stops all of them."""
+class Label:
+    """What a rank is doing. Its phase may be corrected until the step ends.
 
-    def __init__(self) -> None:
-        self.total_ns = 0
-        self._started = perf_counter_ns()
+    A label interrupts only one of less `depth`: a wait interrupts loading, and nothing a save.
+    """
 
-    def __call__(self, moment: str, info: dict[str, int]) -> None:
-        if moment == "start":
-            self._started = perf_counter_ns()
-        else:
-            self.total_ns += perf_counter_ns() - self._started
+    __slots__ = ("depth", "group", "phase")
+
+    def __init__(self, phase: int, depth: int, group: str | None = None) -> None:
+        self.phase, self.depth, self.group = phase, depth, group
 
 
-class HostClock:
-    """For work that is over when the call returns. Finished steps go to `done`."""
+@dataclass(slots=True)
+class Step:
+    number: int
+    tokens: Any
+    # Why waits may hide in the step, or why it was left untimed. Empty if they were measured.
+    unmeasured: str
+    drill_ns: int
+    start_ns: int = 0
+    # Nanoseconds under each label, and how many of those went to garbage collection.
+    spent: Any = None
+    collecting: Any = None
 
-    def __init__(self, done: deque[Step], collector: CollectorTimer) -> None:
-        self.phase = COMPUTE
-        self._done = done
-        self._collector = collector
-        self._collected = collector.total_ns
+
+class Clock:
+    """For work that is over when the call returns. Finished steps go to `deliver`."""
+
+    def __init__(self, deliver: Callable[[Step], None], label: Label) -> None:
+        self.label = label
+        self._deliver = deliver
+        self._collection_began = perf_counter_ns()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets the step so far."""
         self._since = perf_counter_ns()
         self._start_step()
 
-    def switch(self, phase: int) -> None:
-        now, collected = perf_counter_ns(), self._collector.total_ns
-        self._spent[self.phase] += now - self._since
-        self._collecting[self.phase] += collected - self._collected
-        self.phase, self._since, self._collected = phase, now, collected
+    def switch(self, label: Label) -> None:
+        now = perf_counter_ns()
+        self._spent[self.label] += now - self._since
+        self.label, self._since = label, now
 
-    def end_step(self, number: int, tokens: Any, waits_known: bool) -> None:
-        self.switch(self.phase)
+    def end_step(self, step: Step) -> None:
+        self.switch(self.label)
         # Reading a count that lives on a device would wait for the device.
-        if tokens is not None:
-            tokens = None if _on_device(tokens) else _count(tokens)
-        self._done.append((number, self._start, tokens, waits_known, self._spent, self._collecting))
+        if step.tokens is not None:
+            step.tokens = None if _on_device(step.tokens) else _count(step.tokens)
+        step.start_ns, step.spent, step.collecting = self._start, self._spent, self._collecting
         self._start_step()
+        self._deliver(step)
+
+    def on_collection(self, moment: str) -> None:
+        """A garbage collection on any thread stops all of them."""
+        if moment == "start":
+            self._collection_began = perf_counter_ns()
+        else:
+            self._collecting[self.label] += perf_counter_ns() - self._collection_began
 
     def drain(self, seconds: float) -> None:
         """Nothing is ever outstanding on the host."""
 
     def _start_step(self) -> None:
         self._start = time.time_ns()
-        self._spent = [0] * len(PHASES)
-        self._collecting = [0] * len(PHASES)
+        self._spent: dict[Label, int] = defaultdict(int)
+        self._collecting: dict[Label, int] = defaultdict(int)
 
 
-class CudaClock:
-    """Puts a CUDA event in the stream at each change of phase, and reads it once it has passed.
+class CudaClock(Clock):
+    """Puts a CUDA event in the stream at each change of label, and reads it once it has passed.
 
-    The time between two events is what the phase cost the GPU: loading that hides behind queued
+    The time between two events is what the label cost the GPU: loading that hides behind queued
     kernels costs nothing. Events are queried only from the training thread and never during
     graph capture, because a query from any thread invalidates a capture.
     """
 
-    def __init__(self, done: deque[Step], collector: CollectorTimer, cuda: Any, device: int):
-        self.phase = COMPUTE
-        self._done = done
-        self._collector = collector
-        self._cuda = cuda
-        self._device = device
-        self._stream = cuda.current_stream(device)
+    def __init__(self, deliver: Callable[[Step], None], label: Label, cuda: Any, device: int):
+        self.times_waits = True
+        self.stream = cuda.current_stream(device)
+        self._cuda, self._device = cuda, device
         self._spare: list[Any] = []
-        self._unfinished: deque[tuple[Any, ...]] = deque(maxlen=_MAX_UNFINISHED_STEPS)
-        self._start = time.time_ns()
+        self._unfinished: deque[tuple[Step, list[Any]]] = deque(maxlen=_MAX_UNFINISHED_STEPS)
+        super().__init__(deliver, label)
+
+    def restart(self) -> None:
+        self._start_step()
         self._marks = [self._mark()]
 
-    def switch(self, phase: int) -> None:
-        self.phase = phase
+    def current_stream(self) -> Any:
+        return self._cuda.current_stream(self._device)
+
+    def switch(self, label: Label) -> None:
+        self.label = label
+        if not self.times_waits and (label.phase == WAITING or label is self._marks[-1][1]):
+            return
         if len(self._marks) < _MAX_MARKS_PER_STEP and not self._cuda.is_current_stream_capturing():
             self._marks.append(self._mark())
 
-    def end_step(self, number: int, tokens: Any, waits_known: bool) -> None:
+    def end_step(self, step: Step) -> None:
         if self._cuda.is_current_stream_capturing():
             return
-        self._stream = self._cuda.current_stream(self._device)
-        if _on_device(tokens):
+        self.stream = self.current_stream()
+        if _on_device(step.tokens):
             # Queued ahead of the closing event, so the copy has landed once that has passed.
-            tokens = tokens.detach().to("cpu", non_blocking=True)
+            step.tokens = step.tokens.detach().to("cpu", non_blocking=True)
         else:
-            tokens = _count(tokens)
-        marks, closing = self._marks, self._mark()
-        if len(marks) < _MAX_MARKS_PER_STEP:
-            self._unfinished.append((number, self._start, tokens, waits_known, [*marks, closing]))
-        self._start, self._marks = time.time_ns(), [closing]
+            step.tokens = _count(step.tokens)
+        if len(self._marks) >= _MAX_MARKS_PER_STEP:
+            step.unmeasured = _TOO_MANY_MARKS
+            self._marks[-1] = (self._marks[-1][0], self.label)
+        step.start_ns, step.collecting = self._start, self._collecting
+        closing = self._mark()
+        self._unfinished.append((step, [*self._marks, closing]))
+        self._start_step()
+        self._marks = [closing]
         self._read_finished()
 
     def drain(self, seconds: float) -> None:
@@ -111,25 +140,24 @@ class CudaClock:
         while self._read_finished() and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def _mark(self) -> tuple[Any, int, int]:
+    def _mark(self) -> tuple[Any, Label]:
         event = self._spare.pop() if self._spare else self._cuda.Event(enable_timing=True)
-        event.record(self._stream)
-        return event, self.phase, self._collector.total_ns
+        event.record(self.stream)
+        return event, self.label
 
     def _read_finished(self) -> int:
         """Hands on the steps that the device has finished, and returns how many remain."""
         while self._unfinished:
-            number, start, tokens, waits_known, marks = self._unfinished[0]
+            step, marks = self._unfinished[0]
             # Only the closing event can be on another stream than the ones before it.
             if not (marks[-1][0].query() and marks[-2][0].query()):
                 break
             self._unfinished.popleft()
-            spent, collecting = [0] * len(PHASES), [0] * len(PHASES)
-            for (event, phase, before), (following, _, after) in itertools.pairwise(marks):
-                spent[phase] += max(0, round(event.elapsed_time(following) * 1e6))
-                collecting[phase] += after - before
+            step.tokens, step.spent = _count(step.tokens), defaultdict(int)
+            for (event, label), (following, _) in itertools.pairwise(marks):
+                step.spent[label] += max(0, round(event.elapsed_time(following) * 1e6))
                 self._spare.append(event)
-            self._done.append((number, start, _count(tokens), waits_known, spent, collecting))
+            self._deliver(step)
         return len(self._unfinished)
 
 

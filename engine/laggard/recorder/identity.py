@@ -1,8 +1,12 @@
 """Finds out which rank, host and GPU this process is, without importing PyTorch."""
 
 import os
+import socket
 import sys
+from dataclasses import dataclass
 from typing import Any
+
+from . import settings
 
 # torchrun, Open MPI, MPICH and Slurm. A launcher inside a Slurm job overrides Slurm's numbers.
 _VARIABLES = (
@@ -11,6 +15,22 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+
+
+@dataclass
+class Identity:
+    """The GPU and the pipeline's shape are filled in once the job shows them."""
+
+    rank: int
+    world_size: int | None
+    host: str
+    gpu: int | None = None
+    stage: int | None = None
+    microbatches: int | None = None
+
+
+def host_name() -> str:
+    return os.environ.get(settings.HOST) or socket.gethostname()
 
 
 def rank_and_world_size() -> tuple[int, int | None]:

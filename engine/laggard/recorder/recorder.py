@@ -1,30 +1,22 @@
 """The recorder that a training loop calls."""
 
 import atexit
-import gc
 import itertools
 import logging
 import operator
 import os
-import socket
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from threading import get_ident
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
-from laggard.recorder import clocks, identity
-from laggard.recorder.clocks import CHECKPOINT, COMPUTE, LOADING, PAUSED, PHASES, WAITING
-from laggard.recorder.ddp import DdpWaits, find_ddp
-from laggard.recorder.files import Identity, RankFiles
-from laggard.recorder.writer import Writer
+from . import hooks, identity, settings
+from .clocks import Label
+from .session import BLOCKED, FETCHING, PAUSING, ROTATE_BYTES, SAVING, Session
 
 T = TypeVar("T")
 
-# While the disk refuses them, this many of the latest steps are kept: about 30 MB.
-_BACKLOG_STEPS = 50_000
 _DEVICE_DRAIN_S = 2.0
 _log = logging.getLogger("laggard")
 
@@ -37,10 +29,10 @@ class Recorder:
                 train(batch)
                 recorder.step(step)
 
-    A step runs from one call of `step` to the next. With a DistributedDataParallel `model`,
-    waiting is measured by itself; otherwise wrap communication in `waiting()`. The rank, world
-    size, host and GPU are found unless given. Nothing here raises into training or waits for
-    the device: trouble is logged, and at worst recording stops.
+    A step runs from one call of `step` to the next. Waits in `torch.distributed` are measured by
+    themselves; wrap other communication in `waiting()`. The rank, world size, host, GPU and stage
+    are found unless given. Nothing here raises into training or waits for the device: trouble is
+    logged, and at worst recording stops.
     """
 
     def __init__(
@@ -54,46 +46,38 @@ class Recorder:
         gpu: int | None = None,
         stage: int | None = None,
         flush_s: float = 2.0,
-        rotate_bytes: int = 64 * 2**20,
+        rotate_bytes: int = ROTATE_BYTES,
     ) -> None:
-        self._clock: clocks.HostClock | clocks.CudaClock | None = None
-        self._writer: Writer | None = None
-        self._ddp: DdpWaits | None = None
-        self._collector = clocks.CollectorTimer()
-        self._pid, self._thread = os.getpid(), get_ident()
-        self._last_step: int | None = None
-        self._waits = 0
-        self._waits_known = False
+        self._session: Session | None = None
+        if settings.is_set(settings.DISABLE):
+            return
         try:
             found_rank, found_size = identity.rank_and_world_size()
-            device = identity.cuda_device(model)
-            who = Identity(
+            who = identity.Identity(
                 operator.index(found_rank if rank is None else rank),
                 world_size or found_size,
-                host or socket.gethostname(),
-                identity.physical_gpu(device) if gpu is None else gpu,
+                host or identity.host_name(),
+                gpu,
                 stage,
             )
-            files = RankFiles(Path(folder).absolute(), who, rotate_bytes)
-            self._start(files, model, device, max(0.01, flush_s))
+            session = Session(_folders(Path(folder)), who, max(0.01, flush_s), rotate_bytes)
+            hooks.report_to(session, identity.cuda_device(model))
+            self._session = session
+            atexit.register(self._close_at_exit)
         except Exception as error:
-            self._give_up(error)
+            _log.warning("the step recorder has stopped: %r", error)
 
     def step(self, number: int, *, tokens: Any = None) -> None:
         """Ends step `number`: the job's global count, which resumes with a checkpoint.
 
         `tokens` may be a number or a tensor, also one on the GPU.
         """
-        clock = self._clock
-        if clock is None:
+        if (session := self._session) is None:
             return
         try:
-            number = operator.index(number)
-            waits_known = self._ddp.end_step() if self._ddp else self._waits_known
-            clock.end_step(number, tokens, waits_known)
-            self._last_step, self._waits, self._thread = number, 0, get_ident()
+            session.end_step(operator.index(number), tokens)
         except Exception as error:
-            self._give_up(error)
+            session.give_up(error)
 
     @overload
     def loader(self, batches: Iterator[T]) -> Iterator[T]: ...
@@ -107,118 +91,69 @@ class Recorder:
 
     def loading(self) -> AbstractContextManager[None]:
         """Counts a block as loading data."""
-        return _Phase(self, LOADING)
+        return _Block(self._session, FETCHING)
 
     def waiting(self) -> AbstractContextManager[None]:
         """Counts a block as blocked on communication."""
-        self._waits_known = True
-        return _Phase(self, WAITING)
+        if self._session:
+            self._session.waits_seen = True
+        return _Block(self._session, BLOCKED)
 
     def checkpoint(self) -> AbstractContextManager[None]:
         """Counts a block as saving a checkpoint."""
-        return _Phase(self, CHECKPOINT)
+        return _Block(self._session, SAVING)
 
     def paused(self) -> AbstractContextManager[None]:
         """Leaves a block, such as an evaluation, out of the step."""
-        return _Phase(self, PAUSED)
+        return _Block(self._session, PAUSING)
 
     def close(self) -> None:
         """Writes what is left and marks the rank as ended. Also runs when Python exits."""
-        error = sys.exception()
-        clean = error is None or (isinstance(error, SystemExit) and not error.code)
-        self._stop("finished" if clean else "failed")
+        self._close(sys.exc_info()[1])
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Recorder":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, files: RankFiles, model: Any, device: int | None, flush_s: float) -> None:
-        if (ddp := find_ddp(model)) is not None:
-            self._ddp = DdpWaits(ddp, self._enter, self._leave)
-        elif model is not None:
-            _log.warning("the model is not DDP: only blocks in recorder.waiting() count as waiting")
-        done: deque[clocks.Step] = deque(maxlen=_BACKLOG_STEPS)
-        if device is None:
-            self._clock = clocks.HostClock(done, self._collector)
-        else:
-            self._clock = clocks.CudaClock(done, self._collector, sys.modules["torch.cuda"], device)
-        gc.callbacks.append(self._collector)
-        self._writer = Writer(files, done, self._position, flush_s)
-        atexit.register(self._close_at_exit)
-
-    def _enter(self, phase: int) -> bool:
-        """Starts a phase, unless one is under way: the outermost block takes the time."""
-        clock = self._clock
-        if clock is None or clock.phase != COMPUTE:
-            return False
-        self._waits += phase == WAITING
-        self._switch(phase)
-        return True
-
-    def _leave(self) -> None:
-        self._switch(COMPUTE)
-
-    def _switch(self, phase: int) -> None:
-        try:
-            if self._clock is not None:
-                self._clock.switch(phase)
-        except Exception as error:
-            self._give_up(error)
-
-    def _position(self) -> dict[str, Any]:
-        """How far the rank has come, from which `laggard watch` tells who holds up a hung job."""
-        clock = self._clock
-        return {
-            "step": self._last_step,
-            "waits": self._waits,
-            "phase": PHASES[clock.phase if clock else COMPUTE],
-            "cuda": isinstance(clock, clocks.CudaClock),
-        }
-
     def _close_at_exit(self) -> None:
         # Python keeps an uncaught exception here.
-        self._stop("failed" if hasattr(sys, "last_value") else "finished")
+        self._close(getattr(sys, "last_value", None))
 
-    def _give_up(self, error: Exception) -> None:
-        _log.warning("the step recorder has stopped: %r", error)
-        self._stop("stopped")
-
-    def _stop(self, state: str) -> None:
-        # A forked loader worker has a copy of the recorder, but the files are its parent's.
-        if os.getpid() != self._pid:
-            return
-        clock, writer, ddp = self._clock, self._writer, self._ddp
-        self._clock = self._writer = self._ddp = None
-        try:
+    def _close(self, error: BaseException | None) -> None:
+        session, self._session = self._session, None
+        if session is not None:
             atexit.unregister(self._close_at_exit)
-            if self._collector in gc.callbacks:
-                gc.callbacks.remove(self._collector)
-            if ddp:
-                ddp.remove()
-            if clock and state != "stopped":
-                clock.drain(_DEVICE_DRAIN_S)
-        except Exception as error:
-            _log.warning("the step recorder lost its last steps: %r", error)
-        if writer:
-            writer.close(state)
+            if error is not None and not (isinstance(error, SystemExit) and not error.code):
+                session.note_error(error)
+            session.close(_DEVICE_DRAIN_S)
 
 
-class _Phase:
-    __slots__ = ("_entered", "_phase", "_recorder")
+def _folders(own: Path) -> list[Path]:
+    """Under `laggard run`, this recorder takes over, and writes to that command's folder too."""
+    attach = sys.modules.get(f"{settings.CARRIED_PACKAGE}.attach")
+    folders = [*(attach.hand_over() if attach else []), own.absolute()]
+    return list({os.path.normpath(folder): folder for folder in folders}.values())
 
-    def __init__(self, recorder: Recorder, phase: int) -> None:
-        self._recorder, self._phase = recorder, phase
+
+class _Block:
+    """Does nothing on a prefetching or saving thread, which does not hold up the step."""
+
+    __slots__ = ("_before", "_label", "_session")
+
+    def __init__(self, session: Session | None, label: Label) -> None:
+        self._session, self._label = session, label
 
     def __enter__(self) -> None:
-        # A prefetching or saving thread does not hold up the step.
-        recorder = self._recorder
-        self._entered = get_ident() == recorder._thread and recorder._enter(self._phase)
+        session = self._session
+        # Of nested blocks, the outermost takes the time.
+        free = session is not None and not session.clock.label.depth
+        self._before = session.enter(self._label) if session and free else None
 
     def __exit__(self, *_: object) -> None:
-        if self._entered:
-            self._recorder._leave()
+        if self._session and self._before:
+            self._session.switch(self._before)
 
 
 class _TimedLoader(Generic[T]):
@@ -237,7 +172,7 @@ class _TimedLoader(Generic[T]):
                 return next(batches)
 
         # Unlike a generator, this keeps no reference to the last batch.
-        return map(operator.call, itertools.repeat(fetch))
+        return itertools.starmap(fetch, itertools.repeat(()))
 
     def __len__(self) -> int:
         return len(self._batches)  # type: ignore[arg-type]
@@ -252,7 +187,7 @@ class _TimedLoader(Generic[T]):
 class _TimedIterator(_TimedLoader[T]):
     """For loops that call `next`, as those that accumulate microbatches do."""
 
-    def __iter__(self) -> Self:
+    def __iter__(self) -> "_TimedIterator[T]":
         return self
 
     def __next__(self) -> T:
