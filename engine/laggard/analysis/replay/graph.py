@@ -142,8 +142,12 @@ class GraphModel(Model):
         units = np.bincount(unit, spent)
         step, rank = np.divmod(self._cell[owner], len(self.graph.workers.rank))
         piece = self._microbatch[owner]
-        alike, _ = number_groups(step, self.graph.workers.stage[rank], self._kind_of(piece))
-        even = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        stage = self.graph.workers.stage[rank]
+        # Every step shows what a piece usually takes. Work stays in its step and stage.
+        alike, _ = number_groups(stage, self._kind_of(piece))
+        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        shared, _ = number_groups(step, stage)
+        even = usual * _ratio(np.bincount(shared, units), np.bincount(shared, usual))[shared]
         moved = _ratio(units - even, units)
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = spent * moved[unit]
