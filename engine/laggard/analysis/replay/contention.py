@@ -67,7 +67,7 @@ class Contention:
 
 
 def measured_contention(job: StoredJob, graph: "Graph") -> Contention | None:
-    """From kernels that a rank ran both clear of communication and beside it."""
+    """From kernels that a rank ran, in one step, both clear of communication and beside it."""
     steps, workers, durations = graph.steps, graph.workers, graph.duration
     columns, first = sample(len(workers.rank), _SAMPLE), max(len(steps) - _SAMPLE, 0)
     kernels = job.read(
@@ -101,9 +101,7 @@ def _slowed_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     beside, expected = pl.col("beside_ns"), pl.col("expected_ns")
     compared = (beside / expected).is_between(1 / _OTHER_WORK, _OTHER_WORK)
     return (
-        kernels.group_by("rank", "name", "shape")
-        .agg(pl.sum("calls", "total_ns", "clear_calls", "clear_ns"))
-        .with_columns(
+        kernels.with_columns(
             beside_ns=pl.col("total_ns") - pl.col("clear_ns"),
             expected_ns=(pl.col("calls") / pl.col("clear_calls") - 1) * pl.col("clear_ns"),
         )

@@ -281,6 +281,9 @@ def _end_edges(
         np.searchsorted(work.start, resumed - origin[ops.member] * waited), len(work.start) - 1
     )
     waited &= work.start[following] - ops.end <= _AT_ONCE_NS
+    # Nor was one that ran on after another's end had let the rank go.
+    ran_on = ops.end - work.start[following] > _AT_ONCE_NS
+    waited &= ~(ran_on & np.isin(following, following[waited & ~ran_on]))
     # Nor was a send that ended along with a receive: the rank needed only the data.
     op = operations["op"].to_numpy()
     waited &= (op != Op.SEND) | ~np.isin(following, following[waited & (op == Op.RECV)])
