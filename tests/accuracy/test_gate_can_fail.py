@@ -1,5 +1,6 @@
 """The gate and its check, run on a diagnosis that is spoiled on purpose."""
 
+import sys
 from dataclasses import replace
 from types import ModuleType
 
@@ -39,9 +40,24 @@ def test_changes_that_move_no_answer_are_listed(settings, tmp_path):
     assert (thresholds.NEAR, len(causes.CAUSES)) == (0.2, 2)
 
 
-def test_a_new_miss_fails_until_it_is_pinned(settings, tmp_path, monkeypatch):
+@pytest.fixture
+def private_pins(tmp_path, monkeypatch):
     monkeypatch.setattr(gate, "PINS", tmp_path / "gate.txt")
-    monkeypatch.setattr(gate, "prepare_worker", lambda: None)
+    for command in (gate, mutations):
+        monkeypatch.setattr(command, "prepare_worker", lambda: None)
+
+
+def test_a_search_pins_a_job_that_notices(settings, private_pins, monkeypatch):
+    for module in settings:
+        monkeypatch.setitem(sys.modules, f"laggard.analysis.diagnosis.{module.__name__}", module)
+    monkeypatch.setattr(mutations, "_candidates", lambda: ["hard-10", EXAMPLE])
+    gate.write_pins({})
+    searches = ([], ["--search", "2"], [])
+    assert [mutations.main(["--only", "NEAR", *search]) for search in searches] == [1, 0, 0]
+    assert list(gate.read_pins()) == [EXAMPLE]
+
+
+def test_a_new_miss_fails_until_it_is_pinned(settings, private_pins, tmp_path):
     gate.write_pins({EXAMPLE: set()})
     cache = ["--cache", str(tmp_path)]
     assert gate.main(cache) == 0
