@@ -3,7 +3,7 @@
 import dataclasses
 import html
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from itertools import islice
 from typing import Any
 
@@ -63,7 +63,7 @@ def _as_html(value: Any) -> str:
     return "" if value is None else html.escape(str(value))
 
 
-def _items(items: list[Any] | tuple[Any, ...] | range) -> str:
+def _items(items: Sequence[Any]) -> str:
     if items and all(isinstance(item, Result) for item in items):
         records = [_fields(item) for item in items]
         if all(len(_as_html(cell)) <= _LONGEST_CELL for row in records for cell in row.values()):
