@@ -76,7 +76,8 @@ def test_a_restart_on_fewer_ranks_leaves_none_of_the_old_attempt_behind(tmp_path
     assert attempts(job) == {1: (0, 19, 160), 2: (20, 39, 80)}
     assert attempts(job, "redone_steps") == {1: (20, 29, 80)}
     assert "world size changes: 8 from step 0, 4 from step 20" in warned(job)
-    assert "ranks 4-7 stop early" in warned(job)
+    sizes = [(each.info.world_size, each.read("steps").height) for each in job.attempts()]
+    assert sizes == [(8, 240), (4, 80)]
 
 
 @pytest.mark.parametrize(
@@ -112,9 +113,17 @@ def test_a_line_caught_half_written_is_no_restart_and_no_move(tmp_path):
     assert job.read("ranks")["host"].to_list() == ["node-12"] and job.info.warnings == ()
 
 
-@pytest.mark.parametrize(("hosts", "since"), [("abb", 10), ("aab", 20), ("bab", 20), ("acb", 20)])
+@pytest.mark.parametrize(
+    ("hosts", "stays"),
+    [
+        ("abb", [("a", 0, 9), ("b", 10, 39)]),
+        ("aab", [("a", 0, 19), ("b", 20, 39)]),
+        ("bab", [("b", 0, 9), ("a", 10, 19), ("b", 20, 39)]),
+        ("acb", [("a", 0, 9), ("c", 10, 19), ("b", 20, 39)]),
+    ],
+)
 @pytest.mark.parametrize("together", [True, False])
-def test_a_rank_that_moves_keeps_its_latest_host(tmp_path, hosts, since, together):
+def test_a_rank_that_moves_has_each_host_on_record(tmp_path, hosts, stays, together):
     parts = {}
     for n, host in enumerate(hosts + "b"):
         place = pl.when(rank=1).then(pl.lit(host)).otherwise(pl.lit("z"))
@@ -122,8 +131,8 @@ def test_a_rank_that_moves_keeps_its_latest_host(tmp_path, hosts, since, togethe
     for files in [parts] if together else [{name: rows} for name, rows in parts.items()]:
         job = ingested(tmp_path, **files)
     assert job.read("ranks")["host"].to_list() == ["z", "b"]
-    assert job.notes["host_since_step"] == {"1": since}
-    assert len(job.info.warnings) == 1 and f"on 'b' since step {since}" in warned(job)
+    assert job.read("attempts", ["host", "first_step", "last_step"], ranks=[1]).rows() == stays
+    assert job.info.warnings == ()
 
 
 def test_step_times_that_the_timestamps_contradict_are_doubted(tmp_path):

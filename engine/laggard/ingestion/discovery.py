@@ -55,7 +55,7 @@ def discover(
         raise InputError(", ".join(locations), f"nothing to read{reasons}")
     found = Found(warnings=_stray_warnings(strays))
     found.telemetry = [item for item in inputs if item.reader.family is Family.TELEMETRY]
-    _choose_job([item for item in inputs if item.reader.family is not Family.TELEMETRY], found)
+    found.job = [item for item in inputs if item.reader.family is not Family.TELEMETRY]
     return found
 
 
@@ -130,20 +130,3 @@ def _stray_warnings(strays: list[InputError]) -> list[str]:
     unknown = [Path(e.source).name for e in strays if isinstance(e, _UnknownFormatError)]
     warnings = [f"{e}; it is left out" for e in strays if not isinstance(e, _UnknownFormatError)]
     return warnings + [f"Skipped, being of no known format: {listed(unknown)}."] * bool(unknown)
-
-
-def _choose_job(inputs: list[Input], found: Found) -> None:
-    """A job comes from one kind of input: the one that tells the most."""
-    if not inputs:
-        return
-    best = min(inputs, key=_precedence)
-    found.job = [item for item in inputs if _precedence(item) == _precedence(best)]
-    if rest := [item.file.path.name for item in inputs if _precedence(item) != _precedence(best)]:
-        found.warnings.append(
-            f"Left out in favour of the {best.reader.name} input: {listed(rest)}. "
-            "Name them alone to analyse them."
-        )
-
-
-def _precedence(item: Input) -> tuple[bool, int]:
-    return item.reader.name == "training log", list(Family).index(item.reader.family)

@@ -16,6 +16,7 @@ from laggard.ingestion.request import Input, Request
 from laggard.lake import JobWriter
 from laggard.lake.database import connect
 from laggard.lake.info import JobInfo
+from laggard.lake.run import OWN_RANK_NUMBERS
 from laggard.lake.sqltext import literal
 from laggard.readers.base import Family, ReadContext, ReadOptions
 from laggard.readers.spans import Op, ProcessGroup
@@ -98,6 +99,7 @@ def ingest(request: Request, writer: JobWriter) -> None:
     seen = set(members["rank"])
     world_size = max(len(seen), *members["comm_size"])
     warnings = [warning for warning in warnings if warning != _RENUMBERED]
+    writer.notes[OWN_RANK_NUMBERS] = not numbered
     writer.info = JobInfo(
         source=Family.INSPECTOR.value,
         world_size=world_size,

@@ -4,16 +4,19 @@ import hashlib
 import importlib
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 
-import polars as pl
+import msgspec
 
-from laggard.errors import InputError
 from laggard.ingestion import restoring
+from laggard.ingestion.composition import compose
 from laggard.ingestion.memory import release_freed_memory
-from laggard.ingestion.request import Input, Placement, Request
-from laggard.ingestion.trace.windows import RereadError
+from laggard.ingestion.request import Placement, Request
+from laggard.ingestion.trace.windows import Corrections, RereadError
 from laggard.lake import JobWriter, Lake, Writer
+from laggard.lake.draft import Draft
+from laggard.lake.run import kind_order
 
 Progress = Callable[[int, int], None]
 
@@ -22,20 +25,21 @@ def ingest_job(
     lake: Lake, job: str, request: Request, warnings: list[str], progress: Progress | None
 ) -> int:
     """Adds the inputs that the job does not hold yet, and returns how many those were."""
-    extra: tuple[object, ...] = ()
+    corrections = Corrections()
     replacing = restoring.revision_to_replace(lake, job, [item.source for item in request.inputs])
     while True:
         try:
-            with lake.write(job, replacing=replacing) as writer:
+            with (
+                lake.write(job, replacing=replacing) as writer,
+                closing(Draft(lake, writer)) as draft,
+            ):
                 new = _only_new(request, writer, progress)
-                if new.inputs:
-                    _check_family(writer, new.inputs[0])
-                    _ingestor(new)(new, writer, *extra)
-                    _stamp(writer, warnings)
+                if new.inputs or request.hosts:
+                    _ingest_recordings(new, draft, corrections, warnings)
+                    writer.info = compose(draft, request.hosts, _names(request, writer))
             break
         except RereadError as again:
-            extra = (again.corrections,)
-    place_ranks(lake, job, request.hosts)
+            corrections = again.corrections
     if new.inputs:
         release_freed_memory()
     return len(new.inputs)
@@ -55,26 +59,46 @@ def ingest_telemetry(
 
     def add(writer: Writer) -> tuple[int, list[str]]:
         new = _only_new(replace(request, inputs=inputs), writer, progress)
-        return len(new.inputs), _ingestor(new)(new, writer, job, stored) if new.inputs else []
+        if not new.inputs:
+            return 0, []
+        return len(new.inputs), _ingestor("telemetry")(new, writer, job, stored)
 
     return restoring.write_cluster(lake, add, [item.source for item in inputs])
 
 
 def place_ranks(lake: Lake, job: str, hosts: Mapping[int, Placement]) -> None:
     """Records what --hosts says about a stored job's ranks."""
-    if not hosts:
-        return
-    told = pl.DataFrame(
-        [(rank, place.host, place.gpu) for rank, place in hosts.items()],
-        {"rank": pl.Int32, "host": pl.String, "gpu": pl.Int32},
-        orient="row",
-    )
-    with lake.write(job) as writer:
-        ranks = (writer.previous or lake.job(job)).read("ranks")
-        placed = ranks.update(told, on="rank")
-        if not placed.equals(ranks):
-            writer.drop("ranks")
-            writer.append("ranks", placed)
+    ingest_job(lake, job, Request([], hosts=hosts), [], None)
+
+
+def _ingest_recordings(
+    request: Request, draft: Draft, corrections: Corrections, warnings: list[str]
+) -> None:
+    before = dict(draft.parts)
+    kinds = {item.kind for item in request.inputs}
+    if "step_table" in kinds and any(part.kind == "trace" for part in before.values()):
+        kinds.add("trace")
+    # The table comes first, because a profile takes its step numbers from it.
+    for kind in sorted(kinds, key=lambda kind: (kind_order(kind), kind)):
+        own = replace(request, inputs=[item for item in request.inputs if item.kind == kind])
+        if kind == "trace":
+            _ingestor("trace")(own, draft, corrections)
+        elif (family := own.inputs[0].reader.family) == "step_table":
+            _ingestor(family)(own, draft)
+        else:
+            _ingestor(family)(own, draft.writer(kind, kind))
+    for key, part in draft.run().parts.items():
+        if part != before.get(key):
+            told = tuple(dict.fromkeys((*part.info.warnings, *warnings)))
+            info = replace(part.info, warnings=told, ingested_ns=time.time_ns())
+            draft.parts[key] = msgspec.structs.replace(part, info=info)
+
+
+def _names(request: Request, writer: JobWriter) -> dict[str, str]:
+    """For each kind of recording, what to call it in a message."""
+    held = writer.previous.recordings if writer.previous else ()
+    names = {kind: f"the {kind.replace('_', ' ')} in job {writer.id}" for kind in held}
+    return names | {item.kind: item.file.name for item in reversed(request.inputs)}
 
 
 def _only_new(request: Request, writer: Writer, progress: Progress | None) -> Request:
@@ -98,23 +122,8 @@ def _only_new(request: Request, writer: Writer, progress: Progress | None) -> Re
     return replace(request, inputs=inputs, advance=advance)
 
 
-def _ingestor(request: Request) -> Callable[..., list[str]]:
+def _ingestor(family: str) -> Callable[..., list[str]]:
     """Each family has a module of its name, loaded only when it is needed."""
-    module = importlib.import_module(f"laggard.ingestion.{request.inputs[0].reader.family}")
+    module = importlib.import_module(f"laggard.ingestion.{family}")
     ingest: Callable[..., list[str]] = module.ingest
     return ingest
-
-
-def _check_family(writer: JobWriter, item: Input) -> None:
-    if writer.previous and writer.previous.info.source != item.reader.family:
-        raise InputError(
-            item.file.name,
-            f"this {item.reader.name} cannot join job {writer.id}, which came from "
-            f"{writer.previous.info.source.replace('_', ' ')} input; give it another --job",
-        )
-
-
-def _stamp(writer: JobWriter, warnings: list[str]) -> None:
-    assert writer.info is not None
-    told = tuple(dict.fromkeys((*writer.info.warnings, *warnings)))
-    writer.info = replace(writer.info, warnings=told, ingested_ns=time.time_ns())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from laggard.lake.info import Source
+from laggard.lake.run import TRAINING_LOG_FORMAT
 from laggard.readers.base import Reader, ReadOptions
 from laggard.readers.files import InputFile
 
@@ -16,6 +17,12 @@ class Input:
     file: InputFile
     reader: Reader
     source: Source
+
+    @property
+    def kind(self) -> str:
+        """The kind of recording that it is part of."""
+        is_log = self.reader.name == TRAINING_LOG_FORMAT
+        return "training_log" if is_log else self.reader.family.value
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Mapper(Protocol):
 
 @dataclass(frozen=True)
 class Request:
-    """Files of one family that the lake does not hold yet."""
+    """Files to ingest. An ingestor is handed those of its kind that the lake does not hold yet."""
 
     inputs: list[Input]
     options: ReadOptions = field(default_factory=ReadOptions)

@@ -17,6 +17,9 @@ FACTS = [*PLACE, "process"]
 UNKNOWN_HOST = ""
 # A restart takes every rank back, so a few ranks are enough to see it.
 _SAMPLED_RANKS = 32
+_FASTEST_RESTART_NS = 10**9
+# Redone steps that are closer than this are read in one go.
+_NEAR_STEPS = 1000
 _FIRST, _LAST = pl.col("first_step"), pl.col("last_step")
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 _STEP, _RANK = pl.col("step"), pl.col("rank")
@@ -53,14 +56,14 @@ def with_schema(rows: pl.DataFrame, table: str) -> pl.DataFrame:
 
 def find_attempts(stays: pl.DataFrame, job: Snapshot, step_count: int) -> pl.DataFrame:
     """Rows of `attempts`, from rows of `stays` and from the job's steps and redone steps."""
-    stays = _joined_up(stays)
+    stays = joined_up(stays)
     if not stays["rank"].is_duplicated().any() and not job.files("redone_steps"):
         return with_schema(stays.with_columns(attempt=1), "attempts")
     whole = Period(*stays.select(_FIRST.min(), _LAST.max(), _START.min(), _END.max()).row(0))
     stride = (whole.last_step - whole.first_step) / max(step_count - 1, 1)
     ranks = stays["rank"].unique().sort()
     sample = ranks.gather_every(-(-len(ranks) // _SAMPLED_RANKS))
-    rollbacks, latest_step = _rollbacks(job, sample, whole)
+    rollbacks, latest_step = _rollbacks(job, sample, whole, stride)
     restarts = _restarts(pl.concat([rollbacks, _moves(stays)]), stride, len(sample))
     periods = _periods(whole, restarts, latest_step)
     placed = [_placed(stays, periods, index) for index in range(len(periods))]
@@ -90,16 +93,27 @@ def runs_of_attempt(
     return rows.filter(mine).unique(key, keep="last", maintain_order=True)
 
 
-def _joined_up(stays: pl.DataFrame) -> pl.DataFrame:
-    """Each rank's stays in order. A blank fact is no change of place."""
+def joined_up(stays: pl.DataFrame) -> pl.DataFrame:
+    """Each rank's stays in order, with those of one place and process made one."""
     order = ["rank", *(() if stays["start_ns"].has_nulls() else ("start_ns",)), "first_step"]
-    stays = stays.sort(*order, "last_step", maintain_order=True)
+    stays = stays.sort(*order, -_LAST, "process", nulls_last=True, maintain_order=True)
     if not stays["rank"].is_duplicated().any():
         return stays
-    filled = stays.with_columns(pl.col(FACTS).forward_fill().backward_fill().over("rank"))
-    return filled.group_by("rank", *FACTS, maintain_order=True).agg(
-        _FIRST.min(), _LAST.max(), _START.min(), _END.max()
+    # A blank fact is no change of place, and a file that follows on at once is no new process.
+    stays = stays.with_columns(pl.col(PLACE).forward_fill().backward_fill().over("rank"))
+    place = pl.struct("rank", *PLACE)
+    follows_on = (_START - _END.cum_max().shift() < _FASTEST_RESTART_NS).over(place)
+    process = pl.when(~follows_on.fill_null(False)).then("process").forward_fill().over(place)
+    return merged(stays.with_columns(process))
+
+
+def merged(stays: pl.DataFrame) -> pl.DataFrame:
+    """One row for each rank, place and process. Its start is unknown if that of any piece is."""
+    start = pl.when(_START.null_count() == 0).then(_START.min())
+    stays = stays.group_by("rank", *FACTS, maintain_order=True).agg(
+        _FIRST.min(), _LAST.max(), start, _END.max()
     )
+    return with_schema(stays, "stays")
 
 
 def _moves(stays: pl.DataFrame) -> pl.DataFrame:
@@ -121,14 +135,20 @@ def _moves(stays: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([arrivals, returns]).with_columns(went_back=False).cast(_SIGNS)
 
 
-def _rollbacks(job: Snapshot, ranks: pl.Series, whole: Period) -> tuple[pl.DataFrame, int]:
+def _rollbacks(
+    job: Snapshot, ranks: pl.Series, whole: Period, stride: float
+) -> tuple[pl.DataFrame, int]:
     """The signs of steps that ran again, and the step that ran last."""
     columns = ["rank", "step", "start_ns", "step_ns"]
     redone = job.read("redone_steps", columns, ranks=ranks)
     if redone.is_empty():
         return pl.DataFrame(schema=_SIGNS), whole.last_step
-    first = redone.select(_STEP.min()).item()
-    kept = job.read("steps", columns, steps=(first, whole.last_step), ranks=ranks)
+    # Only the redone steps, those that follow them, and the last step can show a restart.
+    steps, after = redone["step"].append(pl.Series([whole.last_step])), int(2 * stride) + 1
+    near = (_STEP.diff() > _NEAR_STEPS + after).fill_null(False).cum_sum()
+    spans = steps.unique().sort().to_frame().group_by(near=near)
+    spans = spans.agg(first=_STEP.min(), last=_STEP.max() + after).drop("near").rows()
+    kept = pl.concat(job.read("steps", columns, steps=span, ranks=ranks) for span in spans)
     rows = pl.concat([redone, kept])
     if rows["start_ns"].has_nulls():
         return _undated_rollbacks(redone, kept), whole.last_step

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Times before 2001 count from a boot or from the job's start.
+WALL_CLOCK_FROM_NS = 10**18
+
 
 @dataclass(frozen=True)
 class Source:
@@ -42,5 +45,4 @@ class JobInfo:
 
     @property
     def has_wall_clock(self) -> bool:
-        """Times before 2001 count from a boot or from the job's start."""
-        return (self.end_ns or 0) >= 10**18
+        return (self.end_ns or 0) >= WALL_CLOCK_FROM_NS

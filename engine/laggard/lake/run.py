@@ -22,6 +22,8 @@ from laggard.lake.tables.job import OWN
 KINDS = ("step_table", "trace", "op_log", "training_log", "inspector", "flight_recorder")
 # Notes that belong to the job as a whole, and not to a recording.
 CONCLUSIONS = ("diagnosis", "machines")
+# A part with this note has numbered its ranks itself, so the run's hosts do not apply to them.
+OWN_RANK_NUMBERS = "own_rank_numbers"
 TRAINING_LOG_FORMAT = "training log"
 
 
@@ -96,9 +98,9 @@ class Run:
         ranks = own.read("ranks", ["rank", "host", "gpu", "stage"]).with_columns(
             first_step=pl.lit(info.first_step, pl.Int64),
             last_step=pl.lit(info.last_step, pl.Int64),
-            world_size=info.world_size // info.gpus_per_rank,
+            world_size=own.read("trace_windows", ["world_size"])["world_size"].max(),
         )
-        if key == "" and (moved := _moved_in_traces(own, ranks)) is not None:
+        if (moved := _moved_in_traces(own, ranks)) is not None:
             return with_schema(moved, "stays")
         stays = _stays_in_notes(with_schema(ranks, "stays"), part)
         once = not stays["rank"].is_duplicated().any()

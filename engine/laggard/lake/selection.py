@@ -15,14 +15,20 @@ from laggard.lake import attempts, step_files
 from laggard.lake.attempts import with_schema
 from laggard.lake.info import JobInfo
 from laggard.lake.manifest import DataFile, ViewFile
-from laggard.lake.run import Run
+from laggard.lake.run import OWN_RANK_NUMBERS, Run
 from laggard.lake.tables import TABLES
 
 Steps = tuple[int, int]
 EVERY_STEP: Steps = (-(2**62), 2**62)
 HISTORY_TABLES = ("steps", "redone_steps")
 _NOT_OF_A_PART = ("jobs", "findings", "told_hosts")
-_FROM_A_PROFILE = ["replica", "clock_offset_ns", "clock_drift_ppm", "clock_uncertainty_ns"]
+_FROM_A_PROFILE = [
+    "gpu_model",
+    "replica",
+    "clock_offset_ns",
+    "clock_drift_ppm",
+    "clock_uncertainty_ns",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +82,7 @@ class Selection:
             return self._history_files(table)
         files = [file for key in self.providers(table) for file in self.run.own_files(key, table)]
         first, last = self._steps
-        if self.attempt is not None and not self.run.listing.parts:
+        if self.attempt is not None and self._has_parts_of_several_attempts(table):
             # The first format kept the profiles of all attempts in the same files.
             period = self.run.periods[self.attempt]
             first, last = max(first, period.first_step), min(last, period.last_step)
@@ -124,11 +130,15 @@ class Selection:
         own = own.unique("rank", keep="last").sort("rank")
         for key in self.providers("trace_windows")[-1:]:
             own = own.update(run.own(key).read("ranks", ["rank", *_FROM_A_PROFILE]), on="rank")
+        part = run.parts[self.history[-1]]
+        if part.notes.get(OWN_RANK_NUMBERS) and len(run.parts) > 1:
+            return own
         places = self.placements.sort("attempt").unique("rank", keep="last")
         if self.attempt is not None:
             own = own.join(places, on="rank", how="semi").sort("rank")
-        places = places.select("rank", "host", "gpu", "stage")
-        return own.update(places, on="rank", include_nulls=True)
+        # A profile numbers its stages to suit its own graph.
+        facts = ["host", "gpu", *(["stage"] if part.kind == "step_table" else [])]
+        return own.update(places.select("rank", *facts), on="rank", include_nulls=True)
 
     @cached_property
     def notes(self) -> dict[str, Any]:
@@ -149,14 +159,11 @@ class Selection:
             ingested_ns=max(each.ingested_ns for each in infos),
         )
         all_of_it = len(history) == 1 and self._shows_all_of(self.history[0])
-        if info.steps and not all_of_it:
+        if any(each.steps for each in history) and not all_of_it:
             info = self._with_its_ranks(self._with_its_steps(info))
-        if not all_of_it or len(self.run.parts) > 1:
-            layout = {name: size for name, size in info.layout.items() if name != "pipeline"}
+        if info.source == "step_table" and (not all_of_it or len(self.run.parts) > 1):
             stages = self.ranks["stage"].drop_nulls().n_unique()
-            if info.source == "step_table":
-                layout |= {"pipeline": stages} if stages > 1 else {}
-                info = dataclasses.replace(info, layout=layout)
+            info = dataclasses.replace(info, layout={"pipeline": stages} if stages > 1 else {})
         return info
 
     @cached_property
@@ -176,6 +183,9 @@ class Selection:
             elif last >= (self.run.periods[number].last_step or last):
                 return True
         return False
+
+    def _has_parts_of_several_attempts(self, table: str) -> bool:
+        return any(len(self.run.attempts_of(key)) > 1 for key in self.providers(table))
 
     def _shows_all_of(self, key: str) -> bool:
         info, (first, last) = self.run.parts[key].info, self._steps

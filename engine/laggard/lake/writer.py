@@ -32,11 +32,13 @@ class Writer:
         self.sources: list[Source] = list(base.sources)
         self.notes: dict[str, Any] = copy.deepcopy(base.notes)
         self._scope = scope
-        self._base = base
+        self.base = base
         self._folder = folder
         self._staging = Staging(folder)
         self._adopted: list[tuple[str, str, Path]] = []
         self._dropped: set[DataFile] = set()
+        self._files, self._parts = list(base.files), base.parts
+        self._staged: dict[str, Path] = {}
 
     def append(self, table: str, rows: encoding.Rows) -> None:
         """Adds rows, cast to the declared schema. Columns left out are null."""
@@ -67,24 +69,25 @@ class Writer:
     def drop(self, table: str, files: Iterable[DataFile] | None = None) -> None:
         """Drops some or all of the table's previous files. What this writer added stays."""
         declared(table, self._scope)
-        chosen = self._base.files if files is None else files
+        chosen = self.base.files if files is None else files
         self._dropped.update(file for file in chosen if file.table == table)
 
     def finish(self) -> tuple[Manifest, dict[str, Path]] | None:
         """For the lake: the new manifest and the files to publish, or None if nothing changed."""
         info = self._final_info()
-        files, staged = self._final_files()
-        changed = {file.table for file in set(files) ^ set(self._base.files)}
+        files, staged = self.final_files()
+        changed = {file.table for file in set(files) ^ set(self.base.files)}
         new = msgspec.structs.replace(
-            self._base,
+            self.base,
             info=info,
             files=tuple(files),
             sources=tuple(self.sources),
             notes=self.notes,
+            parts=self._parts,
         )
-        if encode(new) == encode(self._base):
+        if encode(new) == encode(self.base):
             return None
-        same_facts = (info, new.sources) == (self._base.info, self._base.sources)
+        same_facts = (info, new.sources) == (self.base.info, self.base.sources)
         if changed - _DERIVED_TABLES or not same_facts or not new.revision:
             new = msgspec.structs.replace(new, revision=uuid.uuid4().hex)
         return new, staged
@@ -95,9 +98,10 @@ class Writer:
     def _final_info(self) -> JobInfo | None:
         return None
 
-    def _final_files(self) -> tuple[list[DataFile], dict[str, Path]]:
+    def final_files(self) -> tuple[list[DataFile], dict[str, Path]]:
+        """Every file after the change, and the local paths of the new ones by key."""
         twins = {(f.table, f.partition, f.digest): f for f in self._dropped}
-        added, staged = [], {}
+        added, staged = [], dict(self._staged)
         for table, partition, path in [*self._adopted, *self._staging.finish()]:
             file = encoding.describe(path, declared(table, self._scope), partition)
             if twin := twins.pop((table, partition, file.digest), None):
@@ -105,7 +109,7 @@ class Writer:
             else:
                 added.append(file)
                 staged[file.key] = path
-        return [file for file in self._base.files if file not in self._dropped] + added, staged
+        return [file for file in self._files if file not in self._dropped] + added, staged
 
     def _split(self, rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         if self._scope != layout.CLUSTER:

@@ -49,6 +49,8 @@ def diagnose(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
         raise UsageError(
             f"the least loss is a fraction from 0 up to 1, such as 0.03, not {min_loss}"
         )
+    kinds = ("trace", "op_log", "step_table", "flight_recorder", "inspector", "training_log")
+    job = next(filter(None, map(job.recording, kinds)), job)
     if job.info.source == "flight_recorder":
         from laggard.analysis.diagnosis.hang.dumps import diagnose_hang
 

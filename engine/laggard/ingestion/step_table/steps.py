@@ -9,14 +9,16 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
-from laggard.ingestion.step_table.attempts import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Attempts
-from laggard.ingestion.step_table.ranks import Ranks, Roster
+from laggard.ingestion.step_table.ranks import Roster, process_of, rank_spans, rank_warnings
+from laggard.ingestion.step_table.repeats import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Repeats
 from laggard.ingestion.step_table.sort import Piece, Spill, merge
+from laggard.ingestion.step_table.together import check_ranks_meet
 from laggard.ingestion.step_table.work import with_work_and_wait
 from laggard.lake import DataFile, JobWriter, StoredJob, step_files
+from laggard.lake.draft import Draft
 from laggard.lake.info import JobInfo
+from laggard.lake.snapshot import frame_schema
 from laggard.readers.base import ReadContext
-from laggard.readers.tables import training_log
 from laggard.readers.text.problems import shown
 from laggard.units import duration, listed
 
@@ -26,7 +28,7 @@ _COPIES_WARNING = (
     "Some rows repeat others exactly, and count once. If they come from a restart, a timestamp "
     "column would show it."
 )
-_LOG_WARNING = (
+LOG_WARNING = (
     "A training log times the job as a whole, shown here as rank 0: it can show slow steps but no "
     "slow rank. To find one, collect a profiler trace or a step table with a row for every rank."
 )
@@ -44,47 +46,43 @@ class _Reading:
     gpus_per_rank: int = 1
 
 
-def ingest(request: Request, writer: JobWriter) -> None:
-    from_logs = _from_logs(request, writer)
-    reading = _Reading(Roster(writer.previous), ReadContext(request.options))
+def ingest(request: Request, draft: Draft) -> None:
+    kind = request.inputs[0].kind
+    from_logs, held = kind == "training_log", kind in draft.parts
+    stored = draft.run().stays(kind) if held else pl.DataFrame(schema=frame_schema("stays"))
+    writer = draft.writer(kind, kind)
+    reading = _Reading(Roster(stored), ReadContext(request.options))
     with (writer.scratch / "step-rows").open("w+b") as file:
         spill = Spill(file)
         for item in request.inputs:
             _read(item, reading, spill)
             request.advance(item.source.size)
-        ranks = reading.roster.ranks(request.hosts)
-        info = _outline(request, writer, reading, ranks)
-        attempts = Attempts(
+        stays = reading.roster.stays()
+        ranks = rank_spans(stays)
+        info = _outline(request, writer, reading, stays)
+        repeats = Repeats(
             writer.previous,
             reading.files,
             first_step=info.first_step or 0,
-            ended=ranks.table.filter(pl.col("last") < pl.max("last")),
+            ended=ranks.filter(pl.col("last_step") < pl.max("last_step")),
             unfinished=writer.notes.get("unfinished_rows", []),
             from_logs=from_logs,
         )
-        info = _write_steps(writer, spill.pieces(), attempts, ranks, info)
-    writer.drop("ranks")
-    writer.append("ranks", ranks.table.select("rank", "host", "gpu", "stage"))
+        info = _write_steps(writer, spill.pieces(), repeats, ranks, info)
+    for table, rows in (("ranks", ranks.drop("first_step", "last_step")), ("stays", stays)):
+        writer.drop(table)
+        writer.append(table, rows)
     stride = ((info.last_step or 0) - (info.first_step or 0)) / max(1, info.steps - 1)
     # These are about the job as it now stands, so they replace those of the last ingest.
-    current = [_LOG_WARNING] if from_logs else ranks.warnings(stride)
+    current = [LOG_WARNING] if from_logs else rank_warnings(stays, stride)
     lasting = [text for text in info.warnings if text not in writer.notes.get("rank_warnings", [])]
-    lasting += _capped(reading.context.warnings) + _restart_warnings(attempts)
-    if attempts.assumed_copies and not from_logs:
+    lasting += _capped(reading.context.warnings) + _restart_warnings(repeats)
+    if repeats.assumed_copies and not from_logs:
         lasting.append(_COPIES_WARNING)
     writer.info = dataclasses.replace(info, warnings=tuple(dict.fromkeys(current + lasting)))
-    writer.notes |= ranks.notes()
-    writer.notes |= {"rank_warnings": current, "unfinished_rows": reading.unfinished}
-
-
-def _from_logs(request: Request, writer: JobWriter) -> bool:
-    sources = [item.source for item in request.inputs]
-    sources += writer.previous.sources if writer.previous else ()
-    kinds = {source.format == training_log.READER.name for source in sources}
-    if len(kinds) > 1:
-        cause = "a training log and a step table cannot share a job; give it another --job"
-        raise InputError(request.inputs[0].file.name, cause)
-    return kinds.pop()
+    unfinished = [key for key in repeats.unfinished if key[1] not in reading.roster.files]
+    writer.notes = {"rank_warnings": current, "unfinished_rows": unfinished + reading.unfinished}
+    check_ranks_meet(draft.run().own(kind), stays, reading.roster.files)
 
 
 def _read(item: Input, reading: _Reading, spill: Spill) -> None:
@@ -95,7 +93,7 @@ def _read(item: Input, reading: _Reading, spill: Spill) -> None:
     for rows in item.reader.read(file, reading.context):
         if rows.is_empty():
             continue
-        reading.roster.add(rows)
+        reading.roster.add(rows, file.name, process_of(file.path))
         if not (reading.files or first_steps) and (doubt := _unit_doubt(rows)):
             reading.context.warn(file, doubt)
         first_steps.append(rows["step"].min())
@@ -139,21 +137,23 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(pl.col("step").cast(pl.Int64), "rank", *given)
 
 
-def _outline(request: Request, writer: JobWriter, reading: _Reading, ranks: Ranks) -> JobInfo:
+def _outline(
+    request: Request, writer: JobWriter, reading: _Reading, stays: pl.DataFrame
+) -> JobInfo:
     """The job's facts, but for those that come from its rows."""
-    name = request.inputs[0].file.name
-    if ranks.table.is_empty():
+    name, ranks = request.inputs[0].file.name, rank_spans(stays)
+    if ranks.is_empty():
         reasons = [text.removeprefix(f"{name}: ") for text in reading.context.warnings]
         raise InputError(name, "; ".join([reasons[-1], *reasons[:-1][:3]]))
-    seen = ranks.table["rank"].to_numpy()
-    size = max(int(seen[-1]) + 1, *ranks.world_sizes, 0)
+    seen = ranks["rank"].to_numpy()
+    size = max(int(seen[-1]) + 1, stays.select(pl.max("world_size")).item() or 0)
     if size - len(seen) > _MAX_MISSING_RANKS:
         cause = f"implies {size:,} ranks and has {len(seen):,}; is `rank` the global rank?"
         raise InputError(name, cause)
     before = writer.info or JobInfo("step_table", 0, 0, 0)
     gpus = max(before.gpus_per_rank, reading.gpus_per_rank)
-    first, last, stages = ranks.table.select(
-        pl.min("first"), pl.max("last"), pl.col("stage").drop_nulls().n_unique()
+    first, last, stages = ranks.select(
+        pl.min("first_step"), pl.max("last_step"), pl.col("stage").drop_nulls().n_unique()
     ).row(0)
     return dataclasses.replace(
         before,
@@ -168,7 +168,7 @@ def _outline(request: Request, writer: JobWriter, reading: _Reading, ranks: Rank
 
 
 def _write_steps(
-    writer: JobWriter, pieces: list[Piece], attempts: Attempts, ranks: Ranks, info: JobInfo
+    writer: JobWriter, pieces: list[Piece], repeats: Repeats, ranks: pl.DataFrame, info: JobInfo
 ) -> JobInfo:
     """Merges the new rows with those of the files they overlap, and leaves the others alone."""
     breaks: list[int] = []
@@ -181,11 +181,11 @@ def _write_steps(
         writer.drop("steps", affected)
     for batch in merge(pieces, step_files.FILE_ROWS, breaks) if pieces else ():
         known = batch.filter(pl.col("order") == IN_THE_LAKE)["step"].n_unique()
-        kept, redone = attempts.resolve(batch)
-        kept = with_work_and_wait(kept, ranks.table)
+        kept, redone = repeats.resolve(batch)
+        kept = with_work_and_wait(kept, ranks)
         writer.adopt("steps", step_files.encode_steps(kept, writer.scratch))
         if redone.height:
-            redone = with_work_and_wait(redone, ranks.table)
+            redone = with_work_and_wait(redone, ranks)
             writer.append("redone_steps", step_files.with_step_schema(redone))
         info = _extended(info, batch, kept["step"].n_unique() - known)
     return info
@@ -223,15 +223,15 @@ def _extended(info: JobInfo, rows: pl.DataFrame, new_steps: int) -> JobInfo:
     )
 
 
-def _restart_warnings(attempts: Attempts) -> list[str]:
-    if not attempts.redone:
+def _restart_warnings(repeats: Repeats) -> list[str]:
+    if not repeats.redone:
         return []
-    spans = [f"{first}" if first == last else f"{first}-{last}" for first, last in attempts.redone]
-    from_scratch = attempts.redone[0][0] <= attempts.opening_step
+    spans = [f"{first}" if first == last else f"{first}-{last}" for first, last in repeats.redone]
+    from_scratch = repeats.redone[0][0] <= repeats.opening_step
     cause = "a restart from the beginning, or two jobs mixed" if from_scratch else "a restart"
     return [
-        f"Step numbers repeat ({listed(spans)}), which means {cause}. The later attempt is "
-        "analysed, and the earlier one is in redone_steps."
+        f"Step numbers repeat ({listed(spans)}), which means {cause}. The table steps has their "
+        "latest run, and redone_steps has the earlier ones."
     ]
 
 

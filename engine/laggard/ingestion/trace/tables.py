@@ -40,20 +40,19 @@ _LONG_ALONE = 0.1
 
 
 class TracedJob:
-    """All windows of a job, laid end to end by rank and time."""
+    """All windows of one attempt, laid end to end by rank and time."""
 
     def __init__(
-        self,
-        windows: list[Window],
-        known: Communicators,
-        hosts: Mapping[int, Placement],
-        previous: StoredJob | None,
+        self, windows: list[Window], hosts: Mapping[int, Placement], previous: StoredJob | None
     ) -> None:
         self.windows = sorted(windows, key=lambda w: (w.facts.rank, w.facts.start_ns))
         self.facts = [window.facts for window in self.windows]
-        self.known = known
-        self.places = _places(self.facts, hosts, previous)
-        self.members = _members(self.facts, self.places, known)
+        self.known = known = Communicators()
+        _index_groups(self.windows, known)
+        self.declared = [dataclasses.astuple(group) for group in known.groups]
+        self.places = _places(self.facts, {}, previous)
+        # Ranks of one host share a clock, whoever names the host.
+        self.members = _members(self.facts, _places(self.facts, hosts, previous), known)
         member = self.members.index_of(tuple(fact.rank for fact in self.facts))
         steps = Steps.join([window.steps for window in self.windows])
         owner = np.repeat(member, [len(window.steps) for window in self.windows])
@@ -63,6 +62,16 @@ class TracedJob:
         self.ops = JobOperations(**Operations.join(parts).arrays(), member=owner)
         self.recorded = {"group": self.ops.group.copy(), "peer": self.ops.peer.copy()}
         assign_communicators(self.ops, self.members, known)
+
+
+def _index_groups(windows: list[Window], known: Communicators) -> None:
+    """Makes each window's `operations.group` an index into `known`."""
+    indexes: dict[int, np.ndarray] = {}
+    for window in windows:
+        # Stored windows share one long list of groups.
+        if id(window.groups) not in indexes:
+            indexes[id(window.groups)] = np.array([*map(known.add, window.groups), -1], np.int32)
+        window.operations.group = indexes[id(window.groups)][window.operations.group]
 
 
 def write_joined(writer: JobWriter, job: TracedJob, warnings: list[str]) -> None:
@@ -124,7 +133,11 @@ def _places(
     facts: list[WindowFacts], given: Mapping[int, Placement], previous: StoredJob | None
 ) -> dict[int, tuple[str | None, int | None]]:
     places = {fact.rank: (fact.host, fact.gpu) for fact in facts}
+    # The first format kept what --hosts said among the ranks.
     stored = previous.read("ranks", ["rank", "host", "gpu"]).rows() if previous else []
+    held = previous.read("trace_windows", ["rank", "host"]).rows() if previous else []
+    recorded = set(held)
+    stored = [row for row in stored if row[:2] not in recorded]
     told = [(rank, place.host, place.gpu) for rank, place in given.items()]
     for rank, host, gpu in stored + told:
         if rank in places and host is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion import one_run
 from laggard.lake import StoredJob
 
 KEY = ["step", "rank"]
@@ -19,18 +20,17 @@ ROW_BITS = 40
 
 _STEP, _RANK, _START, _FILE = pl.col("step"), pl.col("rank"), pl.col("start_ns"), pl.col("file")
 _FOLLOWED = ((_STEP.shift(-1) == _STEP) & (_RANK.shift(-1) == _RANK)).fill_null(False)
-_SEPARATE = "Give each job's files their own --job"
 
 
 @dataclass
-class Attempts:
+class Repeats:
     """Sees the batches of one ingest in step order."""
 
     previous: StoredJob | None
     # The name and first step of each file being ingested.
     files: list[tuple[str, int]]
     first_step: int
-    # The `rank` and `last` step of those whose rows stop before the job's do.
+    # The `rank` and `last_step` of those whose rows stop before the job's do.
     ended: pl.DataFrame
     # Rows in the lake that came from a last line with no line end.
     unfinished: list[list[int]]
@@ -98,7 +98,7 @@ class Attempts:
         clashes = contested.sort("rank", "start_ns", "step").filter(clash)
         if clashes["rank"].is_duplicated().any():
             cause = f"rank {clashes['rank'][0]} runs two different steps at once"
-            raise self._two_jobs(contested.filter(clashes["rank"][0] == _RANK), cause, _SEPARATE)
+            raise self._two_jobs(contested.filter(clashes["rank"][0] == _RANK), cause)
         opening = contested.filter(_STEP.le(self.opening_step), _FILE != IN_THE_LAKE)
         opening = opening.filter(_STEP.eq(_STEP.min()))
         earlier, later = opening.filter("replaced"), opening.filter(~pl.col("replaced"))
@@ -108,13 +108,15 @@ class Attempts:
         outlives = ~pl.col("replaced") & _FILE.is_in(earlier["file"].implode())
         if opening["start_ns"].has_nulls() or rows.select(outlives.any()).item():
             cause = f"both start at step {opening['step'][0]}, with different times"
-            advice = f"{_SEPARATE}; if one is a restart, ingest it afterwards under the same --job"
-            raise self._two_jobs(opening.filter(opening["rank"][0] == _RANK), cause, advice)
+            own = opening.filter(opening["rank"][0] == _RANK)
+            raise self._two_jobs(own, cause, may_be_a_restart=True)
 
-    def _two_jobs(self, rows: pl.DataFrame, cause: str, advice: str) -> InputError:
+    def _two_jobs(
+        self, rows: pl.DataFrame, cause: str, *, may_be_a_restart: bool = False
+    ) -> InputError:
         numbers = rows["file"].unique().sort(descending=True)[:2]
         names = ["the lake" if n == IN_THE_LAKE else self.files[n][0] for n in numbers]
-        return InputError(" and ".join(names), f"two jobs are mixed: {cause}. {advice}")
+        return one_run.two_jobs(names, cause, may_be_a_restart=may_be_a_restart)
 
     def _note_ranges(self, rows: pl.DataFrame, step_before: int | None) -> None:
         steps = rows.group_by("step", maintain_order=True).agg(pl.col("replaced").any())
@@ -133,7 +135,7 @@ class Attempts:
         last_redone = pl.when(replaced).then(_STEP).max().over("rank").fill_null(-1)
         # A rank that ran on past the repeated steps is in the new attempt.
         reach = self.redone[-1][1]
-        gone = self.ended.filter((pl.col("last") <= reach + 1) | (reach == rows["step"][-1]))
+        gone = self.ended.filter((pl.col("last_step") <= reach + 1) | (reach == rows["step"][-1]))
         return _RANK.is_in(gone["rank"].implode()) & restarted & (last_redone < _STEP)
 
 
