@@ -111,8 +111,15 @@ def test_hosts_that_are_slow_at_any_rank_stay_blamed_though_they_share_ranks(sit
     assert site.unhealthy() == dict.fromkeys("xyz", "replace_now")
 
 
-@pytest.mark.parametrize("rows", [slice(None), slice(100)])
-def test_a_host_does_not_inherit_the_slowness_of_a_rank_that_moved_to_it(site, rows):
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (slice(None), {}),
+        (slice(100), {"b": "replace_now"}),
+        (slice(100, None), {"spare": "replace_now"}),
+    ],
+)
+def test_the_host_that_ran_the_slow_steps_is_blamed_unless_both_did(site, rows, expected):
     moved = pl.when((pl.col("step") >= 100) & (pl.col("host") == "b")).then(pl.lit("spare"))
     site.run(
         slow={3: 0.3},
@@ -120,7 +127,21 @@ def test_a_host_does_not_inherit_the_slowness_of_a_rank_that_moved_to_it(site, r
         rows=rows,
         change=lambda rows: rows.with_columns(host=moved.otherwise("host")),
     )
-    assert site.unhealthy() == {}
+    assert site.unhealthy() == expected
+
+
+@pytest.mark.parametrize(("later", "state"), [("abcd", "watch"), ("acbd", "replace_now")])
+def test_slowness_that_follows_a_host_to_another_rank_is_held_against_it(site, later, state):
+    """A stall of the host's own code may be the job's doing, until it moves with the machine."""
+
+    def stalled(rows, first=0):
+        usual = pl.col("compute_time").median()
+        return rows.with_columns(pl.col("step") + first, compute_time=usual)
+
+    job = site.run(slow={3: 0.3}, change=stalled)
+    rank = 2 * later.index("b") + 1
+    site.run(later, slow={rank: 0.3}, job=job, change=lambda rows: stalled(rows, 100))
+    assert site.unhealthy() == {"b": state}
 
 
 @pytest.mark.parametrize(("after", "expected"), [(0, {"b": "replace_now"}), (0.3, {})])

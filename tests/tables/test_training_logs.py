@@ -115,7 +115,8 @@ def test_logs_of_two_jobs_that_count_from_zero_and_from_one(tmp_path):
         ingested(tmp_path, a=first, b=second)
 
 
-def test_a_log_cannot_join_a_step_table(tmp_path):
+def test_a_log_is_kept_beside_a_step_table_and_is_no_rank_of_it(tmp_path):
     ingested(tmp_path, table=step_rows(range(3), range(2)))
-    with pytest.raises(InputError, match="cannot share a job"):
-        ingested(tmp_path, log=megatron(5, 1000))
+    job = ingested(tmp_path, log=megatron(5, 1000))
+    assert job.read("steps").height == 6
+    assert job.recording("training_log").read("steps", ["step", "rank"]).rows() == [(5, 0)]

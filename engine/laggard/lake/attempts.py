@@ -74,23 +74,28 @@ def find_attempts(stays: pl.DataFrame, job: Snapshot, step_count: int) -> pl.Dat
 
 
 def runs_of_attempt(
-    job: Snapshot, steps: tuple[int, int], periods: dict[int, Period], attempt: int
+    job: Snapshot, steps: tuple[int, int], rivals: pl.DataFrame, attempt: int
 ) -> pl.DataFrame:
-    """One attempt's rows among steps that every one of `periods` ran."""
+    """One attempt's rows among steps that others ran too. `rivals` has their `attempts` rows."""
     rows = pl.concat(job.read(table, steps=steps) for table in ("redone_steps", "steps"))
-    key, numbers = ["step", "rank"], list(periods)
+    key, columns, number = ["step", "rank"], rows.columns, pl.col("attempt")
+    ran = rows.select(key).unique().join(rivals, on="rank").filter(_STEP.is_between(_FIRST, _LAST))
+    ran = ran.group_by(key).agg(
+        runs=pl.len(), later=(number > attempt).sum(), mine=(number == attempt).any()
+    )
+    rows = rows.join(ran.filter("mine"), on=key, maintain_order="left")
     rows = rows.sort(*key, "start_ns", maintain_order=True)
     # Counted from the end, because the row that is kept in `steps` is the latest.
-    later = (pl.len() - 1 - pl.int_range(pl.len())).over(key)
-    mine = later == len(numbers) - 1 - numbers.index(attempt)
-    starts = [period.start_ns for period in periods.values()]
+    mine = (pl.len() - 1 - pl.int_range(pl.len())).over(key) == pl.col("later")
+    periods = periods_of(rivals)
+    starts = [period.start_ns for period in periods.values()][1:]
     if None not in starts and not rows["start_ns"].has_nulls():
         # Where an attempt lacks the row, the clock tells which attempts have it.
         middle = _START + pl.col("step_ns") // 2
-        begun = pl.sum_horizontal(pl.lit(0), *(middle >= start for start in starts[1:]))
-        complete = pl.len().over(key) == len(numbers)
-        mine = pl.when(complete).then(mine).otherwise(begun == numbers.index(attempt))
-    return rows.filter(mine).unique(key, keep="last", maintain_order=True)
+        begun = pl.sum_horizontal(pl.lit(0), *(middle >= start for start in starts))
+        complete = pl.len().over(key) == pl.col("runs")
+        mine = pl.when(complete).then(mine).otherwise(begun == list(periods).index(attempt))
+    return rows.filter(mine).unique(key, keep="last", maintain_order=True).select(columns)
 
 
 def joined_up(stays: pl.DataFrame) -> pl.DataFrame:

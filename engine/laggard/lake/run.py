@@ -21,7 +21,7 @@ from laggard.lake.tables.job import OWN
 # Where two kinds have the same table, the job shows that of the earlier kind.
 KINDS = ("step_table", "trace", "op_log", "training_log", "inspector", "flight_recorder")
 # Notes that belong to the job as a whole, and not to a recording.
-CONCLUSIONS = ("diagnosis", "machines")
+CONCLUSIONS = ("diagnosis", "hosts")
 # A part with this note has numbered its ranks itself, so the run's hosts do not apply to them.
 OWN_RANK_NUMBERS = "own_rank_numbers"
 TRAINING_LOG_FORMAT = "training log"
@@ -146,8 +146,14 @@ def _stays_in_notes(stays: pl.DataFrame, part: Part) -> pl.DataFrame:
         stays = pl.concat([before.filter(first <= last), after])
     moves = {int(rank): step for rank, step in part.notes.get("host_since_step", {}).items()}
     moved = rank.replace_strict(moves, default=None, return_dtype=pl.Int64)
-    before = stays.filter(first < moved).with_columns(
-        pl.min_horizontal(last, moved - 1), host=pl.lit(attempts.UNKNOWN_HOST)
-    )
+    # If the rank was slow before it moved, `laggard nodes` noted its host.
+    slow_on = {
+        slow_rank: period["host"]
+        for period in part.notes.get("machines", {}).get("spells", [])
+        for slow_rank in period["ranks"]
+        if (period["last_step"] or 0) < moves.get(slow_rank, 0) or period.get("former_finding")
+    }
+    host = rank.replace_strict(slow_on, default=attempts.UNKNOWN_HOST, return_dtype=pl.String)
+    before = stays.filter(first < moved).with_columns(pl.min_horizontal(last, moved - 1), host=host)
     after = stays.with_columns(pl.max_horizontal(first, moved))
     return pl.concat([before, after.filter(first <= last)]) if moves else stays

@@ -227,8 +227,9 @@ class Selection:
                 continue
             # A file at a time, so that memory stays flat when a long stretch was run again.
             starts = sorted(file.first_step or 0 for file in kept)[1:]
+            places = run.placements.filter(pl.col("attempt").is_in(list(rivals)))
             for low, high in pairwise([start, *starts, stop]):
-                rows = attempts.runs_of_attempt(run.own(key), (low, high - 1), rivals, attempt)
+                rows = attempts.runs_of_attempt(run.own(key), (low, high - 1), places, attempt)
                 listed = pl.col("rank").is_in(self.ranks["rank"].implode())
                 yield from self.in_memory("steps", rows.filter(listed))
 

@@ -29,7 +29,7 @@ class Span:
         return [seen for seen in sightings if any(self._shares(seen.stretches))]
 
     def gpu_hours(self, seen: Sighting) -> float:
-        return self._recorded_ns(seen.stretches) * seen.job.info.world_size / _NS_PER_HOUR
+        return sum(self._recorded_ns([part]) * part.gpus for part in seen.stretches) / _NS_PER_HOUR
 
     def lost_to(self, seen: Sighting, finding: Finding) -> float:
         parts = _stretches_of(finding, seen)
@@ -92,5 +92,5 @@ def _stretches_of(finding: Finding, seen: Sighting) -> list[Stretch]:
                 for step in (first, last + 1)
             )
             recorded_ns = part.recorded_ns * (last + 1 - first) // steps
-            parts.append(Stretch(start, end, first, last, recorded_ns))
+            parts.append(Stretch(start, end, first, last, recorded_ns, part.gpus))
     return parts or seen.stretches

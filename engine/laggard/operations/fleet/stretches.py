@@ -14,12 +14,18 @@ _MOST_BREAKS = 255
 
 
 def stretches_of(job: StoredJob, diagnosis: Diagnosis) -> list[Stretch]:
-    """The runs of steps between the job's longest breaks; none if it had no break."""
-    info, recorded_ns = job.info, (diagnosis.step_s or 0) * 1e9 * diagnosis.steps
+    """The runs of steps between restarts and the longest breaks; none if it had neither."""
+    info, attempts = job.info, job.attempts()
+    recorded_ns = (diagnosis.step_s or 0) * 1e9 * diagnosis.steps
     if info.start_ns is None or info.end_ns is None or not job.files("steps"):
         return []
-    if info.end_ns - info.start_ns - recorded_ns < _BREAK_NS:
+    if len(attempts) == 1 and info.end_ns - info.start_ns - recorded_ns < _BREAK_NS:
         return []
+    parts = [_between_breaks(attempt) for attempt in attempts if attempt.info.steps]
+    return [stretch for part in parts for stretch in part] if all(parts) else []
+
+
+def _between_breaks(job: StoredJob) -> list[Stretch]:
     chunks = map_steps(job, ["start_ns", "step_ns"], _times)
     steps, starts, lengths = map(np.concatenate, zip(*chunks, strict=True))
     ends = starts + lengths
@@ -35,7 +41,8 @@ def stretches_of(job: StoredJob, diagnosis: Diagnosis) -> list[Stretch]:
         np.maximum.reduceat(steps, firsts),
         np.add.reduceat(lengths, firsts),
     )
-    return [Stretch(*map(int, row)) for row in zip(*columns, strict=True)]
+    rows = ([*map(int, row), job.info.world_size] for row in zip(*columns, strict=True))
+    return [Stretch(*row) for row in rows]
 
 
 def _times(chunk: StepMatrix) -> tuple[Integers, Floats, Floats]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from laggard.analysis.correlate.telemetry_marks import TelemetryMarks
-from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Finding
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
 from laggard.analysis.diagnosis.stored import (
     Assessment,
     assess,
@@ -19,7 +19,6 @@ from laggard.errors import LaggardError
 from laggard.lake import Lake, StoredJob, layout, manifest
 from laggard.operations.fleet.results import BrokenJob
 from laggard.operations.nodes.sightings import Sighting, Spell, Stretch
-from laggard.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,6 @@ class _Machines:
     basis: str
     hosts: list[str]
     spells: list[Spell]
-    # What the spells refer to, should the job grow and be diagnosed anew.
-    findings: list[Finding]
     stretches: list[Stretch]
 
     def sighting(self, job: StoredJob, found: Assessment) -> Sighting:
@@ -83,7 +80,7 @@ def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | Non
             broken.append(outcome)
             continue
         found, machines = outcome
-        store_assessment(job, found, machines=msgspec.to_builtins(machines))
+        store_assessment(job, found, hosts=msgspec.to_builtins(machines))
         sightings.append(machines.sighting(job, found))
     sightings.sort(key=lambda seen: seen.job.id)
     return Survey(sightings, sorted(broken, key=lambda b: b.job), len(sightings) - current)
@@ -107,7 +104,7 @@ def _analyse(task: _Task) -> _Outcome:
         found = assess(job, task.min_loss, task.telemetry)
         machines = _stored_machines(job)
         if machines is None or machines.basis != _basis(found, task.logs):
-            machines = _measure_machines(job, found, task.logs, machines)
+            machines = _measure_machines(job, found, task.logs)
     except LaggardError as error:
         return BrokenJob(task.job, str(error))
     except Exception as error:
@@ -117,28 +114,22 @@ def _analyse(task: _Task) -> _Outcome:
 
 
 def _basis(found: Assessment, logs: dict[str, str]) -> str:
-    return f"{VERSION} {found.revision} {found.min_loss} {logs.get('placements')}"
+    return f"{found.version} {found.revision} {found.min_loss} {logs.get('placements')}"
 
 
 def _stored_machines(job: StoredJob) -> _Machines | None:
     try:
-        return msgspec.convert(job.notes.get("machines"), _Machines)
+        return msgspec.convert(job.notes.get("hosts"), _Machines)
     except msgspec.ValidationError:
         return None
 
 
-def _measure_machines(
-    job: StoredJob, found: Assessment, logs: dict[str, str], before: _Machines | None
-) -> _Machines:
+def _measure_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -> _Machines:
     from laggard.operations.fleet.stretches import stretches_of
-    from laggard.operations.nodes.spells import hosts_and_spells, spells_of_former_hosts
+    from laggard.operations.nodes.spells import hosts_and_spells
 
     hosts, spells = hosts_and_spells(job, found.result)
-    if before:
-        spells += spells_of_former_hosts(job, spells, before.spells, before.findings)
-        hosts = sorted({*hosts, *(spell.host for spell in spells)})
-    findings = found.result.findings if spells else []
-    return _Machines(_basis(found, logs), hosts, spells, findings, stretches_of(job, found.result))
+    return _Machines(_basis(found, logs), hosts, spells, stretches_of(job, found.result))
 
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:

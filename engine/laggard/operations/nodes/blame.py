@@ -39,6 +39,11 @@ class Charge:
         return self.sighting.dated(self.spell.end_ns or self.sighting.job.info.end_ns)
 
     @property
+    def run(self) -> tuple[str, int]:
+        """The job and attempt. A restart places the ranks afresh, and so is another trial."""
+        return self.sighting.job.id, self.spell.attempt
+
+    @property
     def in_hardware(self) -> bool:
         return self.finding.detail in _HARDWARE
 
@@ -66,13 +71,14 @@ def charges(
 
 
 def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
-    """Slow at different ranks of different jobs, and in most of its jobs meanwhile."""
+    """Slow at different ranks of different jobs or attempts, and in most of its jobs meanwhile."""
     jobs = {charge.sighting.job.id for charge in own}
     ends = [charge.sighting.end_ns for charge in own]
     first, last = min(ends), max(ends)
     meanwhile = sum(first <= seen.end_ns <= last for seen in ran)
     places = {tuple(charge.spell.ranks) for charge in own}
-    return len(jobs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
+    runs = {charge.run for charge in own}
+    return len(runs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
 
 
 def _weigh_loading(own: list[Charge], ran: list[Sighting]) -> None:

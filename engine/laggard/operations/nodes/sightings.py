@@ -19,6 +19,7 @@ class Spell:
     ranks: list[int]
     # Its place among the job's findings.
     finding: int
+    attempt: int = 1
     # How much longer it makes the steps it is slow in; None if there are no steps to measure.
     slowdown: float | None = None
     windows: int = 0
@@ -35,8 +36,6 @@ class Spell:
     moved_with_rank: bool = False
     # Whether the table has a rank's own time only as a whole, so that no cause can be found.
     undivided: bool = False
-    # For a host that has since left the job, the finding as it stood then.
-    former_finding: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Stretch:
     first_step: int
     last_step: int
     recorded_ns: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Sighting:
             info.first_step or 0,
             info.last_step or 0,
             recorded_ns or self.end_ns - self.start_ns,
+            info.world_size,
         )
         return [
             replace(part, start_ns=self.dated(part.start_ns), end_ns=self.dated(part.end_ns))
@@ -99,7 +100,8 @@ class Sighting:
     @cached_property
     def can_clear(self) -> bool:
         """Whether a slow host would have shown."""
-        return self.judged and not {"comm_ns", "compute_ns"}.isdisjoint(self.job.info.measured)
+        views = filter(None, map(self.job.recording, self.job.recordings))
+        return self.judged and (sees_work(self.job) or any(map(sees_work, views)))
 
     @cached_property
     def lost_fraction(self) -> float:
@@ -111,19 +113,20 @@ class Sighting:
         return (self.diagnosis.step_s or 0) * (1 - self.lost_fraction)
 
     def finding_of(self, spell: Spell) -> Finding:
-        return spell.former_finding or self.diagnosis.findings[spell.finding]
+        return self.diagnosis.findings[spell.finding]
 
     def share_of_cost(self, spell: Spell) -> float:
         """Hosts that one finding names share its cost by how slow they are."""
-        return (spell.slowdown or 1) / self._slowdown_by_finding[_finding_key(spell)]
+        return (spell.slowdown or 1) / self._slowdown_by_finding[spell.finding]
 
     @cached_property
-    def _slowdown_by_finding(self) -> dict[tuple[int, float | None], float]:
-        totals: dict[tuple[int, float | None], float] = defaultdict(float)
+    def _slowdown_by_finding(self) -> dict[int, float]:
+        totals: dict[int, float] = defaultdict(float)
         for spell in self.spells:
-            totals[_finding_key(spell)] += spell.slowdown or 1
+            totals[spell.finding] += spell.slowdown or 1
         return totals
 
 
-def _finding_key(spell: Spell) -> tuple[int, float | None]:
-    return spell.finding, spell.former_finding.lost_fraction if spell.former_finding else None
+def sees_work(job: StoredJob) -> bool:
+    """Whether its steps tell a rank's own time from its waiting."""
+    return not {"comm_ns", "compute_ns"}.isdisjoint(job.info.measured)

@@ -14,8 +14,9 @@ from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.analysis.replay.profile import median, row_medians
 from laggard.analysis.step_matrix import StepMatrix, read_steps
+from laggard.analysis.views import attempts_of
 from laggard.lake import StoredJob
-from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell
+from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell, sees_work
 from laggard.timeline.columns import Floats, Integers, Mask
 
 # The rest are the workload's or the network's.
@@ -43,63 +44,95 @@ class _Windows:
 
 
 def hosts_and_spells(job: StoredJob, diagnosis: Diagnosis) -> tuple[list[str], list[Spell]]:
-    places = job.read("ranks", ["rank", "host", "stage"])
-    if places["host"].has_nulls() and job.lake.cluster().files("placements"):
-        places = rank_places(job)
-    host_of = dict(places.select("rank", "host").drop_nulls().rows())
+    """Every host that the job ran on, and when each was slow, attempt by attempt."""
     suspected = {
         index: finding
         for index, finding in enumerate(diagnosis.findings)
         if finding.cause in _MAY_BE_THE_MACHINE
-        and finding.pattern != "rotating"
-        and not host_of.keys().isdisjoint(finding.ranks)
+        and finding.pattern not in ("rotating", "periodic")
+        and not finding.drill
     }
-    spells = _spells(job, diagnosis, places, suspected, host_of) if suspected else ()
-    return sorted(set(host_of.values())), _worst_by_host(list(spells))
-
-
-def spells_of_former_hosts(
-    job: StoredJob, now: list[Spell], before: list[Spell], findings_before: list[Finding]
-) -> list[Spell]:
-    """The lake keeps only a rank's latest host, and swapping a slow one out must not clear it."""
-    moved = job.notes.get("host_since_step", {})
-    followed = {rank for spell in now if spell.moved_with_rank for rank in spell.ranks}
-    return [
-        replace(
-            spell,
-            former_finding=spell.former_finding or findings_before[spell.finding],
-            moved_with_rank=spell.moved_with_rank or followed.issuperset(spell.ranks),
+    about = {
+        index: {view.attempt for view in attempts_of(job, finding)}
+        for index, finding in suspected.items()
+    }
+    hosts: set[str] = set()
+    spells: list[Spell] = []
+    # These include attempts that a finding does not name, which can excuse a host but blame none.
+    measured: list[Spell] = []
+    for attempt in job.attempts():
+        host_of = _host_of_each_rank(attempt)
+        hosts |= set(host_of.values())
+        measured += (
+            own := _worst_by_host(_spells_of_attempt(attempt, diagnosis, suspected, host_of))
         )
-        for spell in before
-        if all(moved.get(str(rank), -1) > (spell.first_step or 0) for rank in spell.ranks)
-    ]
+        found = [spell for spell in own if spell.attempt in about[spell.finding]]
+        if attempt.info.steps >= CONSECUTIVE_WINDOWS * _LONGEST_WINDOW:
+            # A host that ran on after a restart is slow now only if it is slow in the new attempt.
+            stayed = set(host_of.values()) - {spell.host for spell in found}
+            spells = [replace(s, ongoing=s.ongoing and s.host not in stayed) for s in spells]
+        spells += found
+    moved = [replace(spell, moved_with_rank=_moved_with_rank(spell, measured)) for spell in spells]
+    return sorted(hosts), moved
 
 
-def _spells(
-    job: StoredJob,
-    diagnosis: Diagnosis,
-    places: pl.DataFrame,
-    suspected: dict[int, Finding],
-    host_of: dict[int, str],
-) -> Iterator[Spell]:
+def _host_of_each_rank(job: StoredJob) -> dict[int, str]:
+    places = job.read("ranks", ["rank", "host"])
+    if places["host"].has_nulls() and job.lake.cluster().files("placements"):
+        places = rank_places(job)
+    return dict(places.select("rank", "host").drop_nulls().rows())
+
+
+def _moved_with_rank(spell: Spell, spells: list[Spell]) -> bool:
+    """Whether the same ranks were about as slow on another host, in another attempt."""
+    one_attempt = spells[0].attempt == spells[-1].attempt
+    return not one_attempt and any(
+        other.attempt != spell.attempt
+        and other.host != spell.host
+        and set(other.ranks) >= set(spell.ranks)
+        and other.windows >= CONSECUTIVE_WINDOWS
+        and (other.slowdown or 0) >= (spell.slowdown or 0) / 2
+        for other in spells
+    )
+
+
+def _spells_of_attempt(
+    attempt: StoredJob, diagnosis: Diagnosis, suspected: dict[int, Finding], host_of: dict[int, str]
+) -> list[Spell]:
+    """Each finding is measured in the longest recording that shows it."""
     blanks = [
-        (finding, Spell(host=host_of[rank], ranks=[rank], finding=index))
+        Spell(host=host_of[rank], ranks=[rank], finding=index, attempt=attempt.attempt or 1)
         for index, finding in suspected.items()
         for rank in finding.ranks
         if rank in host_of
     ]
-    if not job.files("steps"):
-        yield from (blank for _, blank in blanks)
+    views = (attempt.recording(kind) for kind in attempt.recordings) if blanks else ()
+    recordings = [view for view in views if view and view.info.steps and view.info.ranks_seen > 1]
+    # A hang, or a wait in a log without steps, has no steps in which to be measured.
+    stepless = {i for i, f in suspected.items() if f.cause == "hang" or not recordings}
+    found = [blank for blank in blanks if blank.finding in stepless]
+    for view in sorted(recordings, key=lambda view: not sees_work(view)):
+        measured = {spell.finding for spell in found}
+        left = [blank for blank in blanks if blank.finding not in measured]
+        found += _spells(view, diagnosis, left) if left else ()
+    return found
+
+
+def _spells(job: StoredJob, diagnosis: Diagnosis, blanks: list[Spell]) -> Iterator[Spell]:
+    places = job.read("ranks", ["rank", "stage"])
+    seen = set(places["rank"])
+    blanks = [blank for blank in blanks if blank.ranks[0] in seen]
+    findings = [diagnosis.findings[index] for index in sorted({b.finding for b in blanks})]
+    if not findings or (windows := _measure(job, places, findings)) is None:
         return
-    windows = _measure(job, places, list(suspected.values()))
     if places["stage"].n_unique() > 1:
-        windows = _less_what_bubbles_absorb(windows, diagnosis, list(suspected.values()))
+        windows = _less_what_bubbles_absorb(windows, diagnosis, findings)
     worst = np.fmax.reduce(windows.excess_ns, axis=1, initial=0)
     # Where each rank reports its own time alone, the median step holds no lateness to take off.
     healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.work_ns, 1))
-    for finding, blank in blanks:
+    for blank in blanks:
         slowdown = windows.excess_ns[:, windows.ranks.searchsorted(blank.ranks[0])] / healthy_step
-        spell = _spell(job, finding, blank, windows, slowdown)
+        spell = _spell(job, diagnosis.findings[blank.finding], blank, windows, slowdown)
         if spell and not (spell.undivided and _has_more_tokens(job, spell)):
             yield spell
 
@@ -115,9 +148,9 @@ def _has_more_tokens(job: StoredJob, spell: Spell) -> bool:
     return bool(by_rank.select(own > usual * (1 + (spell.slowdown or 0) / 2)).item())
 
 
-def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _Windows:
+def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _Windows | None:
     size = min(max(job.info.steps // 10, _SHORTEST_WINDOW), _LONGEST_WINDOW)
-    suspects = np.unique(np.concatenate([finding.ranks for finding in findings]))
+    suspects = np.intersect1d(np.concatenate([each.ranks for each in findings]), places["rank"])
     stages = places.unique("rank").sort("rank")["stage"].fill_null(-1).to_numpy()
     firsts, lasts = zip(*(_span(job, finding) for finding in findings), strict=True)
     chunks = read_steps(
@@ -127,7 +160,9 @@ def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _
         steps=(min(firsts), max(lasts)),
     )
     parts = [_windows_of(chunk, size, suspects, stages) for chunk in chunks]
-    return _Windows(size, suspects, *map(np.concatenate, zip(*parts, strict=True)))
+    return (
+        _Windows(size, suspects, *map(np.concatenate, zip(*parts, strict=True))) if parts else None
+    )
 
 
 def _span(job: StoredJob, finding: Finding) -> tuple[int, int]:
@@ -179,16 +214,17 @@ def _spell(
 ) -> Spell | None:
     first, last = _span(job, finding)
     inside = (windows.last_step >= first) & (windows.first_step <= last) & ~np.isnan(slowdown)
-    moved = job.notes.get("host_since_step", {}).get(str(blank.ranks[0]), first)
-    here = np.flatnonzero(inside & (windows.first_step >= moved))
+    here = np.flatnonzero(inside)
     slow = slowdown[here] >= _SLOW
-    lasting = finding.pattern == "persistent"
+    # A restart may have cut it short.
+    lasting = finding.pattern == "persistent" or (
+        job.is_partial and last >= (job.info.last_step or 0)
+    )
     run = here[_latest_run(slow, fewest=CONSECUTIVE_WINDOWS)]
     if not len(run) and lasting:
         run = here[_latest_run(slow, fewest=1)]
     if not len(run):
         return None
-    before = slowdown[inside & (windows.last_step < moved)]
     # The latest third, so that a fault that grows is judged by what it has become.
     level = median(slowdown[run[-max(len(run) // 3, CONSECUTIVE_WINDOWS) :]])
     confirmed, end = windows.time_ns[[run[:CONSECUTIVE_WINDOWS][-1], run[-1]]]
@@ -204,10 +240,7 @@ def _spell(
         end_ns=int(end) if dated else None,
         ongoing=lasting and bool(slow[-CONSECUTIVE_WINDOWS:].any()),
         share_of_steps=min(int(slow.sum()) * windows.size / job.info.steps, 1.0),
-        undivided=finding.cause == "unknown"
-        and job.info.source == "step_table"
-        and "compute_ns" not in job.info.measured,
-        moved_with_rank=len(before) >= CONSECUTIVE_WINDOWS and median(before) >= level / 2,
+        undivided=finding.cause == "unknown" and "compute_ns" not in job.info.measured,
     )
 
 

@@ -36,7 +36,7 @@ class Change:
 
 @dataclass(frozen=True)
 class _OtherJobs:
-    """What other jobs have shown of a host since it was last healthy."""
+    """What other jobs and attempts have shown of a host since it was last healthy."""
 
     slow: bool
     slow_at_other_ranks: bool
@@ -56,8 +56,8 @@ class Node:
     flags_ns: list[int] = field(default_factory=list)
     # What stands against it since it was last healthy.
     _slow_jobs: set[str] = field(default_factory=set)
-    # Those of them that blame the host itself, by the ranks that it held.
-    _blaming_jobs: dict[frozenset[int], set[str]] = field(default_factory=dict)
+    # Each job and attempt that blames the host itself, by the ranks that it held.
+    _blaming_jobs: dict[frozenset[int], set[tuple[str, int]]] = field(default_factory=dict)
     _last_trouble_ns: int = 0
     _clean_jobs: list[str] = field(default_factory=list)
     _forgiven_flags: int = 0
@@ -69,10 +69,10 @@ class Node:
         if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
             return
         ranks = frozenset(charge.spell.ranks)
-        earlier = self._other_jobs(job, ranks)
+        earlier = self._other_jobs(charge.run, ranks)
         self._slow_jobs.add(job)
         if charge.blame == "host":
-            self._blaming_jobs.setdefault(ranks, set()).add(job)
+            self._blaming_jobs.setdefault(ranks, set()).add(charge.run)
         self._trouble(time_ns)
         state, reason = _tier(charge, earlier)
         if STATES.index(state) < STATES.index(self.state):
@@ -116,11 +116,11 @@ class Node:
         reason = f"{action} recorded by an operator"
         self._move(time_ns, state, reason, [note] if note else [], always=True)
 
-    def _other_jobs(self, job: str, ranks: frozenset[int]) -> _OtherJobs:
+    def _other_jobs(self, run: tuple[str, int], ranks: frozenset[int]) -> _OtherJobs:
         blaming = self._blaming_jobs.items()
         return _OtherJobs(
-            any(jobs != {job} for _, jobs in blaming),
-            any(jobs != {job} and held.isdisjoint(ranks) for held, jobs in blaming),
+            any(runs != {run} for _, runs in blaming),
+            any(runs != {run} and held.isdisjoint(ranks) for held, runs in blaming),
         )
 
     def _trouble(self, time_ns: int) -> None:
