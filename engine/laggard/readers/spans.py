@@ -82,6 +82,10 @@ class Spans:
     step: NDArray[np.int64]
 
 
+def is_work(spans: Spans) -> NDArray[np.bool_]:
+    return np.asarray((spans.kind == Kind.COMPUTE) | (spans.kind == Kind.MEMORY))
+
+
 @dataclass(frozen=True)
 class Communications:
     """Columns with one row per COMMUNICATION span. -1 stands for unknown."""

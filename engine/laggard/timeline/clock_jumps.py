@@ -34,8 +34,6 @@ class ClockJumps:
 
     # The step's events lie on both sides of a jump.
     spoiled: Mask
-    # What the jump added to the step's length.
-    added_ns: Integers
     # Counts the stretches of a rank's steps that need a clock fit of their own.
     epoch: Integers
 
@@ -54,20 +52,20 @@ class _Shift:
 def find_clock_jumps(ops: JobOperations, steps: JobSteps, anchor: Integers) -> ClockJumps:
     """Rows of `ops` with the same `anchor` >= 0 ended together."""
     spoiled = (steps.flaws & Flaw.CLOCK_JUMP) != 0
-    added, between_windows = np.zeros(len(steps), np.int64), np.zeros(len(steps), np.bool_)
+    between_windows = np.zeros(len(steps), np.bool_)
     usual = float(np.median(steps.step_ns)) if len(steps) else 0.0
     for shift in _shifts(ops, anchor, usual):
         rows = np.flatnonzero((steps.step >= shift.first) & (steps.step <= shift.last))
         gained = _gains(steps.take(rows), shift, usual)
         jumped = rows[gained != 0]
-        added[jumped], spoiled[jumped] = gained[gained != 0], True
+        spoiled[jumped] = True
         # A clock that is set back mixes the step's events with those of its neighbours.
         back = rows[gained < 0]
         for near in (np.maximum(back - 1, 0), np.minimum(back + 1, len(steps) - 1)):
             spoiled[near[steps.member[near] == steps.member[back]]] = True
         if not len(jumped) and len(np.unique(steps.step[rows])) <= shift.last - shift.first:
             between_windows |= steps.step == shift.last
-    return ClockJumps(spoiled, added, _epochs(steps, spoiled, between_windows))
+    return ClockJumps(spoiled, _epochs(steps, spoiled, between_windows))
 
 
 def _shifts(ops: JobOperations, anchor: Integers, step_ns: float) -> list[_Shift]:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.kernels.graph.coverage import paint, time_between
-from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans
+from laggard.readers.spans import NO_TIME, Kind, RankTrace, Spans, is_work
 from laggard.timeline.columns import Integers, Mask
-from laggard.timeline.step_windows import StepWindows, is_work
+from laggard.timeline.step_windows import StepWindows
 
 Flaws = NDArray[np.int8]
 
@@ -89,11 +89,10 @@ def _markers_overlap(spans: Spans, windows: StepWindows) -> Mask:
     step, start, length = windows.of_span[marks], spans.start_ns[marks], spans.duration_ns[marks]
     shared = (start + length)[:-1] - start[1:]
     clash = (shared > _HARMLESS * np.median(length)) & (np.diff(windows.number[step]) < 0)
-    overlaps[step[:-1][clash]] = overlaps[step[1:][clash]] = True
-    # The steps between two that clash were run while the clock showed those times again.
-    if clash.any():
-        involved = windows.number[overlaps]
-        overlaps |= (windows.number >= involved.min()) & (windows.number <= involved.max() + 1)
+    # The step in which the clock was set back goes on before the next one's marker.
+    since, until = start[:-1][clash] - int(np.median(length)), (start + length)[1:][clash]
+    for first, last in zip(since.tolist(), until.tolist(), strict=True):
+        overlaps |= (windows.end_ns > first) & (windows.start_ns < last)
     return overlaps
 
 

@@ -89,7 +89,7 @@ def join_ranks(
     arrival, slack = clocks.aligned(clock, ops.start_ns), clocks.slack_ns()
 
     match = matching.match_by_time(ops, match, certain, guessed, arrival, slack)
-    topology = recover_topology(ops, members, known.groups)
+    topology = recover_topology(ops, steps, members, known.groups)
     pair = messages.pair_by_time(ops, members, pair, topology.neighbours, arrival, slack)
     match = np.where(pair >= 0, match.max(initial=0) + 1 + pair, match)
     across_stages = np.array([*topology.dimension, "pipeline"]) == "pipeline"

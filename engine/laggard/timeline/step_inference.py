@@ -30,9 +30,9 @@ def infer_boundaries(trace: RankTrace, issued: Integers) -> Integers:
     first, last = int(issued[timed].min()), int(ends[timed].max())
     whole = np.array([min(first, issued[spans.kind == Kind.COMPUTE].min(initial=first)), last])
     edges = _after_optimizer(trace, issued, first)
-    if edges is not None and len(edges) == 2:
+    if edges is not None:
         return edges
-    if edges is None and active.any():
+    if active.any():
         edges = _by_repetition(trace, issued, np.flatnonzero(timed))
     if edges is None and active.any() and (timed != active).any():
         edges = _by_repetition(trace, issued, np.flatnonzero(active))
@@ -52,13 +52,20 @@ def _after_optimizer(trace: RankTrace, issued: Integers, first: int) -> Integers
     rows = np.flatnonzero((spans.kind == Kind.OPTIMIZER) & ~spans.on_device)
     if not len(rows):
         return None
-    ends = spans.start_ns[rows] + spans.duration_ns[rows]
+    rows = rows[np.argsort(spans.start_ns[rows] + spans.duration_ns[rows], kind="stable")]
     # With several optimizers, the one that finishes last closes the step.
-    ends = np.unique(ends[spans.name[rows] == spans.name[rows[np.argmax(ends)]]])
+    rows = rows[spans.name[rows] == spans.name[rows[-1]]]
+    starts, ends = spans.start_ns[rows], spans.start_ns[rows] + spans.duration_ns[rows]
+    asked = np.sort(
+        np.append(issued[_in_order_of_issue(trace)], spans.start_ns[trace.lost_launches])
+    )
+    # They may have one name, and then hardly any work lies between them.
+    between = np.searchsorted(asked, starts[1:]) - np.searchsorted(asked, ends[:-1])
+    usual = np.quantile(between, 0.75, method="higher") if len(between) else 0
+    ends = np.unique(ends[np.append(between * _UNEVEN >= usual, True)])
     if len(ends) < 2:
         return None
-    asked = np.append(issued[_in_order_of_issue(trace)], spans.start_ns[trace.lost_launches])
-    counts = np.diff(np.searchsorted(np.sort(asked), np.append(first, ends)))
+    counts = np.diff(np.searchsorted(asked, np.append(first, ends)))
     began_with_a_step = counts[0] >= _WHOLE * counts[1:].min() and first < ends[0]
     return np.append(first, ends) if began_with_a_step else ends
 

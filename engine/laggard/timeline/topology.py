@@ -20,7 +20,7 @@ from laggard.timeline.columns import (
     ordinals,
     split_rows,
 )
-from laggard.timeline.job import POINT_TO_POINT, JobOperations, Members
+from laggard.timeline.job import POINT_TO_POINT, JobOperations, JobSteps, Members
 
 # As Megatron, DeepSpeed and device meshes name their groups. The first that fits decides.
 _DESCRIPTIONS = (
@@ -33,6 +33,8 @@ _DESCRIPTIONS = (
 )
 # Losses, norms and flags are smaller than this; gradients and activations are not.
 _SCALAR_BYTES = 256
+# Two layers of a tensor-parallel model make this many all-reduces in a step.
+_FEWEST_FOR_TENSOR = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class Topology:
     layout: dict[str, int]
 
 
-def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessGroup]) -> Topology:
+def recover_topology(
+    ops: JobOperations, steps: JobSteps, members: Members, groups: list[ProcessGroup]
+) -> Topology:
     rows = split_rows(ops.group.astype(np.int64) + 1, len(groups) + 1)[1:]
     ranks = [
         group.ranks or tuple(members.rank[np.unique(ops.member[own])].tolist())
@@ -61,6 +65,12 @@ def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessG
     stage = _declared_stages(members, pipelines)
     if stage is None:
         stage = _observed_stages(ops, members, rows, seen, described)
+    began = steps.rows_of(ops)
+    progress = (ops.start_ns - steps.start_ns[began]) / np.maximum(steps.step_ns[began], 1)
+    for group, own in enumerate(rows):
+        one_stage = len(np.unique(stage[seen[group]])) == 1
+        if described[group] is None and one_stage and _reduces_activations(ops, own, progress):
+            described[group] = "tensor"
     dimension = _dimensions(ops, rows, ranks, seen, described, stage)
     replica = np.full(len(members), -1)
     data = [r for r, kind in zip(ranks, dimension, strict=True) if kind == "data"]
@@ -74,6 +84,21 @@ def recover_topology(ops: JobOperations, members: Members, groups: list[ProcessG
 def described_dimension(group: ProcessGroup) -> str | None:
     text = group.description.lower()
     return next((kind for kind, pattern in _DESCRIPTIONS if re.search(pattern, text)), None)
+
+
+def _reduces_activations(ops: JobOperations, rows: Integers, progress: Floats) -> bool:
+    """Many all-reduces that overlap no compute, and begin before there are any gradients."""
+    large = (ops.bytes[rows] < 0) | (ops.bytes[rows] > _SCALAR_BYTES)
+    reduces = ops.op[rows] == Op.ALL_REDUCE
+    if not len(rows) or (large & ~reduces & (ops.op[rows] != Op.BROADCAST)).any():
+        return False
+    rows = rows[reduces & large]
+    _, cells = number_groups(ops.member[rows], ops.step[rows])
+    if not cells or len(rows) < _FEWEST_FOR_TENSOR * cells:
+        return False
+    exposed = ops.exposed_ns[rows] >= 0.95 * ops.duration_ns[rows]
+    # The forward pass is about the first third of a step.
+    return bool(exposed.mean() > 0.95 and np.mean(progress[rows] < 1 / 3) > 0.2)
 
 
 def _declared_stages(members: Members, pipelines: list[tuple[int, ...]]) -> Integers | None:

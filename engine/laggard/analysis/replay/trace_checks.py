@@ -22,24 +22,25 @@ class StepChecks:
     flaws: Integers
     # The wait for a profiler that started late, by which the step's start is put off.
     moved_ns: Integers
-    # The part of the recorded length that the job did not spend.
-    excess_ns: Integers
+    # The step's length once repaired.
+    step_ns: Integers
 
     @classmethod
     def read(cls, job: StoredJob, steps: Integers, workers: Workers) -> "StepChecks":
         checks = cls(steps, workers, *np.zeros((3, len(steps) * len(workers.rank)), np.int64))
         span = int(steps[0]), int(steps[-1])
         if job.files("trace_steps"):
-            columns = ["rank", "step", "all_flaws", "moved_ns", "jump_ns"]
-            rows = job.read("trace_steps", columns, steps=span)
-            cell = checks._cells(rows)
-            checks.flaws[cell], checks.moved_ns[cell] = rows["all_flaws"], rows["moved_ns"]
-            checks.excess_ns[cell] = rows["moved_ns"] + rows["jump_ns"]
+            rows = job.read("trace_steps", steps=span)
+            rows = rows.with_columns(pl.col("step_ns") - pl.col("excess_ns"))
         else:
-            # Older lakes know of no other flaw.
-            rows = job.read("steps", ["rank", "step", "work_ns"], steps=span)
-            rows = rows.filter(pl.col("work_ns").is_null(), pl.col("step").is_in(steps.tolist()))
-            checks.flaws[checks._cells(rows)] = Flaw.LOST_COMMUNICATION
+            # Older lakes know of no other flaw, and of no repair.
+            lost = pl.col("work_ns").is_null() * int(Flaw.LOST_COMMUNICATION)
+            rows = job.read("steps", ["rank", "step", "step_ns", "work_ns"], steps=span)
+            rows = rows.with_columns(all_flaws=lost, moved_ns=0)
+        rows = rows.filter(pl.col("step").is_in(steps.tolist()))
+        cell = checks._cells(rows)
+        checks.flaws[cell], checks.moved_ns[cell] = rows["all_flaws"], rows["moved_ns"]
+        checks.step_ns[cell] = rows["step_ns"]
         return checks
 
     @property
@@ -56,15 +57,20 @@ class StepChecks:
         """Leaves of each garbled step only the empty segments that open and close it."""
         if not self.garbled.any():
             return segments, operations
+        # Their own times may be out of order, so each is put at the end of the step before it.
+        segments = segments.sort("rank", "step", maintain_order=True)
         cell = self._cells(segments)
         garbled = self.garbled[cell]
         outer = (np.diff(cell, prepend=-1) != 0) | (np.diff(cell, append=-1) != 0)
         emptied = pl.lit(pl.Series(garbled))
         segments = segments.with_columns(
             *(pl.when(emptied).then(0).otherwise(n).alias(n) for n in _LENGTHS),
+            start_ns=pl.when(~emptied).then("start_ns"),
             # A phase of their own keeps them out of the means of real work.
             phase=pl.when(emptied).then(pl.max("phase") + 1).otherwise("phase"),
         ).filter(outer | ~garbled)
+        placed = pl.col("start_ns").forward_fill().backward_fill().over("rank")
+        segments = segments.with_columns(placed.fill_null(pl.min("start_ns")).fill_null(0))
         kept = ~self.garbled[self._cells(operations)]
         behind = operations["queued_behind"].to_numpy()
         ahead, row = np.maximum(np.arange(len(kept)) - behind, 0), np.cumsum(kept)

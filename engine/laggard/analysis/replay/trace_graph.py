@@ -23,6 +23,7 @@ from laggard.timeline.columns import (
     Floats,
     Integers,
     Mask,
+    group_median,
     number_groups,
     split_rows,
 )
@@ -67,8 +68,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     continues = np.append(False, np.diff(work.cell[opening]) == len(workers.rank))
     continues[1:] &= np.diff(numbers[work.cell[opening] // len(workers.rank)]) == 1
 
-    match = operations["match"].to_numpy()
-    match = drop_lone(match)
+    match = drop_lone(operations["match"].to_numpy())
     transfer, held = transfer_times(operations, match)
     described = describe_messages(job, operations, messages.member, match, held, workers)
     partial, model, later = stand_ins(operations, messages.cell, workers, described, transfer)
@@ -79,9 +79,8 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     duration[:first_op], duration[first_op:first_join] = work.end - work.start, transfer
     parts = _parts(segments, duration[:first_op])
     _forget_lost_waits(parts, duration, checks.unmeasured[work.cell])
-    recorded = (work.end[closing] - work.start[opening]) - checks.excess_ns[work.cell[opening]]
-    began = _aligned_starts(job, segments[opening]) + checks.moved_ns[work.cell[opening]]
-    began -= began.min()
+    recorded = checks.step_ns[work.cell[opening]]
+    began = _aligned_starts(job, segments[opening], work.cell[opening], checks)
     guide = _guides(work.cell[opening], continues, workers)
     # A rank cannot take part before its recording begins: with a peer's step, or on the clock.
     released, joining = ~continues & (guide < 0), guide >= 0
@@ -90,7 +89,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     starts = _start_edges(work, messages, operations, origin)
     joined = match[starts[1] - first_op] >= 0
     edges = [
-        _chain_edges(work, opening[~continues]),
+        _chain_edges(work, opening[~continues], checks.garbled[work.cell]),
         starts,
         (opening[guide[joining]], opening[joining], began[joining] - began[guide[joining]]),
         (first_join + match[model], first_op + partial, later),
@@ -232,14 +231,20 @@ def _guides(cell: Integers, leads: Mask, workers: Workers) -> Integers:
     return np.where(leads, -1, guide)
 
 
-def _aligned_starts(job: StoredJob, first: pl.DataFrame) -> Floats:
-    start = on_one_clock(job, first)["start_ns"].to_numpy()
-    return np.asarray(start - start.min(), np.float64)
+def _aligned_starts(
+    job: StoredJob, first: pl.DataFrame, cell: Integers, checks: StepChecks
+) -> Floats:
+    """On the common clock, counted from the earliest. A garbled step starts with the others."""
+    start = on_one_clock(job, first)["start_ns"].to_numpy() + checks.moved_ns[cell]
+    sound, step = ~checks.garbled[cell], cell // len(checks.workers.rank)
+    began = (start - start[sound].min(initial=start.max())).astype(np.float64)
+    with_others = group_median(step[sound], began[sound], len(checks.steps))[step]
+    return np.where(sound, began, np.nan_to_num(with_others))
 
 
-def _chain_edges(work: _Spans, restarts: Integers) -> Edges:
+def _chain_edges(work: _Spans, restarts: Integers, garbled: Mask) -> Edges:
     later = np.delete(np.arange(len(work.cell)), restarts)
-    between_steps = work.cell[later] != work.cell[later - 1]
+    between_steps = (work.cell[later] != work.cell[later - 1]) & ~garbled[later - 1]
     return later - 1, later, np.where(between_steps, work.start[later] - work.end[later - 1], 0)
 
 

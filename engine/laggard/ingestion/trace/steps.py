@@ -5,8 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from laggard.timeline.columns import Integers, Mask, group_min, group_mode, number_groups
-from laggard.timeline.flaws import Flaw, Flaws
+from laggard.timeline.columns import (
+    Integers,
+    Mask,
+    group_median,
+    group_min,
+    group_mode,
+    number_groups,
+)
+from laggard.timeline.flaws import GARBLED, Flaw, Flaws
 from laggard.timeline.job import JobOperations, JobSteps, Members
 from laggard.timeline.join import Joined
 from laggard.timeline.late_start import LateStarts, find_late_starts
@@ -54,7 +61,7 @@ def check_steps(
         rank=members.rank[steps.member],
         all_flaws=flaws,
         moved_ns=starts.moved_ns,
-        jump_ns=joined.jumps.added_ns,
+        excess_ns=starts.moved_ns + _beyond_sound_peers(steps, flaws),
     )
     measured = (*(_WAITS if len(ops) else ()), *(n for n in _PARTS if getattr(steps, n).any()))
     work = pl.col("step_ns") - pl.col("comm_ns")
@@ -67,7 +74,7 @@ def check_steps(
     public = public.with_columns(
         (pl.col(_WAITS) - moved).clip(lower_bound=0),
         start_ns=pl.col("start_ns") + moved,
-        step_ns=pl.col("step_ns") - pl.col("jump_ns") - moved,
+        step_ns=pl.col("step_ns") - pl.col("excess_ns"),
     ).select(
         *("rank", "step", "start_ns", "step_ns"),
         *(pl.when(pl.col("all_flaws") == 0).then(n).alias(n) for n in ("work_ns", *measured)),
@@ -87,6 +94,16 @@ def _exposed_waits(steps: JobSteps, ops: JobOperations, joined: Joined, row: Int
     wait = np.bincount(row[told], exposed[told], len(steps)).astype(np.int64)
     unknown = (np.bincount(row[told], minlength=len(steps)) == 0) & (steps.comm_ns > 0)
     return np.where(unknown, -1, np.minimum(wait, steps.comm_ns))
+
+
+def _beyond_sound_peers(steps: JobSteps, flaws: Flaws) -> Integers:
+    """A garbled step took as long as the same step did elsewhere. Gives the rest of its length."""
+    garbled = (flaws & GARBLED) != 0
+    if not garbled.any():
+        return np.zeros(len(steps), np.int64)
+    step, count = number_groups(steps.step)
+    elsewhere = group_median(step[~garbled], steps.step_ns[~garbled], count)[step]
+    return np.where(garbled, np.nan_to_num(steps.step_ns - elsewhere), 0).astype(np.int64)
 
 
 def _lost_a_communication(steps: JobSteps, stage: Integers, calls: Integers, sound: Mask) -> Mask:

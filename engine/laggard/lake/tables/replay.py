@@ -44,7 +44,7 @@ TABLES = (
         ("flaws", INT32, "bits for the damage that the rank's own file shows"),
         ("all_flaws", INT32, "the same, with what its peers show"),
         ("moved_ns", INT64, "time spent waiting for another rank's profiler to start"),
-        ("jump_ns", INT64, "what a jump of its clock added to the length"),
+        ("excess_ns", INT64, "the part of the length that the job did not spend"),
         internal=True,
     ),
     table(
