@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.ingestion.request import Request
 from laggard.kernels.graph.coverage import paint, time_between
@@ -34,6 +35,7 @@ def ingest(request: Request, writer: JobWriter) -> None:
     request.advance(item.source.size)
     workers = log.ops.select("rank", "stage", "replica").unique().sort("rank")
     layout, gpus, world_size = _layout(log, workers, item.file.name)
+    limits.check_world_size(item.file.name, world_size)
     if unknown := sorted(set(log.ops["optype"].unique()) - set(op_log.KNOWN)):
         context.warn(item.file, f"operations of unknown type count as compute: {listed(unknown)}")
 

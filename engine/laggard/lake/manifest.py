@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from laggard.errors import LakeError
-from laggard.lake import layout
+from laggard.lake import layout, rank_runs
 from laggard.lake.info import JobInfo, Source
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
@@ -121,7 +121,7 @@ def load(store: Store, scope: str) -> tuple[Manifest, str | None]:
         return Manifest(), None
     try:
         decode = _decode_cluster if scope == layout.CLUSTER else _DECODER.decode
-        listing = decode(found.content)
+        listing = decode(rank_runs.unpack(found.content))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         remedy = "run `laggard lake repair`"
         raise DamagedError(f"{store.url(key)}: damaged manifest ({error}); {remedy}") from None
@@ -195,4 +195,4 @@ def scopes(store: Store) -> list[str]:
 
 
 def encode(manifest: Manifest) -> bytes:
-    return msgspec.json.encode(manifest, order="deterministic")
+    return rank_runs.pack(msgspec.json.encode(manifest, order="deterministic"))

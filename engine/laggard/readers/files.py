@@ -75,8 +75,8 @@ class InputFile:
                 for block in inflate(raw, size):
                     produced += len(block)
                     self._check_ratio(produced, raw.tell())
-                    if block:
-                        yield block
+                    # One zstd block can be far larger than was asked for.
+                    yield from (block[at : at + size] for at in range(0, len(block), size))
             except EOFError:
                 raise TruncatedError(self.name, f"the {self.compression} data is cut off") from None
             except _CODEC_ERRORS as error:
@@ -99,15 +99,23 @@ class InputFile:
         """The decompressed content as a stream."""
         return io.BufferedReader(_BlockStream(self.blocks()), _BLOCK_BYTES)
 
-    def read_bytes(self) -> bytes:
+    def read_bytes(self, most: int | None = None) -> bytes:
         """The whole content, for formats that cannot be streamed."""
-        content = bytearray()
+        most, content = most or limits.MAX_DOCUMENT_BYTES, io.BytesIO()
         for block in self.blocks():
-            content += block
-            if len(content) > limits.MAX_DOCUMENT_BYTES:
-                limit = limits.MAX_DOCUMENT_BYTES >> 20
-                raise InputError(self.name, f"over the limit of {limit} MiB for this format")
-        return bytes(content)
+            content.write(block)
+            if content.tell() > most:
+                limit = f"{most >> 20:,} MiB" if most >= 2**20 else f"{most >> 10} KiB"
+                raise InputError(self.name, f"over the limit of {limit} for this format")
+        return content.getvalue()
+
+    def read_json_text(self) -> bytes:
+        """The whole content as valid UTF-8, without byte order marks."""
+        content = self.read_bytes()
+        encoding = json.detect_encoding(content)
+        if encoding == "utf-8" and content.isascii():
+            return content
+        return content.decode(encoding, errors="replace").replace("\ufeff", "").encode()
 
     @contextmanager
     def _raw(self) -> Iterator[BinaryIO]:

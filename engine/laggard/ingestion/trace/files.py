@@ -196,6 +196,7 @@ def _read(
             return
         if not 0 <= rank <= limits.MAX_RANK:
             raise InputError(key[0], f"rank {rank} is outside 0 to {limits.MAX_RANK}")
+        limits.check_world_size(key[0], rank + 1)
         facts = place(rows, rank, corrections.step_offsets[key])
         part = corrections.parts.get(key, held[-1] if held else f"{_KIND}-1")
         write_rank(draft.writer(part, _KIND), rows, rank)

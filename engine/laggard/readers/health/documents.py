@@ -10,6 +10,7 @@ from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
+from laggard.readers.json_size import check_value_count
 from laggard.readers.text.lines import text_blocks
 
 T = TypeVar("T")
@@ -44,4 +45,5 @@ def _text(file: InputFile, context: ReadContext) -> str:
         content += block.data
         if len(content) > limits.MAX_DOCUMENT_BYTES:
             raise InputError(file.name, f"over the limit of {limits.MAX_DOCUMENT_BYTES >> 20} MiB")
+    check_value_count(file.name, bytes(content))
     return content.decode()

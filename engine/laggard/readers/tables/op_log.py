@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
+from laggard.readers.parquet import check_fits_in_memory
 
 _REQUIRED = ("step", "dp_rank", "stage", "rank", "optype", "seq_id", "start_ts", "duration")
+_READ = (*_REQUIRED, "mc")
 _LAYOUT_KEYS = ("dp_size", "pp_size", "tp_size", "dsp_size", "vpp_size", "world_size")
 _YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -45,9 +49,13 @@ def _content(file: InputFile) -> io.BytesIO | io.BufferedReader:
 def _read(file: InputFile, context: ReadContext) -> Iterator[OpLog]:
     try:
         with _content(file) as content:
-            table = pl.read_parquet(content)
+            metadata = pq.read_metadata(content)
+            columns = [name for name in metadata.schema.to_arrow_schema().names if name in _READ]
+            check_fits_in_memory(file, metadata, columns)
+            content.seek(0)
+            table = pl.read_parquet(content, columns=columns)
         ops = _typed(file, table)
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
         raise InputError(
             file.name, f"not a readable op log ({str(error).splitlines()[0]})"
         ) from None
@@ -98,7 +106,7 @@ def _layout(file: InputFile, context: ReadContext) -> dict[str, int]:
         context.warn(file, "no layout file beside it; GPUs per worker are taken from rank numbers")
         return {}
     try:
-        told = yaml.safe_load(InputFile(path).read_bytes())
+        told = yaml.safe_load(InputFile(path).read_bytes(limits.MAX_LAYOUT_BYTES))
     except (yaml.YAMLError, RecursionError):
         raise InputError(path, "the layout is not valid YAML") from None
     sizes = {key: told[key] for key in _LAYOUT_KEYS if isinstance(told, dict) and key in told}

@@ -11,6 +11,7 @@ from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
+from laggard.readers.json_size import check_value_count
 from laggard.readers.tables.step_columns import StepRows, clean_type, is_step_header
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.header import column_name
@@ -50,6 +51,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
 
 def _lines(problems: Problems) -> Iterator[pl.DataFrame]:
     for block in text_blocks(problems.file, problems.context):
+        check_value_count(problems.file.name, block.data)
         uniform = _uniform_lines(block)
         yield _varied_lines(block, problems) if uniform is None else uniform
 
@@ -101,6 +103,7 @@ def _array(problems: Problems) -> Iterator[pl.DataFrame]:
                 f"a JSON array is read up to {limits.MAX_RECORD_BYTES >> 20} MiB; use JSON Lines"
             )
             raise InputError(problems.file.name, cause)
+    check_value_count(problems.file.name, bytes(content))
     try:
         rows = _DECODER.decode(content.decode())
     except (ValueError, RecursionError) as error:

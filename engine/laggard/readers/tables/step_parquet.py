@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -11,21 +12,18 @@ import pyarrow.parquet as pq
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
+from laggard.readers.parquet import parquet_batches
 from laggard.readers.tables.step_columns import StepRows, field_of, is_step_header
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.header import column_name
 from laggard.readers.text.problems import Problems
 
-_BATCH_ROWS = 2**19
-
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[pq.ParquetFile]:
+def _opened(file: InputFile) -> Iterator[BinaryIO]:
     try:
         with io.BytesIO(file.read_bytes()) if file.compression else file.path.open("rb") as source:
-            yield pq.ParquetFile(
-                source, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
-            )
+            yield source
     except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(file.name, f"damaged or unfinished Parquet file ({reason})") from None
@@ -35,8 +33,8 @@ def _recognises(file: InputFile) -> bool:
     if not file.head.startswith(b"PAR1"):
         return False
     # A damaged file raises here, which tells the user more than "no known format" would.
-    with _opened(file) as parquet:
-        return is_step_header(map(column_name, parquet.schema_arrow.names))
+    with _opened(file) as source:
+        return is_step_header(map(column_name, pq.read_schema(source).names))
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
@@ -47,12 +45,11 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
 
 
 def _batches(file: InputFile, steps: StepRows) -> Iterator[pl.DataFrame]:
-    with _opened(file) as parquet:
-        names = {key: column_name(key) for key in parquet.schema_arrow.names}
+    with _opened(file) as source:
+        names = {key: column_name(key) for key in pq.read_schema(source).names}
         steps.note_near_misses(names.values())
         wanted, row = {key: name for key, name in names.items() if field_of(name)}, 1
-        for batch in parquet.iter_batches(_BATCH_ROWS, columns=list(wanted)):
-            batch.validate(full=True)
+        for batch in parquet_batches(file, source, list(wanted)):
             cells = pl.DataFrame(batch).rename(wanted)
             text = pl.col(pl.Categorical, pl.Binary).cast(pl.String)
             yield cells.with_columns(text, pl.int_range(row, row + cells.height).alias(LINE))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from laggard import limits
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch
@@ -36,7 +37,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         numbers, times = Numbers(problems), Times(problems)
         rounds = _Rounds(file)
         titles = None
-        for lines in read_lines(file, context):
+        for lines in read_lines(file, context, limits.MAX_DMON_ROW_BYTES):
             header = pl.col("text").str.extract(_HEADER)
             lines = lines.with_columns(header=header, titles=header.forward_fill())
             lines = lines.with_columns(pl.col("titles").fill_null(pl.lit(titles, pl.String)))
@@ -89,7 +90,7 @@ class _Rounds:
 
     def __init__(self, file: InputFile) -> None:
         self._left: dict[str, int] = {}
-        for lines in read_lines(file, ReadContext()):
+        for lines in read_lines(file, ReadContext(), limits.MAX_DMON_ROW_BYTES):
             self._count(lines, +1)
 
     def aged(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -3,10 +3,28 @@
 import itertools
 import re
 
+from laggard import limits
+from laggard.errors import InputError
+
 MAX_HOSTS = 2**17
 
 _NAME = r"(?:[\w.-]|\[[0-9,-]+\])+"
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+
+
+class HostLists:
+    """Expands the host lists of one file, up to a limit on their hosts in all."""
+
+    def __init__(self, source: str) -> None:
+        self._source, self._hosts = source, 0
+
+    def expand(self, text: str, repeats: int = 1) -> list[str]:
+        hosts = expand_hosts(text)
+        self._hosts += repeats * len(hosts)
+        if self._hosts > limits.MAX_LISTED:
+            cause = f"its host lists name over {limits.MAX_LISTED:,} hosts in all; split it by date"
+            raise InputError(self._source, cause)
+        return hosts
 
 
 def expand_hosts(text: str) -> list[str]:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
+from laggard.readers.parquet import parquet_batches
 from laggard.readers.telemetry.batch import Batch
 from laggard.readers.telemetry.cells import gpu_indexes, readings, time_cells
 from laggard.readers.telemetry.series import in_our_units
@@ -30,7 +31,6 @@ _ROLES = {
     "device": ("device", "port", "nic", "disk", "mount", "sensor"),
 }
 _KNOWN = {name for names in _ROLES.values() for name in names}
-_PARQUET_ROWS = 500_000
 
 
 def _roles(names: Sequence[str]) -> dict[str, str]:
@@ -85,11 +85,11 @@ def _text_rows(problems: Problems) -> Iterator[pl.DataFrame]:
 
 def _parquet_rows(file: InputFile) -> Iterator[pl.DataFrame]:
     try:
-        with pq.ParquetFile(file.path) as parquet:
-            names = {column_name(name): name for name in parquet.schema_arrow.names}
+        with file.path.open("rb") as source:
+            names = {column_name(name): name for name in pq.read_schema(source).names}
             wanted = [names[name] for name in names.keys() & _wanted(list(names))]
             first = 1
-            for batch in parquet.iter_batches(_PARQUET_ROWS, columns=wanted):
+            for batch in parquet_batches(file, source, wanted):
                 yield pl.DataFrame(batch).rename(column_name).with_row_index(LINE, first)
                 first += batch.num_rows
     except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:

@@ -11,9 +11,12 @@ from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, Batch, message
 from laggard.readers.telemetry.documents import json_mentions, read_documents, records
 from laggard.readers.telemetry.series import describe, node_names, to_batches
+from laggard.readers.text.lines import head_text
 from laggard.readers.text.problems import Problems
 
 _BATCH_BYTES = 8 * 2**20
+# Samples lie deeper than this, and are parsed a batch at a time.
+_SERIES_DEPTH = 3
 
 
 class _Series(msgspec.Struct):
@@ -103,7 +106,8 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     names: dict[str, str] = {}
     shape: type[Reply | list[msgspec.Raw]] = Reply | list[msgspec.Raw]  # type: ignore[assignment]
     with Problems(file, context, "result") as problems:
-        for reply in read_documents(file, shape, "a Prometheus reply"):
+        depth = 1 if head_text(file).lstrip().startswith("[") else _SERIES_DEPTH
+        for reply in read_documents(file, shape, "a Prometheus reply", depth):
             if isinstance(reply, list):
                 reply = Reply("success", _Data(result=reply))
             if reply.status != "success":

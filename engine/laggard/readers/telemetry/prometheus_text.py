@@ -11,7 +11,7 @@ from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, SECOND_NS, Batch
 from laggard.readers.telemetry.series import describe, node_names, to_batches
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.lines import head_text, text_blocks
+from laggard.readers.text.lines import head_text, row_blocks
 from laggard.readers.text.problems import Problems
 from laggard.readers.text.times import Times
 
@@ -32,7 +32,7 @@ def _recognises(file: InputFile) -> bool:
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     with Problems(file, context) as problems:
         scrape = _Scrape(problems)
-        for block in text_blocks(file, context):
+        for block in row_blocks(file, context):
             lines = block.lines().filter(pl.col("text").str.contains(r"^\s*[^#\s]"))
             if block.unfinished and scrape.stamp_digits:
                 # A line that lost the end of its timestamp would still parse.

@@ -9,7 +9,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import LAST_SECOND, SECOND_NS, Batch, from_records, message
 from laggard.readers.telemetry.documents import json_mentions, read_documents, records
-from laggard.readers.telemetry.hostlist import expand_hosts
+from laggard.readers.telemetry.hostlist import HostLists, expand_hosts
 from laggard.readers.telemetry.slurm_components import join_components
 from laggard.readers.text.problems import Problems
 
@@ -96,12 +96,13 @@ def _recognises(file: InputFile) -> bool:
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
+    host_lists = HostLists(file.name)
     with Problems(file, context, "job") as problems:
         for reply in read_documents(file, _Reply, "the output of sacct --json"):
             for remark in reply.errors + reply.warnings:
                 problems.note(f"sacct said: {message(str(remark))}")
             jobs = records(reply.jobs, _Job, problems)
-            rows = from_records("allocations", [_allocation(job) for job in jobs]).rows
+            rows = from_records("allocations", [_allocation(job, host_lists) for job in jobs]).rows
             yield Batch("allocations", join_components(rows))
 
 
@@ -113,7 +114,7 @@ def _job_id(job: _Job) -> str:
     return f"{array}_{task}" if array and task is not None else str(job.job_id)
 
 
-def _allocation(job: _Job) -> dict[str, Any]:
+def _allocation(job: _Job, host_lists: HostLists) -> dict[str, Any]:
     start, submit = _moment(job.time.start), _moment(job.time.submission)
     states = job.state.current
     signal = job.exit_code.signal
@@ -128,7 +129,7 @@ def _allocation(job: _Job) -> dict[str, Any]:
         "state": states if isinstance(states, str) else next(iter(states), None),
         "exit_code": _small(_plain(job.exit_code.return_code)),
         "exit_signal": _small(_plain(signal.id) or _plain(signal.signal_id) or 0),
-        "hosts": expand_hosts(job.nodes or ""),
+        "hosts": host_lists.expand(job.nodes or ""),
         "gpus": _small(_gpus(job.tres.allocated or [])),
     }
 

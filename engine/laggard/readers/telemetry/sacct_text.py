@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch
-from laggard.readers.telemetry.hostlist import expand_hosts
+from laggard.readers.telemetry.hostlist import HostLists
 from laggard.readers.telemetry.slurm_components import join_components
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import BLANKS, Header, find_header
@@ -47,8 +48,10 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     if "start" not in map(_field, header.names):
         raise InputError(file.name, f"has no Start column; {_ADVICE}")
     with Problems(file, context) as problems:
-        times = Times(problems)
-        frames = [_allocations(rows, times, problems) for rows in _rows(header, problems)]
+        times, host_lists = Times(problems), HostLists(file.name)
+        frames = [
+            _allocations(rows, times, problems, host_lists) for rows in _rows(header, problems)
+        ]
     if frames:
         yield Batch("allocations", join_components(_without_steps(pl.concat(frames))))
 
@@ -74,7 +77,7 @@ def _unescaped_rows(title: str, title_line: int, problems: Problems) -> Iterator
     names = [_field(name) for name in title.split(delimiter)]
     broken = _BrokenRecords(delimiter, len(names) - 1, problems)
     text = pl.col("text")
-    for lines in read_lines(problems.file, problems.context):
+    for lines in read_lines(problems.file, problems.context, limits.MAX_ROW_BYTES):
         lines = lines.filter(pl.col("line") > title_line, text != title)
         whole = text.str.count_matches(delimiter, literal=True) == len(names) - 1
         lines = pl.concat([lines.filter(whole), broken.mend(lines.filter(~whole))]).sort("line")
@@ -118,11 +121,13 @@ class _BrokenRecords:
         self._pending, self._count = [], 0
 
 
-def _allocations(rows: pl.DataFrame, times: Times, problems: Problems) -> pl.DataFrame:
+def _allocations(
+    rows: pl.DataFrame, times: Times, problems: Problems, host_lists: HostLists
+) -> pl.DataFrame:
     job = pl.coalesce("jobid", "jobidraw")
     rows = rows.with_columns(pl.col("submit", "start", "end").replace(["Unknown", "None"], None))
     stamps = {f"{name}_ns": times.parse(rows, name) for name in ("submit", "start", "end")}
-    rows = rows.with_columns(**stamps, hosts=_hosts(rows, problems))
+    rows = rows.with_columns(**stamps, hosts=_hosts(rows, problems, host_lists))
     sound = job.str.contains(r"^\d") & pl.coalesce("start_ns", "submit_ns", "end_ns").is_not_null()
     sound &= pl.all_horizontal(
         pl.col(name).is_null() | pl.col(f"{name}_ns").is_not_null() for name in ("start", "end")
@@ -148,12 +153,16 @@ def _allocations(rows: pl.DataFrame, times: Times, problems: Problems) -> pl.Dat
     )
 
 
-def _hosts(rows: pl.DataFrame, problems: Problems) -> pl.Series:
-    lists = rows.drop_nulls("nodelist").unique("nodelist", keep="first", maintain_order=True)
+def _hosts(rows: pl.DataFrame, problems: Problems, host_lists: HostLists) -> pl.Series:
+    lists = (
+        rows.drop_nulls("nodelist")
+        .group_by("nodelist", maintain_order=True)
+        .agg(pl.first(LINE), pl.len())
+    )
     expanded: list[list[str] | None] = []
-    for line, text in lists.select(LINE, "nodelist").iter_rows():
+    for text, line, repeats in lists.iter_rows():
         try:
-            expanded.append(expand_hosts(text))
+            expanded.append(host_lists.expand(text, repeats))
         except ValueError as error:
             problems.add(f"without hosts: {error}", pl.Series([line]), pl.Series([text]))
             expanded.append(None)

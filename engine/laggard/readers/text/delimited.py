@@ -8,7 +8,7 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.readers.text.header import BLANKS, Header, split_names
-from laggard.readers.text.lines import BLOCK_BYTES, TextBlock, text_blocks
+from laggard.readers.text.lines import BLOCK_BYTES, TextBlock, row_blocks
 from laggard.readers.text.problems import Problems
 
 # The column of line numbers. `column_name` never yields it, so no header can collide with it.
@@ -49,7 +49,7 @@ class DelimitedRows:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         above, before = self._header.line, b""
-        for whole in text_blocks(self._problems.file, self._problems.context, self._block_bytes):
+        for whole in row_blocks(self._problems.file, self._problems.context, self._block_bytes):
             block = _below(whole, above)
             if block.unfinished and block.data:
                 self.unfinished_line = block.first_line

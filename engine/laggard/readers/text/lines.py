@@ -15,6 +15,8 @@ from laggard.readers.base import ReadContext
 from laggard.readers.files import HEAD_BYTES, InputFile, TruncatedError
 
 BLOCK_BYTES = 8 * 2**20
+# A line takes far more memory than its bytes, if it is short.
+_BLOCK_LINES = 2**19
 _SEARCH_BYTES = 32 * 2**20
 COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]"
 _BOM = codecs.BOM_UTF8
@@ -102,9 +104,31 @@ def text_blocks(
         yield TextBlock(rest + b"\n", line, unfinished=True)
 
 
-def read_lines(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
+def row_blocks(
+    file: InputFile, context: ReadContext, size: int = BLOCK_BYTES, most: int = limits.MAX_ROW_BYTES
+) -> Iterator[TextBlock]:
+    """As `text_blocks`, for a table, whose lines are split into cells and so must be short."""
+    for block in text_blocks(file, context, size):
+        data = block.data
+        # A line that is too long covers one of these places.
+        for place in range(0, len(data), most):
+            start = data.rfind(b"\n", 0, place) + 1
+            if data.find(b"\n", place) - start > most:
+                line = block.first_line + data.count(b"\n", 0, start)
+                raise InputError(
+                    file.name, f"line {line} is over the limit of {most >> 10:,} KiB for a row"
+                )
+        yield block
+
+
+def read_lines(
+    file: InputFile, context: ReadContext, longest_row: int | None = None
+) -> Iterator[pl.DataFrame]:
     """Frames of `line` and `text` for every line that is not blank."""
-    for block in text_blocks(file, context):
+    blocks = (
+        row_blocks(file, context, most=longest_row) if longest_row else text_blocks(file, context)
+    )
+    for block in blocks:
         lines = block.lines().filter(pl.col("text").str.contains(r"\S"))
         if lines.height:
             yield lines
@@ -120,7 +144,16 @@ def _take_lines(pending: bytearray, line: int, *, more: bool) -> list[TextBlock]
     end = max(end, pending.rfind(b"\r", end, stop) + 1)
     data = bytes(memoryview(pending)[:end])
     del pending[:end]
-    return [TextBlock(_tidy(data), line)] if data else []
+    return list(_in_blocks(_tidy(data), line)) if data else []
+
+
+def _in_blocks(data: bytes, line: int) -> Iterator[TextBlock]:
+    if data.count(b"\n") <= _BLOCK_LINES:
+        yield TextBlock(data, line)
+        return
+    middle = data.rfind(b"\n", 0, len(data) // 2) + 1 or data.find(b"\n") + 1
+    yield from _in_blocks(data[:middle], line)
+    yield from _in_blocks(data[middle:], line + data.count(b"\n", 0, middle))
 
 
 def _wide_encoding(head: bytes) -> str | None:

@@ -6,6 +6,7 @@ from typing import Self
 
 import polars as pl
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
@@ -42,7 +43,12 @@ class Problems:
         if len(lines):
             example = "" if values is None else f": {shown(values[0])}"
             first = f"{self._place} {lines[0]}{example}"
-            self._tallies.setdefault(what, _Tally(first)).count += len(lines)
+            tally = self._tallies.setdefault(what, _Tally(first))
+            tally.count += len(lines)
+            many = tally.count > limits.MAX_SKIPPED_LINES and what.startswith("skipped")
+            if many and self._place == "line" and tally.count > 0.99 * lines[-1]:
+                cause = f"over {limits.MAX_SKIPPED_LINES:,} lines, nearly all so far, were {what}"
+                raise InputError(self.file.name, f"{cause} (first at {tally.first})")
 
     def note(self, message: str) -> None:
         """A warning about the whole file, given once."""

@@ -17,6 +17,7 @@ from laggard.kernels.parsing import event_scan, interning
 from laggard.kernels.primitives.pair_numbering import distinct_pairs
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
+from laggard.readers.json_size import check_value_count
 from laggard.readers.traces.event_stream import EventStream, Field
 
 Integers = NDArray[np.int64]
@@ -123,6 +124,7 @@ def _decode(token: bytes) -> str:
 
 
 def _read_header(stream: EventStream, context: ReadContext) -> tuple[dict[str, Any], bool]:
+    check_value_count(stream.file.name, stream.before + stream.after)
     before, after = (part.decode(errors="replace") for part in (stream.before, stream.after))
     is_bare_list = before.strip() == "["
     # The first sign shows a list closed by damage; the second, files joined end to end.

@@ -1,6 +1,5 @@
 """PyTorch's flight recorder: one rank's latest communications, as a pickle or as JSON."""
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -10,12 +9,14 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
+from laggard.readers.json_size import check_value_count
 from laggard.readers.spans import Op, ProcessGroup
 from laggard.readers.traces.classify import element_bytes, op_named, peer_in_label
-from laggard.readers.traces.groups import bounded, printable, process_group
+from laggard.readers.traces.groups import bounded, printable, process_group, within_limits
 from laggard.readers.traces.plain_pickle import load_plain_pickle
 from laggard.readers.traces.rank_hint import rank_in_name
 
@@ -71,7 +72,8 @@ class _Group(msgspec.Struct):
 
 
 class _Dump(msgspec.Struct):
-    entries: list[_Entry] = []
+    # A pickle can repeat one entry at no cost.
+    entries: Annotated[list[_Entry], msgspec.Meta(max_length=2**18)] = []
     pg_config: dict[_Name, _Group] = {}
     pg_status: dict[_Count, _Status] = {}
 
@@ -102,15 +104,17 @@ def _is_pickle(file: InputFile) -> bool:
 
 def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDump]:
     dump = _load(file)
-    groups = {
-        printable(name): process_group(printable(name), printable(g.desc), g.ranks, None, None)
+    configured = (
+        process_group(printable(name), printable(g.desc), g.ranks, None, None)
         for name, g in dump.pg_config.items()
         if name
-    }
+    )
+    groups = {group.name: group for group in within_limits(file.name, configured)}
     # Gloo leaves `pg_config` empty.
     for name, description in sorted({_group_of(entry) for entry in dump.entries}):
         groups.setdefault(name, process_group(name, description, "", None, None))
     rank = _rank(file, list(groups.values()))
+    limits.check_world_size(file.name, rank + 1)
     rows = [_record(entry, groups) for entry in dump.entries]
     records = pl.DataFrame(rows, _RECORD_SCHEMA, orient="row").with_row_index("record")
     counters = [
@@ -132,8 +136,8 @@ def _load(file: InputFile) -> _Dump:
     try:
         if _is_pickle(file):
             return msgspec.convert(load_plain_pickle(file), _Dump, strict=False, str_keys=True)
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data), errors="replace")
+        text = file.read_json_text()
+        check_value_count(file.name, text)
         return msgspec.json.decode(text, type=_Dump, strict=False)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InputError(file.name, f"damaged flight recorder dump ({error})") from None

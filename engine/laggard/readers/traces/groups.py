@@ -1,11 +1,16 @@
-"""Process groups, from a trace's header and from the arguments of its events."""
+"""Process groups, from a trace's header and from the arguments of its events.
 
+Where the file is not known here, a refusal names none, and the trace's reader adds the name.
+"""
+
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from laggard import limits
+from laggard.errors import InputError
 from laggard.readers.spans import ProcessGroup
 
 
@@ -41,6 +46,7 @@ def process_group(
     name: str, description: str, ranks: Any, size: int | None, world_size: int | None
 ) -> ProcessGroup:
     """`ranks` is a list, or one written as text and perhaps shortened."""
+    limits.check_world_size("", size or 0)
     if isinstance(ranks, list) and set(map(type, ranks)) == {int}:
         ranks = msgspec.json.encode(ranks).decode()
     members = _members(ranks, size) if isinstance(ranks, str) else ()
@@ -50,9 +56,20 @@ def process_group(
     return ProcessGroup(name, description, members, size or len(members) or None)
 
 
+def within_limits(source: str, groups: Iterable[ProcessGroup]) -> Iterator[ProcessGroup]:
+    """Refuses too many members in all, since a shortened list can stand for any number."""
+    members = 0
+    for group in groups:
+        limits.check_world_size(source, max(group.ranks, default=0) + 1)
+        if (members := members + len(group.ranks)) > limits.MAX_LISTED:
+            cause = f"its process groups have over {limits.MAX_LISTED:,} members in all"
+            raise InputError(source, cause)
+        yield group
+
+
 def configured_groups(config: Any, world_size: int | None) -> list[ProcessGroup]:
     """The groups of a header's `pg_config`."""
-    return [
+    groups = (
         process_group(
             printable(entry["pg_name"]),
             printable(entry.get("pg_desc")),
@@ -62,7 +79,8 @@ def configured_groups(config: Any, world_size: int | None) -> list[ProcessGroup]
         )
         for entry in (config if isinstance(config, list) else ())
         if isinstance(entry, dict) and "pg_name" in entry
-    ]
+    )
+    return list(within_limits("", groups))
 
 
 def printable(value: Any) -> str:

@@ -69,7 +69,9 @@ def read_inspector_log(file: InputFile, context: ReadContext) -> Iterator[pl.Dat
 
 def _join_indented(file: InputFile, blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Records that went through a pretty-printer, back on one line each."""
-    file.read_bytes()  # For its limit on size, since this holds the whole file.
+    file.read_bytes(
+        limits.MAX_RECORD_BYTES
+    )  # For its limit on size, since this holds the whole file.
     text = pl.col("text")
     depth = text.str.count_matches(r"\{").cast(pl.Int64) - text.str.count_matches(r"\}")
     record = (depth.cum_sum() <= 0).shift(fill_value=False).cum_sum()
@@ -157,7 +159,7 @@ def _records(parsed: pl.DataFrame, problems: Problems) -> pl.DataFrame:
     usable = pl.all_horizontal(
         pl.col("host", "pid", "comm", "op").is_not_null(),
         pl.col("comm_rank").is_between(0, pl.col("comm_size"), closed="left"),
-        pl.col("comm_size") <= limits.MAX_RANK + 1,
+        pl.col("comm_size") <= limits.MAX_WORLD_SIZE,
         pl.col("sn").is_between(0, limits.MAX_STEP),
         pl.col("duration_ns").is_between(0, limits.MAX_DURATION_NS // 1000),
     ).fill_null(False)

@@ -65,7 +65,10 @@ def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace
             del events, is_span
         if int(own.start_ns.max()) + base_ns < _LATEST_NS:
             own.start_ns[:] += base_ns
-        trace = _build(file, context, own, distributed if from_kineto else None)
+        try:
+            trace = _build(file, context, own, distributed if from_kineto else None)
+        except InputError as error:
+            raise InputError(error.source or file.name, error.cause) from None
         yield replace(
             trace,
             gpu_model=_gpu_model(header.get("deviceProperties"), trace.gpu) if alone else None,
@@ -124,6 +127,7 @@ def _header_rank(file: InputFile, distributed: dict[str, Any]) -> int | None:
         value = distributed.get(key)
         if isinstance(value, int) and value > limits.MAX_RANK + (key == "world_size"):
             raise InputError(file.name, f"{key} {value} is over the limit, {limits.MAX_RANK}")
+    limits.check_world_size(file.name, bounded(distributed.get("world_size"), 2**63) or 0)
     return bounded(distributed.get("rank"))
 
 

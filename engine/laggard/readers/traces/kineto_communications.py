@@ -16,7 +16,7 @@ from laggard.readers.spans import Communications, Kind, Op, ProcessGroup
 from laggard.readers.traces.classify import Role, element_bytes, op_named, peer_in_label
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Integers
-from laggard.readers.traces.groups import bounded, configured_groups, process_group
+from laggard.readers.traces.groups import bounded, configured_groups, process_group, within_limits
 from laggard.readers.traces.process import Process
 
 # The tensors, the group, the peer and a tag.
@@ -121,16 +121,17 @@ class _Sources:
         pairs, pair = distinct_pairs(self.group_argument(Field.GROUP_NAME), ranks)
         example = np.empty(len(pairs), np.int64)
         example[pair] = np.arange(len(pair))
-        numbers = []
-        for (name, members), row in zip(pairs, example.tolist(), strict=True):
-            seen = process_group(
+        seen = (
+            process_group(
                 self.events.text(name),
                 self.events.text(int(description[row])),
                 self.events.text(members),
                 bounded(int(size[row]), limits.MAX_RANK + 1),
                 world_size,
             )
-            numbers.append(_register(seen, groups, index))
+            for (name, members), row in zip(pairs, example.tolist(), strict=True)
+        )
+        numbers = [_register(each, groups, index) for each in within_limits("", seen)]
         group = np.array(numbers, np.int32)[pair]
         if len(configured) == len(groups) == 1:
             group[self.process.role[self.rows] != Role.CUSTOM] = 0

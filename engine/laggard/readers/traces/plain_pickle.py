@@ -4,12 +4,13 @@ import io
 import pickle
 from typing import Any
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.kernels.parsing.pickle_check import CUT_OFF, NOT_PLAIN, check_pickle
 from laggard.readers.files import InputFile
 
 # A dump of 2,000 entries with stack traces holds about 200,000.
-MAX_OBJECTS = 20_000_000
+MAX_OBJECTS = limits.MAX_DOCUMENT_VALUES
 
 
 class _Unpickler(pickle.Unpickler):
