@@ -9,6 +9,9 @@ from laggard.timeline.columns import Floats, Integers, Mask
 
 # Time taken out of a model, in a shape that only the model knows. Savings can be added.
 Saving = Floats
+# How far the truth can lie from a graph's replay, as a share of the gain, without and with a
+# pipeline. A graph lacks the dependencies that held no rank up while the fault was there.
+_MARGINS = (0.08, 0.12)
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,8 @@ class Model(ABC):
         before = self.replayed if given is None else self.step_times(given)
         saved = before - self.step_times(saving if given is None else given + saving)
         total = float(saved.sum())
-        margin = self._relative_error * abs(total)
+        margin = _MARGINS[len(self.profile.workers.stages) > 1] * abs(total)
         return Gain(saved, total - margin, total + margin)
-
-    @property
-    def _relative_error(self) -> float:
-        return 0.06
 
     @abstractmethod
     def step_times(self, saving: Saving | None = None) -> Floats:

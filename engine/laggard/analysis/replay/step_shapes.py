@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,11 +30,13 @@ _BACKWARD_SHARE = 2 / 3
 _OPTIMIZER_SHARE = 0.03
 _MICROBATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _USUAL_PER_STAGE = 2.5
+# Of a message between stages, as shares of a forward pass.
+_LATENCIES = (0.02, 0.15)
 # Beyond so many microbatches for each stage, or passes in all, more change the prices little.
 _MOST_PER_STAGE, _MOST_PASSES = 16, 4096
 # Communication that no shape explains takes about this share of a step.
 _USUAL_REST = 0.15
-# Steps of one job are not independent, so a sample counts for at most this many.
+# Steps of one job are not independent, so each counts half, and all for at most this many.
 _EVIDENCE = 24
 # Differences below this share of a step tell no shape from another.
 _RESOLUTION = 0.001
@@ -85,6 +87,9 @@ class Pipeline(Shape):
     lockstep: bool = True
     # At the start of a step, a later stage can pause for free while the pipeline fills.
     pauses_first: bool = True
+    # Unless all stages meet at the end of a step, as they do to clip gradients, a later stage can
+    # also pause while the pipeline drains.
+    stages_meet: bool = True
 
     def lengths(self, peaks: Floats) -> Floats:
         passes = self._passes(peaks)
@@ -112,6 +117,9 @@ class Pipeline(Shape):
 
     def _run(self, passes: _Passes, work: Floats, pause: Floats) -> Floats:
         first, later = (pause, 0.0) if self.pauses_first else (0 * pause, pause.max(axis=0))
+        if not self.stages_meet:
+            backward = _BACKWARD_SHARE * work / (self.microbatches * self.chunks)
+            first = first - (backward.cumsum(axis=0) - backward)
         ends = table_steps.pipeline_lengths(*passes[:3], work, first, self.latency)
         return np.asarray(ends + later + _OPTIMIZER_SHARE * work.max(axis=0))
 
@@ -142,7 +150,7 @@ def fit_shapes(
     level -= added
     # Communication can take much of a step, but not less than none of it.
     misfit = np.where(level >= 0, level / _USUAL_REST, (level / (10 * _RESOLUTION)) ** 2)
-    score = np.log(priors) - misfit - min(len(recorded) - 1, _EVIDENCE) * scatter
+    score = np.log(priors) - misfit - min((len(recorded) - 1) / 2, _EVIDENCE) * scatter
     if uneven.any():
         score -= 2 * np.log(seen / expected) ** 2
     order = np.argsort(-score, kind="stable")
@@ -164,23 +172,19 @@ def _pipelines(peaks: Floats, step: float, known: int | None) -> Iterator[tuple[
     stages, work = peaks.shape[1], float(peaks[MOST_WORK].mean())
     most = min(_MOST_PER_STAGE * stages, max(_MOST_PASSES // (2 * stages), 1))
     counts = [min(known, most)] if known else [m for m in _MICROBATCHES if m <= most]
-    pauses = [(True, True, 1.0)]
+    placings: list[tuple[dict[str, Any], float]] = [({}, 1.0)]
     if np.ptp(peaks[MOST_PAUSE], axis=0).mean() > 5 * _RESOLUTION * step:
-        pauses += [(False, True, 1.0), (True, False, 0.3), (False, False, 0.3)]
+        placings += [({"pauses_first": False}, 0.3), ({"stages_meet": False}, 0.4)]
+        placings += [(placing | {"lockstep": False}, weight) for placing, weight in placings]
     for count in counts:
         usual = math.exp(-(math.log(count / stages / _USUAL_PER_STAGE) ** 2) / 2)
         usual *= (1.0 if count & (count - 1) == 0 else 0.25) * (1.0 if count >= stages else 0.3)
         orders = [(Pipeline(count), 1.0), (Pipeline(count, forwards_first=True), 0.4)]
         if count % stages == 0 and 2 * count <= most:
             orders.append((Pipeline(count, chunks=2), 0.5))
-        for (shape, common), latency, (lockstep, first, likely) in product(
-            orders, (0.02, 0.15), pauses
-        ):
+        for (shape, common), share, (placing, weight) in product(orders, _LATENCIES, placings):
             forward = (1 - _BACKWARD_SHARE) * work / (count * shape.chunks)
-            varied = replace(
-                shape, latency=latency * forward, lockstep=lockstep, pauses_first=first
-            )
-            yield varied, usual * common * likely
+            yield replace(shape, latency=share * forward, **placing), usual * common * weight
 
 
 @cache

@@ -44,6 +44,7 @@ class _Reading:
     unfinished: list[list[int]] = field(default_factory=list)
     job_names: set[str] = field(default_factory=set)
     gpus_per_rank: int = 1
+    microbatches: int = 0
 
 
 def ingest(request: Request, draft: Draft) -> None:
@@ -103,6 +104,8 @@ def _read(item: Input, reading: _Reading, spill: Spill) -> None:
             reading.job_names.update(rows["job"].unique().drop_nulls())
         if "gpus_per_rank" in rows:
             reading.gpus_per_rank = max(reading.gpus_per_rank, rows["gpus_per_rank"].max())
+        if "microbatches" in rows:
+            reading.microbatches = max(reading.microbatches, rows["microbatches"].max() or 0)
         if len(reading.job_names) > 1:
             names = listed([shown(name) for name in sorted(reading.job_names)])
             raise InputError(file.name, f"two jobs are mixed: the job column holds {names}")
@@ -155,6 +158,9 @@ def _outline(
     first, last, stages = ranks.select(
         pl.min("first_step"), pl.max("last_step"), pl.col("stage").drop_nulls().n_unique()
     ).row(0)
+    layout = {"pipeline": stages}
+    if microbatches := reading.microbatches or before.layout.get("microbatches"):
+        layout["microbatches"] = microbatches
     return dataclasses.replace(
         before,
         world_size=size * gpus,
@@ -163,7 +169,7 @@ def _outline(
         last_step=last,
         gpus_per_rank=gpus,
         missing_ranks=tuple(np.setdiff1d(np.arange(size), seen).tolist()),
-        layout={"pipeline": stages} if stages > 1 else {},
+        layout=layout if stages > 1 else {},
     )
 
 

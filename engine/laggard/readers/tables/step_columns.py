@@ -34,6 +34,7 @@ COUNTS = {
     "rank": limits.MAX_RANK,
     "gpu": limits.MAX_RANK,
     "stage": limits.MAX_RANK,
+    "microbatches": limits.MAX_RANK,
     "world_size": limits.MAX_RANK + 1,
     "tokens": 2**53,
 }
