@@ -1,19 +1,21 @@
 """Whether a change made a job faster, beyond noise, and where the time moved."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from laggard.analysis.causes.statistics import robust_sigma
-from laggard.analysis.replay.profile import Part, median
+from laggard.analysis.operators.changes import OperatorChange, operator_changes, records_operators
+from laggard.analysis.replay.profile import Part, Profile, median
 from laggard.analysis.replay.windows import step_models
 from laggard.analysis.step_matrix import read_steps
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
 from laggard.timeline.columns import Floats, Integers
+from laggard.units import percent
 
 _FEWEST_STEPS = 3
 _MOST_BATCHES = 20
@@ -47,11 +49,14 @@ class Comparison(Result):
     # Largest change first. The changes sum to that of the step.
     moved: list[Shift]
     warnings: list[str]
+    # Those that changed beyond noise, largest change first. Both jobs need profiler traces.
+    operators: list[OperatorChange] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class _Run:
     steps: Floats
+    first_step: int
     activities: dict[str, float]
     warnings: list[str]
 
@@ -63,6 +68,13 @@ def compare(before: StoredJob, after: StoredJob) -> Comparison:
     if before.info.world_size != after.info.world_size:
         sizes = f"{before.info.world_size:,} and {after.info.world_size:,}"
         warnings.append(f"The jobs have {sizes} ranks, so a step may not be the same work.")
+    operators = []
+    untraced = [job.id for job in (before, after) if not records_operators(job)]
+    if not untraced:
+        firsts = old.first_step, new.first_step
+        operators = operator_changes(before, after, firsts, float(old.steps.mean()))
+    elif len(untraced) == 1:
+        warnings.append(f"Job {untraced[0]} has no profiler trace, so operators are not compared.")
     low = high = None
     verdict: Literal["faster", "slower", "no_clear_change", "inconclusive"] = "inconclusive"
     if min(len(old.steps), len(new.steps)) >= _FEWEST_STEPS:
@@ -82,19 +94,24 @@ def compare(before: StoredJob, after: StoredJob) -> Comparison:
         change_high=high,
         moved=_shifts(old.activities, new.activities),
         warnings=warnings,
+        operators=operators,
     )
 
 
 def _measure(job: StoredJob) -> _Run:
     series: dict[str, list[Floats]] = {}
+    numbers: list[int] = []
     for window in step_models(job) if job.info.steps else ():
         profile = window.model.profile
-        blocked = profile.step_ns - profile.own
-        transfer = _rank_mean(blocked - np.minimum(_waits(job, profile.steps, blocked), blocked))
-        spent = {_name(part): _rank_mean(ns) for part, ns in profile.parts.items()}
-        spent |= {"wait": _rank_mean(blocked) - transfer, "transfer": transfer}
-        for name, values in (spent | {"step": _rank_mean(profile.step_ns)}).items():
-            series.setdefault(name, []).append(values)
+        tells_waiting = bool({"comm_ns", "compute_ns"} & set(job.info.measured))
+        spent = _activities(job, profile, tells_waiting) | {"step": profile.step_ns}
+        ranks = np.maximum(np.count_nonzero(~np.isnan(profile.step_ns), axis=1), 1)
+        for name, ns in spent.items():
+            earlier = series.setdefault(name, [np.zeros(len(numbers))])
+            earlier.append(np.nansum(ns, axis=1) / ranks)
+        for name in series.keys() - spent.keys():
+            series[name].append(np.zeros(len(profile.steps)))
+        numbers += profile.steps.tolist()
     whole = {name: np.concatenate(parts) for name, parts in series.items()}
     steps = whole.pop("step", np.zeros(0))
     if not steps.any():
@@ -103,7 +120,25 @@ def _measure(job: StoredJob) -> _Run:
     warming = len(steps) > _FEWEST_STEPS and steps[0] > 1.1 * usual + 4 * robust_sigma(steps)
     kept = slice(int(warming), None)
     warnings = [f"The slow first step of {job.id} is left out as warm-up."] if warming else []
-    return _Run(steps[kept], {name: float(ns[kept].mean()) for name, ns in whole.items()}, warnings)
+    activities = {name: float(ns[kept].mean()) for name, ns in whole.items()}
+    if (unmeasured := activities["unmeasured"] / steps[kept].mean()) >= _RUN_TO_RUN:
+        warnings.append(
+            f"The input of {job.id} does not show where {percent(unmeasured)} of its time went, so "
+            "its other activities may have taken longer than is shown."
+        )
+    return _Run(steps[kept], numbers[int(warming)], activities, warnings)
+
+
+def _activities(job: StoredJob, profile: Profile, tells_waiting: bool) -> dict[str, Floats]:
+    """Matrices of [step, rank] that sum to the step, if NaN is taken as zero."""
+    spent = {part.name.lower(): ns for part, ns in profile.parts.items()}
+    unexplained = spent.pop(Part.UNEXPLAINED.name.lower(), None)
+    if tells_waiting:
+        blocked = profile.step_ns - profile.own
+        spent["wait"] = np.minimum(_waits(job, profile.steps, blocked), blocked)
+        spent["transfer"] = blocked - spent["wait"]
+        spent |= {} if unexplained is None else {"work": unexplained}
+    return spent | {"unmeasured": profile.step_ns - sum(map(np.nan_to_num, spent.values()))}
 
 
 def _waits(job: StoredJob, steps: Integers, blocked: Floats) -> Floats:
@@ -115,14 +150,6 @@ def _waits(job: StoredJob, steps: Integers, blocked: Floats) -> Floats:
     chunk = next(read_steps(job, ["wait_ns"], steps_per_chunk=len(steps), steps=span))
     waits = chunk.values["wait_ns"]
     return np.where(np.isnan(waits), beyond_least, waits)
-
-
-def _name(part: Part) -> str:
-    return "work" if part is Part.UNEXPLAINED else part.name.lower()
-
-
-def _rank_mean(matrix: Floats) -> Floats:
-    return np.asarray(np.nansum(matrix, axis=1) / np.maximum((matrix == matrix).sum(axis=1), 1))
 
 
 def _log_ratio_reach(old: Floats, new: Floats) -> float:
@@ -144,6 +171,7 @@ def _shifts(old: dict[str, float], new: dict[str, float]) -> list[Shift]:
     shifts = [
         Shift(activity=name, before_s=was, after_s=now, change_s=now - was)
         for name, (was, now) in pairs.items()
-        if was or now
+        # Rounding leaves less than a nanosecond unmeasured.
+        if max(abs(was), abs(now)) >= 1e-9
     ]
     return sorted(shifts, key=lambda shift: -abs(shift.change_s))

@@ -116,7 +116,7 @@ def _lead_in(trace: RankTrace, rows: Integers, token: Integers, periods: int) ->
     if len(updates := np.flatnonzero(updating[spans.name[rows[:period]]])):
         last = updates[np.argmax(np.diff(updates, append=updates[0] + period))]
         return int(last + 1) % period if len(token) % period else 0
-    if not len(once) or np.mean(counts % periods == 0) >= _AGREEMENT:
+    if not len(once) or periods <= _FEW or not (counts[counts >= periods - 1] % periods).any():
         return 0
     return min(once.tolist(), key=lambda place: trace.strings[spans.name[rows[place]]])
 

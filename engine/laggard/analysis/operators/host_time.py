@@ -9,13 +9,14 @@ from laggard.kernels.graph import span_nesting
 from laggard.kernels.graph.coverage import paint, time_between
 from laggard.lake import StoredJob
 from laggard.readers.traces.python_frames import user_frame
-from laggard.timeline.columns import Integers
+from laggard.timeline.columns import Floats, Integers
 
 # The key of the own time that no name accounts for.
 REST = ""
 _HOST_WORK = ("operator", "launch", "annotation", "dataload", "gc", "checkpoint", "optimizer")
 # Where labels overlap the higher one gets the time, so _OWN is left with the idle part.
 _OWN, _BUSY = 1, 2
+_WORK = pl.col("kind").is_in(("compute", "memory"))
 _END = pl.col("start_ns") + pl.col("duration_ns")
 
 
@@ -27,34 +28,49 @@ class RankSteps:
     spans: pl.DataFrame
     # The stretches of the steps in which no communication held the rank up.
     own: pl.DataFrame
+    # Their rows of `trace_launches`.
+    launches: pl.DataFrame
 
     @classmethod
     def read(cls, job: StoredJob, rank: int, steps: Integers) -> "RankSteps":
-        own = job.read("trace_segments", ["step", "start_ns", "duration_ns"], ranks=[rank])
-        own = own.filter(pl.col("step").is_in(steps.tolist()))
-        windows = own.group_by("step").agg(pl.col("start_ns").min(), end=_END.max())
+        own, launches = (
+            job.read(table, ranks=[rank]).filter(pl.col("step").is_in(steps.tolist()))
+            for table in ("trace_segments", "trace_launches")
+        )
+        # A host that runs ahead launches a step's kernels before the device begins it.
+        asked = launches.select("step", start_ns="launch_ns", duration_ns=pl.lit(0, pl.Int64))
+        covered = pl.concat([own.select(asked.columns), asked])
+        windows = covered.group_by("step").agg(pl.col("start_ns").min(), end=_END.max())
         # A function that runs the whole training loop belongs to no step, so choose by time.
         overlaps = [
-            (start <= _END) & (pl.col("start_ns") <= end) for _, start, end in windows.rows()
+            _END.ge(first) & pl.col("start_ns").le(last) for _, first, last in windows.rows()
         ]
         columns = ["kind", "name", "start_ns", "duration_ns", "on_device", "lane"]
         spans = job.read("events", columns, ranks=[rank])
-        return cls(spans.filter(pl.any_horizontal(False, *overlaps)), own)
+        return cls(spans.filter(pl.any_horizontal(False, *overlaps)), own, launches)
 
 
 def by_host_operator(steps: RankSteps) -> dict[str, float]:
     """The time in which the device idled, by the innermost operator that the host was in."""
     host = _training_threads(steps.spans).filter(pl.col("kind").is_in(_HOST_WORK))
-    busy = steps.spans.filter(pl.col("kind").is_in(("compute", "memory")))
-    return _by_innermost(host, steps.own, busy)
+    if host.is_empty():
+        return {}
+    return _by_name(host, _idle_time(host, steps.own, steps.spans.filter(_WORK)), steps.own)
 
 
 def by_user_frame(steps: RankSteps) -> dict[str, float]:
-    """The time in which the host held the rank back, by the innermost function of the user's."""
+    """The rank's own time, by the innermost function of the user's that is behind it.
+
+    That is the one that launched the running kernel, or else the one that the host was in.
+    """
     host = _training_threads(steps.spans).filter(kind="python")
     users = [name for name in host["name"].unique() if user_frame(name)]
-    busy = steps.spans.filter("on_device", pl.col("kind").is_in(("compute", "memory")))
-    return _by_innermost(host.filter(pl.col("name").is_in(users)), steps.own, busy)
+    host = host.filter(pl.col("name").is_in(users))
+    if host.is_empty():
+        return {}
+    idle = _idle_time(host, steps.own, steps.spans.filter(_WORK, "on_device"))
+    launch, length = (steps.launches[name].to_numpy() for name in ("launch_ns", "duration_ns"))
+    return _by_name(host, idle + _to_innermost(host, launch, length), steps.own)
 
 
 def _training_threads(spans: pl.DataFrame) -> pl.DataFrame:
@@ -65,28 +81,34 @@ def _training_threads(spans: pl.DataFrame) -> pl.DataFrame:
     return host.filter(pl.col("lane").is_in(lanes.to_list()))
 
 
-def _by_innermost(host: pl.DataFrame, own: pl.DataFrame, busy: pl.DataFrame) -> dict[str, float]:
-    """Gives each moment of `own` outside `busy` to the open span of `host` that began last.
-
-    Threads are taken together, since the main one only waits while another runs the backward pass.
-    """
-    if host.is_empty():
-        return {}
+def _idle_time(host: pl.DataFrame, own: pl.DataFrame, busy: pl.DataFrame) -> Floats:
+    """Each span's share of the time in `own` that `busy` does not cover."""
     start, duration = _times(host)
     cuts = np.unique(np.append(start, start + duration))
-    spans, pieces = len(start), len(cuts) - 1
-    owner = span_nesting.enclosing(
-        np.arange(spans),
-        spans + np.arange(pieces),
-        np.zeros(spans + pieces, np.int32),
-        np.append(start, cuts[:-1]),
-        np.append(duration, np.diff(cuts)),
-    )
     since, length = _times(pl.concat([part["start_ns", "duration_ns"] for part in (own, busy)]))
     label = np.repeat(np.array([_OWN, _BUSY], np.int8), [own.height, busy.height])
     edges, labels = paint(since, since + length, label, _BUSY + 1)
-    counted = time_between(edges, labels, _BUSY + 1, cuts[:-1], cuts[1:])[:, _OWN]
-    spent = np.bincount(owner[owner >= 0], counted[owner >= 0], spans)
+    idle = time_between(edges, labels, _BUSY + 1, cuts[:-1], cuts[1:])[:, _OWN]
+    return _to_innermost(host, cuts[:-1] + np.diff(cuts) // 2, idle)
+
+
+def _to_innermost(host: pl.DataFrame, moment: Integers, ns: Integers) -> Floats:
+    """Gives each of `ns` to the span that was open at its moment and began last.
+
+    Threads are taken together, since the main one only waits while another runs the backward pass.
+    """
+    (start, duration), spans = _times(host), host.height
+    owner = span_nesting.enclosing(
+        np.arange(spans),
+        spans + np.arange(len(moment)),
+        np.zeros(spans + len(moment), np.int32),
+        np.append(start, moment),
+        np.append(duration, np.zeros_like(moment)),
+    )
+    return np.asarray(np.bincount(owner[owner >= 0], ns[owner >= 0], spans), np.float64)
+
+
+def _by_name(host: pl.DataFrame, spent: Floats, own: pl.DataFrame) -> dict[str, float]:
     named = host.select("name", ns=spent).group_by("name").sum().filter(pl.col("ns") > 0)
     return dict(named.rows()) | {REST: float(own["duration_ns"].sum() - spent.sum())}
 

@@ -11,7 +11,8 @@ from laggard.ingestion.request import Input
 from laggard.ingestion.trace.windows import WindowFacts
 from laggard.lake import JobWriter
 from laggard.readers.base import ReadContext, ReadOptions
-from laggard.readers.spans import Kind, ProcessGroup, RankTrace
+from laggard.readers.spans import NO_TIME, Kind, ProcessGroup, RankTrace, is_work
+from laggard.timeline.columns import Integers
 from laggard.timeline.rank import KernelTotals, RankTimeline, summarise
 
 _KINDS = pa.array([kind.name.lower() for kind in Kind])
@@ -29,6 +30,9 @@ class RankRows:
     strings: pa.Array
     # Every column of `events` but rank and step.
     events: dict[str, pa.Array]
+    # The spans that make up `trace_launches`, and their launch times.
+    launched: Integers
+    launch_ns: Integers
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,11 @@ def write_rank(writer: JobWriter, rows: RankRows, rank: int) -> None:
         "events": rows.events | {"step": step},
         "kernels": _named(timeline.kernels, rows.strings),
         "copies": _named(timeline.copies, rows.strings),
+        "trace_launches": {
+            "step": step.take(rows.launched),
+            "launch_ns": rows.launch_ns,
+            "duration_ns": rows.events["duration_ns"].take(rows.launched),
+        },
         "trace_segments": timeline.segments.arrays(),
     }
     for name, columns in tables.items():
@@ -118,7 +127,21 @@ def _rank_rows(trace: RankTrace, file: str) -> RankRows:
         "on_device": pa.array(spans.on_device),
         "lane": pa.array(spans.lane),
     }
-    return RankRows(facts, trace.rank, trace.rank_hint, trace.groups, timeline, strings, events)
+    launched = np.empty(0, np.int64)
+    if kinds[Kind.PYTHON]:
+        work = is_work(spans) & (spans.launch_ns != NO_TIME)
+        launched = np.flatnonzero(work & (timeline.windows.of_span >= 0))
+    return RankRows(
+        facts,
+        trace.rank,
+        trace.rank_hint,
+        trace.groups,
+        timeline,
+        strings,
+        events,
+        launched,
+        spans.launch_ns[launched],
+    )
 
 
 def _named(totals: KernelTotals, strings: pa.Array) -> dict[str, Any]:

@@ -62,6 +62,15 @@ TABLES = (
         internal=True,
     ),
     table(
+        "trace_launches",
+        "kernel of a trace that has Python stacks",
+        _RANK,
+        _STEP,
+        ("launch_ns", INT64, "when the host launched it, on the rank's own clock"),
+        _DURATION,
+        internal=True,
+    ),
+    table(
         "trace_operations",
         "communication, as the trace gave it and as it was matched",
         _RANK,

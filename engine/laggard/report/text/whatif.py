@@ -68,7 +68,26 @@ def comparison_text(result: Comparison) -> str:
     }
     table = table_text(pl.DataFrame([shift.to_dict() for shift in result.moved]))
     heading = wrap("Where the time moved, as the mean of all ranks:")
-    return "\n".join([*_labelled(lines), "", heading, table, *_warnings(result.warnings)])
+    moved = [heading, table, *_operator_changes(result)]
+    return "\n".join([*_labelled(lines), "", *moved, *_warnings(result.warnings)])
+
+
+def _operator_changes(result: Comparison) -> list[str]:
+    if not result.operators:
+        return []
+    rows = [
+        {
+            "operator": change.name,
+            "before_s": change.before_s,
+            "after_s": change.after_s,
+            "change_s": change.change_s,
+            "calls": f"{change.before_calls:,.0f} to {change.after_calls:,.0f}",
+            "most_on_rank": change.rank,
+            "change_there_s": change.rank_change_s,
+        }
+        for change in result.operators
+    ]
+    return ["", wrap("Operators that changed, in a step:"), table_text(pl.DataFrame(rows))]
 
 
 def _seconds(value: float) -> str:
