@@ -172,7 +172,7 @@ def _check_ranks_meet(job: TracedJob) -> None:
         early, *_, late = (w.facts for w in sorted(windows * 2, key=lambda w: w.facts.start_ns))
         gap = late.start_ns - early.end_ns
         if gap > _CLOCK_SKEW_NS and out_of_step(
-            job.member_of_step, job.steps.step, job.steps.step_ns
+            job.steps.member, job.steps.step, job.steps.step_ns
         ):
             cause = f"ranks {early.rank} and {late.rank} ran step {step} {one_run.apart(gap)}"
             raise one_run.two_jobs([early.file, late.file], f"{cause}, and at different speeds")
