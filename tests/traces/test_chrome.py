@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from laggard.errors import InputError
 from laggard.readers.spans import Kind, Op
 from support.chrome_events import communications, names, read_content, timed_names
 
@@ -73,3 +76,28 @@ def test_ranks_that_are_only_an_order_are_warned_about(tmp_path):
     traces, [warning] = read_content(tmp_path, json.dumps(events))
     assert [(t.rank_hint, t.spans.duration_ns[0]) for t in traces] == [(0, 900_000), (1, 4_711_000)]
     assert "numbered in order of their ids" in warning
+
+
+@pytest.mark.parametrize(
+    ("labels", "span", "cause"),
+    [
+        (("grad_0", "grad_1"), "NEGOTIATE_ALLREDUCE", "is a Horovod timeline"),
+        (
+            ("Allocators", "/job:localhost/device:GPU:0 Compute"),
+            "MatMul",
+            "not look like the ranks",
+        ),
+        (("worker 0", "worker 1"), "forward", None),
+        (("alpha", "beta"), "step 1", None),
+    ],
+)
+def test_processes_that_are_no_ranks_are_refused(tmp_path, labels, span, cause):
+    events = []
+    for pid, label in enumerate(labels):
+        events += [edge("M", "process_name", 0, pid, name=label), edge("B", span, 1, pid)]
+        events.append(edge("E", "", 5, pid))
+    if cause is None:
+        assert len(read_content(tmp_path, json.dumps(events))[0]) == 2
+    else:
+        with pytest.raises(InputError, match=cause):
+            read_content(tmp_path, json.dumps(events))

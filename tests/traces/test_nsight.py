@@ -102,3 +102,17 @@ def test_fuzzed_exports_are_read_or_refused(export):
         except InputError:
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+def test_a_graphs_replay_is_a_kernel_with_its_launch(export):
+    with closing(sqlite3.connect(export)) as database:
+        database.executescript(f"""
+            CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE
+                (start, end, globalPid, deviceId, streamId, correlationId, graphId);
+            INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (300, 900, {FIRST}, 0, 7, 2, 5);
+            INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (40, 44, {FIRST + 900}, 2, 3);
+        """)
+    (first, _), warnings = read_path(export)
+    assert names(first, Kind.COMPUTE) == ["gemm", "CUDA graph 5"]
+    assert first.spans.launch_ns[first.spans.duration_ns == 600] == ORIGIN + 40
+    assert any("--cuda-graph-trace=node" in text for text in warnings)

@@ -42,7 +42,7 @@ def ingest(
     if job is not None:
         job_scope(job)
     with tempfile.TemporaryDirectory(prefix="laggard-") as downloads, _mapper(scheduler) as mapper:
-        found = discover(locations, Path(downloads), ignore=hosts)
+        found = discover(locations, Path(downloads), ignore=hosts, options=options)
         request = Request(found.job, options, placements(hosts), mapper)
         new, warnings = 0, list(found.warnings)
         if found.job:

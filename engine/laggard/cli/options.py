@@ -96,7 +96,12 @@ class Inputs:
         str | None, _option("--at", "TIME", "When a snapshot without a time was taken.")
     ] = None
     columns: Annotated[
-        str | None, _option("--columns", "A,B,...", "Columns of a table saved without a header.")
+        str | None,
+        _option(
+            "--columns",
+            "A,B,...",
+            "Columns of a table saved without a header, or what a step table's mean: rank=worker.",
+        ),
     ] = None
     decimal: Annotated[
         Literal[".", ","] | None,

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from laggard.errors import InputError
@@ -13,11 +14,12 @@ from laggard.ingestion.request import Input
 from laggard.kernels.threads import run_parallel
 from laggard.lake.info import Source
 from laggard.lake.layout import FORMAT_KEY
-from laggard.readers.base import Family, Reader
+from laggard.readers.base import Family, Reader, ReadOptions
 from laggard.readers.files import InputFile
-from laggard.readers.registry import READERS, readers_for
-from laggard.readers.tables.near_miss import missing_step_column
+from laggard.readers.registry import readers_for
 from laggard.readers.tables.op_log import is_layout_file
+from laggard.readers.traces.xla.copies import without_copies
+from laggard.readers.unknown import likeness, missing_step_column
 from laggard.units import listed
 
 
@@ -31,7 +33,10 @@ class Found:
 
 
 def discover(
-    locations: Sequence[str], downloads: Path, ignore: str | os.PathLike[str] | None = None
+    locations: Sequence[str],
+    downloads: Path,
+    ignore: str | os.PathLike[str] | None = None,
+    options: ReadOptions | None = None,
 ) -> Found:
     """A lone file must be readable; a stray one among others is warned about."""
     files: dict[Path, tuple[InputFile, bool]] = {}
@@ -40,9 +45,12 @@ def discover(
             files.setdefault(file.path.resolve(), (file, named))
     if ignore is not None:
         files.pop(Path(ignore).resolve(), None)
+    files = {path: files[path] for path in without_copies(files)}
     inputs: list[Input] = []
     strays: list[InputError] = []
-    outcomes = run_parallel(_identify, [file for file, _ in files.values()])
+    outcomes = run_parallel(
+        partial(_identify, options=options), [file for file, _ in files.values()]
+    )
     for (_, named), outcome in zip(files.values(), outcomes, strict=True):
         if isinstance(outcome, list):
             inputs += outcome
@@ -55,7 +63,7 @@ def discover(
         raise InputError(", ".join(locations), f"nothing to read{reasons}")
     found = Found(warnings=_stray_warnings(strays))
     found.telemetry = [item for item in inputs if item.reader.family is Family.TELEMETRY]
-    found.job = [item for item in inputs if item.reader.family is not Family.TELEMETRY]
+    _keep_fullest([item for item in inputs if item.reader.family is not Family.TELEMETRY], found)
     return found
 
 
@@ -100,18 +108,21 @@ def _natural_order(path: Path) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), path.name)
 
 
-def _identify(found: InputFile) -> list[Input] | InputError:
+def _identify(found: InputFile, options: ReadOptions | None) -> list[Input] | InputError:
     # Sniffing keeps the file's head, which must not stay in memory for thousands of files.
     file = InputFile(found.path, found.origin)
     try:
         if not file.head.strip():
             return InputError(file.name, "the file is empty")
-        readers = readers_for(file)
+        readers = readers_for(file, options)
         if not readers and (column := missing_step_column(file)):
-            return InputError(file.name, f"a step table needs a {column} column")
+            return InputError(
+                file.name,
+                f"a step table needs a {column} column; name one with --columns {column}=NAME",
+            )
         if not readers and not is_layout_file(file):
-            formats = ", ".join(dict.fromkeys(reader.name for reader in READERS))
-            return _UnknownFormatError(file.name, f"no known format; Laggard reads: {formats}")
+            cause = f"no known format; it looks like {likeness(file)}. See docs/inputs.md"
+            return _UnknownFormatError(file.name, cause)
         return [Input(found, reader, _source(file, reader)) for reader in readers]
     except InputError as error:
         return error
@@ -130,3 +141,18 @@ def _stray_warnings(strays: list[InputError]) -> list[str]:
     unknown = [Path(e.source).name for e in strays if isinstance(e, _UnknownFormatError)]
     warnings = [f"{e}; it is left out" for e in strays if not isinstance(e, _UnknownFormatError)]
     return warnings + [f"Skipped, being of no known format: {listed(unknown)}."] * bool(unknown)
+
+
+def _keep_fullest(inputs: list[Input], found: Found) -> None:
+    """Of the formats that tell the same steps, such as a log and TensorBoard, one is read."""
+    best = {item.kind: item.reader for item in sorted(inputs, key=lambda i: -i.reader.standby)}
+    left_out: dict[str, list[str]] = {}
+    for item in inputs:
+        if item.reader.standby == best[item.kind].standby:
+            found.job.append(item)
+        else:
+            left_out.setdefault(best[item.kind].name, []).append(item.file.path.name)
+    found.warnings += [
+        f"Left out in favour of the {name} input: {listed(files)}. Name them alone to analyse them."
+        for name, files in left_out.items()
+    ]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from laggard.lake.info import Source
-from laggard.lake.run import TRAINING_LOG_FORMAT
 from laggard.readers.base import Reader, ReadOptions
 from laggard.readers.files import InputFile
 
@@ -21,8 +20,7 @@ class Input:
     @property
     def kind(self) -> str:
         """The kind of recording that it is part of."""
-        is_log = self.reader.name == TRAINING_LOG_FORMAT
-        return "training_log" if is_log else self.reader.family.value
+        return "training_log" if self.reader.whole_job else self.reader.family.value
 
 
 @dataclass(frozen=True)

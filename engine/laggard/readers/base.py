@@ -28,7 +28,7 @@ class ReadOptions:
     host: str | None = None
     # The moment of a snapshot that carries no time, as ISO 8601 or Unix time.
     at: str | None = None
-    # Column names of a table saved without its header.
+    # Column names of a table saved without its header, or pairs such as "rank=worker".
     columns: tuple[str, ...] = ()
     # "." or ",", and "dmy" or "mdy", for tables that could be read either way.
     decimal: str | None = None
@@ -55,3 +55,7 @@ class Reader:
     # Decides from `file.head`, cheaply, and never raises on foreign content.
     recognises: Callable[[InputFile], bool]
     read: Callable[[InputFile, ReadContext], Iterator[Any]]
+    # Logs retell the same steps with less detail. Of such input only the lowest `standby` is read.
+    standby: int = 0
+    # Its steps are those of the job as a whole, and not of one rank.
+    whole_job: bool = False

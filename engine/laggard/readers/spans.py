@@ -114,6 +114,8 @@ class RankTrace:
     rank: int | None = None
     # What the file's name, or the order of processes in it, suggests.
     rank_hint: int | None = None
+    # Tells one device from the job's others, in a format that has no ranks.
+    identity: str | None = None
     world_size: int | None = None
     host: str | None = None
     gpu: int | None = None

@@ -16,6 +16,7 @@ from laggard.ingestion.trace.attempts import (
     sort_into_attempts,
     step_offsets,
 )
+from laggard.ingestion.trace.numbering import NUMBERED_WARNING, Numbering, in_order_of_host
 from laggard.ingestion.trace.rows import RankRows, place, read_file, write_rank
 from laggard.ingestion.trace.table_clock import TableClock
 from laggard.ingestion.trace.tables import TracedJob, write_joined
@@ -181,7 +182,9 @@ def _check_ranks_meet(job: TracedJob) -> None:
 def _read(
     request: Request, draft: Draft, held: list[str], corrections: Corrections, warnings: list[str]
 ) -> Iterator[Window]:
-    results = request.map(partial(read_file, options=request.options), request.inputs)
+    inputs = in_order_of_host(request.inputs)
+    numbering = Numbering(draft.parts[key].notes for key in held)
+    results = request.map(partial(read_file, options=request.options), inputs)
     errors: list[InputError] = []
     nameless: list[tuple[tuple[str, int], RankRows]] = []
     taken: set[int] = set()
@@ -200,14 +203,18 @@ def _read(
         facts = place(rows, rank, corrections.step_offsets[key])
         part = corrections.parts.get(key, held[-1] if held else f"{_KIND}-1")
         write_rank(draft.writer(part, _KIND), rows, rank)
+        numbering.save(draft.writer(part, _KIND).notes)
         yield Window(facts, rows.timeline.steps, rows.timeline.operations, rows.groups, part, key)
 
-    for item, result in zip(request.inputs, results, strict=True):
+    for item, result in zip(inputs, results, strict=True):
         request.advance(item.source.size)
         warnings += result.warnings
         errors += [result.error] if result.error else []
         for index, rows in enumerate(result.windows):
             rank = rows.rank if rows.rank is not None else rows.rank_hint
+            if rank is None and rows.identity:
+                rank = numbering.rank(rows.identity, taken)
+                warnings += [NUMBERED_WARNING] if rank else []
             if rank is None:
                 nameless.append(((item.file.name, index), rows))
             else:

@@ -25,6 +25,7 @@ class RankRows:
     facts: WindowFacts
     rank: int | None
     rank_hint: int | None
+    identity: str | None
     groups: tuple[ProcessGroup, ...]
     timeline: RankTimeline
     strings: pa.Array
@@ -135,6 +136,7 @@ def _rank_rows(trace: RankTrace, file: str) -> RankRows:
         facts,
         trace.rank,
         trace.rank_hint,
+        trace.identity,
         trace.groups,
         timeline,
         strings,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -13,6 +14,10 @@ SETTINGS = {
     "world_size": (r"(?:\bworld[_ ]size[ .:=]+|\[rank-\d+/|MEMBER: \d+/) ?([0-9]{1,7})\b"),
     "global_batch": r"initialized with local batch size \d+, global batch size ([0-9]{1,9})",
     "sequence_length": r"initialized with local batch size .*sequence length ([0-9]{1,9})",
+    "tokens_a_step": r"initialized with .*tokens/train-step ([0-9]{1,15})",
+    "tensor_size": r"(?:^|[\s,])tensor[-_]model[-_]parallel[-_ ]size[ .:=]+([0-9]{1,7})\b",
+    "context_size": r"(?:^|[\s,])context[-_]parallel[-_ ]size[ .:=]+([0-9]{1,7})\b",
+    "pipeline_size": r"(?:^|[\s,])pipeline[-_]model[-_]parallel[-_ ]size[ .:=]+([0-9]{1,7})\b",
 }
 # torchtitan prints a validation pass much as it does a step.
 NOT_TRAINING = r"validate step:"
@@ -36,7 +41,8 @@ class Dialect:
     name: str
     # Plain text that every step line holds, for a quick search.
     marker: str
-    # Has the groups `step` and, if the line carries a time or a rate, `value`.
+    # Has the groups `step` and, if the line carries a time or a rate, `value`. A group `stamp`
+    # holds the line's time, where that is not the last date before the step.
     pattern: str
     # Adds `step_ns` to the dialect's records.
     timed: Callable[[pl.DataFrame, Log], pl.DataFrame]
@@ -45,14 +51,14 @@ class Dialect:
 _ELAPSED = (pl.col("end_ns") - pl.col("end_ns").shift()) / pl.col("count")
 
 
-def _megatron(records: pl.DataFrame, log: Log) -> pl.DataFrame:
+def _megatron(records: pl.DataFrame, log: Log, unit_ns: float = 1e6) -> pl.DataFrame:
     stamped = log.records.get("DeepSpeed")
     if stamped is not None and records["end_ns"].is_null().all():
         ends = stamped.unique("step", keep="none").select("step", "end_ns")
         records = records.drop("end_ns").join(ends, on="step", how="left", maintain_order="left")
     # Recent versions log an attempt's first iteration without resetting the timer, so that the
     # next line is a mean that includes it. The timestamps show whether that happened.
-    printed, count = pl.col("value") * 1e6, pl.col("count")
+    printed, count = pl.col("value") * unit_ns, pl.col("count")
     alone = (printed * (count + 1) - printed.shift()) / count
     blended = count.shift().is_null() & ((alone - _ELAPSED).abs() < (printed - _ELAPSED).abs() / 4)
     if records.select(blended.any()).item():
@@ -91,7 +97,8 @@ def _torchtitan(records: pl.DataFrame, log: Log) -> pl.DataFrame:
         coarse=(pl.col("end_ns") % 10**9 == 0).all(),
     ).row(0)
     batch, length, world = map(log.settings.get, ("global_batch", "sequence_length", "world_size"))
-    tokens = batch * length / world if batch and length and world else None
+    total = batch * length if batch and length else log.settings.get("tokens_a_step")
+    tokens = total / world if total and world else None
     # The timestamps overrule the settings where they clearly disagree.
     doubt = 0.05 * seconds + (2 if coarse else 0.1)
     if seconds > 5 * doubt and (tokens is None or abs(tokens * per_token - seconds) > doubt):
@@ -106,13 +113,21 @@ def _torchtitan(records: pl.DataFrame, log: Log) -> pl.DataFrame:
 
 
 _NUMBER = r"(?<value>\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)"
+_ITERATION = r"iteration +(?<step>\d+)/ *\d+ *\|.*?elapsed time per iteration"
+_DLLOGGER = r'DLLL \{"timestamp": "?(?<stamp>[\d.]+).*?"step": \[?(?<step>\d+)\]?, "data"'
 # A log may hold several. The first one here that it has is read.
 DIALECTS = (
     Dialect(
         "Megatron",
         "elapsed time per iteration",
-        rf"iteration +(?<step>\d+)/ *\d+ *\|.*?elapsed time per iteration \(ms\): *{_NUMBER}[ /|]",
+        rf"{_ITERATION} \(ms\): *{_NUMBER}[ /|]",
         _megatron,
+    ),
+    Dialect(
+        "Megatron in seconds",
+        "elapsed time per iteration",
+        rf"{_ITERATION} \(s(?:ec)?\): *{_NUMBER}[ /|]",
+        partial(_megatron, unit_ns=1e9),
     ),
     Dialect(
         "NeMo 2",
@@ -125,6 +140,12 @@ DIALECTS = (
         "NeMo",
         "train_step_timing in s",
         rf"DLL [\d:. -]+? - (?<step>\d+) .*train_step_timing in s : {_NUMBER}",
+        _nemo_records,
+    ),
+    Dialect(
+        "NeMo's dllogger.json",
+        "train_step_timing in s",
+        rf'{_DLLOGGER}.*"train_step_timing in s": {_NUMBER}[,}}]',
         _nemo_records,
     ),
     Dialect(
@@ -148,4 +169,5 @@ DIALECTS = (
         r"/global_step=(?<step>\d+), RunningAvgSamplesPerSec",
         _by_timestamps,
     ),
+    Dialect("dllogger.json", "DLLL {", rf'{_DLLOGGER}: \{{.*"(?:[\w/]*[_/])?loss"', _by_timestamps),
 )

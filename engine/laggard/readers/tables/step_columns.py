@@ -15,6 +15,7 @@ import polars as pl
 
 from laggard import limits
 from laggard.errors import InputError, UsageError
+from laggard.readers.text.clock_durations import clock_durations
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.numbers import BLANK, Numbers, without_gpu_prefix
 from laggard.readers.text.problems import Problems
@@ -80,6 +81,8 @@ def field_of(name: str) -> Field | None:
 
 def missing_columns(names: Iterable[str]) -> list[str]:
     meanings = {field.meaning for field in map(field_of, names) if field}
+    if "compute_time" in meanings:
+        meanings.add("step_time")
     return [name for name in REQUIRED if name not in meanings]
 
 
@@ -117,10 +120,14 @@ class StepRows:
 
     def convert(self, cells: pl.DataFrame) -> pl.DataFrame:
         columns: dict[str, pl.Series] = {}
-        for name in _without_doubles(cells.columns):
-            if field := field_of(name):
-                target, values = self._values(cells, name, field)
-                columns[target] = columns[target].fill_null(values) if target in columns else values
+        fields = {name: f for name in _without_doubles(cells.columns) if (f := field_of(name))}
+        for name, field in sorted(fields.items(), key=lambda item: item[1].meaning == "timestamp"):
+            target, values = self._values(cells, name, field, columns)
+            columns[target] = columns[target].fill_null(values) if target in columns else values
+        if "step_ns" not in columns and "compute_ns" in columns:
+            self._problems.note("it has no step_time, so each rank's step is the sum of its parts")
+            parts = pl.DataFrame({n: columns[n] for n in DURATIONS.values() if n in columns})
+            columns["step_ns"] = parts.sum_horizontal()
         for name in ("step", "rank", "step_ns"):
             columns.setdefault(name, pl.repeat(None, cells.height, dtype=pl.Int64, eager=True))
         rows = pl.DataFrame({LINE: cells[LINE], **columns})
@@ -129,7 +136,9 @@ class StepRows:
         rows = self._keep(rows, "step_ns", 1, "skipped: no step_time above zero")
         return self._with_possible_waits(rows) if "comm_ns" in rows else rows
 
-    def _values(self, cells: pl.DataFrame, name: str, field: Field) -> tuple[str, pl.Series]:
+    def _values(
+        self, cells: pl.DataFrame, name: str, field: Field, known: dict[str, pl.Series]
+    ) -> tuple[str, pl.Series]:
         if cells[name].dtype.is_nested() or cells[name].dtype in (pl.Boolean, pl.Time):
             cause = f"column {name} holds values of type {cells[name].dtype}"
             raise InputError(self._problems.file.name, cause)
@@ -138,7 +147,7 @@ class StepRows:
         if field.meaning in COUNTS:
             return field.meaning, self._count(cells, name, field.meaning)
         if field.meaning == "timestamp":
-            return "start_ns", self._times.parse(cells, name, field.unit)
+            return "start_ns", self._times.parse(cells, name, field.unit, lambda: _run_time(known))
         return field.meaning, _labels(cells[name])
 
     def _duration(self, cells: pl.DataFrame, name: str, unit: str) -> pl.Series:
@@ -146,7 +155,14 @@ class StepRows:
             values = cells[name].dt.total_nanoseconds(fractional=True)
         else:
             units = {word: NANOSECONDS[each] / NANOSECONDS[unit] for word, each in _UNITS.items()}
-            values = self._numbers.floats(cells, name, units) * float(NANOSECONDS[unit])
+            clocked = clock_durations(cells[name])
+            plain = (
+                cells
+                if clocked is None
+                else cells.with_columns(cells[name].set(clocked.is_not_null(), None))
+            )
+            values = self._numbers.floats(plain, name, units) * float(NANOSECONDS[unit])
+            values = values if clocked is None else values.fill_null(clocked)
         what = f"with a {name} below zero or over 30 days; its unit was taken as {unit}"
         values = self._within(values, limits.MAX_DURATION_NS, what, cells, name)
         return values.round().cast(pl.Int64)
@@ -187,6 +203,13 @@ class StepRows:
         wrong = (comm > whole * _TIMER_SLACK).fill_null(False)
         self._problems.add(what, rows[LINE].filter(wrong))
         return rows.with_columns(comm_ns=pl.lit(comm.set(wrong, None)).clip(upper_bound=whole))
+
+
+def _run_time(columns: dict[str, pl.Series]) -> float:
+    """About how many nanoseconds lie between the first and the last of these rows."""
+    if "step" not in columns or "step_ns" not in columns:
+        return 0
+    return (columns["step"].n_unique() - 1) * cast(float, columns["step_ns"].median() or 0)
 
 
 def _bounds(values: pl.Series) -> tuple[float, float]:

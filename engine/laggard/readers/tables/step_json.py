@@ -9,12 +9,12 @@ import polars as pl
 
 from laggard import limits
 from laggard.errors import InputError
-from laggard.readers.base import Family, ReadContext, Reader
+from laggard.readers.base import Family, ReadContext, Reader, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.json_size import check_value_count
 from laggard.readers.tables.step_columns import StepRows, clean_type, is_step_header
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.header import column_name
+from laggard.readers.text.launchers import block_without_labels, without_labels
 from laggard.readers.text.lines import TextBlock, head_text, text_blocks
 from laggard.readers.text.problems import Problems
 
@@ -32,12 +32,14 @@ def _leading_object(text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _recognises(file: InputFile) -> bool:
-    text = head_text(file)
+def is_step_table(file: InputFile, options: ReadOptions | None = None) -> bool:
+    text = without_labels(head_text(file))
     array = _ARRAY.match(text)
     starts = [text[array.end() :]] if array else text.split("\n", _LINES_ABOVE)[:_LINES_ABOVE]
     rows = (_leading_object(start.lstrip()) for start in starts)
-    return any(row and is_step_header(map(column_name, row)) for row in rows)
+    return any(
+        row and is_step_header(names_by_key(row, options or ReadOptions()).values()) for row in rows
+    )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
@@ -52,17 +54,19 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
 def _lines(problems: Problems) -> Iterator[pl.DataFrame]:
     for block in text_blocks(problems.file, problems.context):
         check_value_count(problems.file.name, block.data)
-        uniform = _uniform_lines(block)
+        if block.data.count(b"\n{") + block.data.startswith(b"{") < block.data.count(b"\n"):
+            block = block_without_labels(block)
+        uniform = _uniform_lines(block, problems.context.options)
         yield _varied_lines(block, problems) if uniform is None else uniform
 
 
-def _uniform_lines(block: TextBlock) -> pl.DataFrame | None:
+def _uniform_lines(block: TextBlock, options: ReadOptions) -> pl.DataFrame | None:
     """The quick way, for flat objects that all have the keys of the first."""
     data = block.data
     count, first = data.count(b"\n"), _leading_object(data[: data.index(b"\n")].decode())
     if not first or not "".join(first).isascii() or b"[" in data or data.count(b"{") != count:
         return None
-    names = {key: column_name(key) for key in first}
+    names = names_by_key(first, options)
     if data.count(b'":') != count * len(first) or len(set(names.values())) < len(names):
         return None
     schema = {key: clean_type(name) or pl.String for key, name in names.items()}
@@ -83,7 +87,9 @@ def _varied_lines(block: TextBlock, problems: Problems) -> pl.DataFrame:
     broken = pl.Series([row is None for row in objects], dtype=pl.Boolean)
     what = "skipped: half written" if block.unfinished else "skipped: not a JSON object"
     problems.add(what, *lines.filter(broken))
-    return _cells([row for row in objects if row is not None], lines["line"].filter(~broken))
+    return _cells(
+        [row for row in objects if row is not None], lines["line"].filter(~broken), problems
+    )
 
 
 def _whole_object(text: str) -> dict[str, Any] | None:
@@ -109,13 +115,12 @@ def _array(problems: Problems) -> Iterator[pl.DataFrame]:
     except (ValueError, RecursionError) as error:
         raise InputError(problems.file.name, f"is not valid JSON ({error})") from None
     objects = [row if isinstance(row, dict) else {} for row in rows]
-    yield _cells(objects, pl.int_range(1, len(rows) + 1, eager=True))
+    yield _cells(objects, pl.int_range(1, len(rows) + 1, eager=True), problems)
 
 
-def _cells(objects: list[dict[str, Any]], lines: pl.Series) -> pl.DataFrame:
+def _cells(objects: list[dict[str, Any]], lines: pl.Series, problems: Problems) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
-    for key in sorted(set().union(*objects)):
-        name = column_name(key)
+    for key, name in names_by_key(sorted(set().union(*objects)), problems.context.options).items():
         if clean_type(name):
             cells = pl.Series([_text(row.get(key)) for row in objects], dtype=pl.String)
             columns[name] = columns[name].fill_null(cells) if name in columns else cells
@@ -129,4 +134,4 @@ def _text(value: Any) -> str | None:
     return None if value is None else f"a JSON {type(value).__name__}"
 
 
-READER = Reader("step table (JSON Lines)", Family.STEP_TABLE, _recognises, _read)
+READER = Reader("step table (JSON Lines)", Family.STEP_TABLE, is_step_table, _read)

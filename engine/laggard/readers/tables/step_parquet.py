@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from laggard.errors import InputError
-from laggard.readers.base import Family, ReadContext, Reader
+from laggard.readers.base import Family, ReadContext, Reader, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.parquet import parquet_batches
+from laggard.readers.tables.given_columns import names_by_key
 from laggard.readers.tables.step_columns import StepRows, field_of, is_step_header
 from laggard.readers.text.delimited import LINE
-from laggard.readers.text.header import column_name
 from laggard.readers.text.problems import Problems
 
 
@@ -29,24 +29,26 @@ def _opened(file: InputFile) -> Iterator[BinaryIO]:
         raise InputError(file.name, f"damaged or unfinished Parquet file ({reason})") from None
 
 
-def _recognises(file: InputFile) -> bool:
+def is_step_table(file: InputFile, options: ReadOptions | None = None) -> bool:
     if not file.head.startswith(b"PAR1"):
         return False
     # A damaged file raises here, which tells the user more than "no known format" would.
     with _opened(file) as source:
-        return is_step_header(map(column_name, pq.read_schema(source).names))
+        return is_step_header(
+            names_by_key(pq.read_schema(source).names, options or ReadOptions()).values()
+        )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
     with Problems(file, context, "row") as problems:
         steps = StepRows(problems)
-        for cells in _batches(file, steps):
+        for cells in _batches(file, steps, context.options):
             yield steps.convert(cells).drop(LINE)
 
 
-def _batches(file: InputFile, steps: StepRows) -> Iterator[pl.DataFrame]:
+def _batches(file: InputFile, steps: StepRows, options: ReadOptions) -> Iterator[pl.DataFrame]:
     with _opened(file) as source:
-        names = {key: column_name(key) for key in pq.read_schema(source).names}
+        names = names_by_key(pq.read_schema(source).names, options)
         steps.note_near_misses(names.values())
         wanted, row = {key: name for key, name in names.items() if field_of(name)}, 1
         for batch in parquet_batches(file, source, list(wanted)):
@@ -56,4 +58,4 @@ def _batches(file: InputFile, steps: StepRows) -> Iterator[pl.DataFrame]:
             row += cells.height
 
 
-READER = Reader("step table (Parquet)", Family.STEP_TABLE, _recognises, _read)
+READER = Reader("step table (Parquet)", Family.STEP_TABLE, is_step_table, _read)

@@ -77,31 +77,37 @@ def _step_lines(
                     pl.col("line").alias(LINE),
                     step=pl.col("step").cast(pl.Int64, strict=False),
                     value=value.str.replace_all(",", "").cast(pl.Float64, strict=False),
-                    timestamp=before.str.extract_all(_STAMP).list.last(),
+                    timestamp="stamp"
+                    if "stamp" in found
+                    else before.str.extract_all(_STAMP).list.last(),
                 ),
             )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
     with Problems(file, context) as problems:
-        log = _scan(problems)
-        dialect = next((each for each in DIALECTS if each.name in log.records), None)
-        if dialect is None:
-            raise InputError(file.name, "has no training steps")
-        records = dialect.timed(log.records[dialect.name], log)
-        length = pl.col("step_ns")
-        usable = length.is_between(1, limits.MAX_DURATION_NS)
-        problems.add("skipped: no step time above zero", records.filter(~usable)[LINE])
-        if (records["count"] > 1).any():
-            problems.note("steps are logged at intervals, and each time is its interval's mean")
-        length = length.round().cast(pl.Int64)
-        yield records.filter(usable).select(
-            "step",
-            rank=0,
-            step_ns=length,
-            start_ns=pl.col("end_ns") - length,
-            gpus_per_rank=log.settings.get("world_size") or 1,
-        )
+        records, settings = logged_steps(problems)
+        gpus = settings.get("world_size") or 1
+        yield records.select("step", "step_ns", "start_ns", rank=0, gpus_per_rank=gpus)
+
+
+def logged_steps(problems: Problems) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The records of `Log`, with `step_ns` and `start_ns`, and the job's settings."""
+    log = _scan(problems)
+    dialect = next((each for each in DIALECTS if each.name in log.records), None)
+    if dialect is None:
+        raise InputError(problems.file.name, "has no training steps")
+    records = dialect.timed(log.records[dialect.name], log)
+    length = pl.col("step_ns")
+    usable = length.is_between(1, limits.MAX_DURATION_NS)
+    problems.add("skipped: no step time above zero", records.filter(~usable)[LINE])
+    if (records["count"] > 1).any():
+        problems.note("steps are logged at intervals, and each time is its interval's mean")
+    length = length.round().cast(pl.Int64)
+    records = records.filter(usable).with_columns(
+        step_ns=length, start_ns=pl.col("end_ns") - length
+    )
+    return records, log.settings
 
 
 def _scan(problems: Problems) -> Log:
@@ -142,4 +148,4 @@ def _each_once(records: pl.DataFrame, times: Times, problems: Problems) -> pl.Da
     return records.filter(~echo, ~redrawn).with_columns(count=pl.when(count > 0).then(count))
 
 
-READER = Reader("training log", Family.STEP_TABLE, _recognises, _read)
+READER = Reader("training log", Family.STEP_TABLE, _recognises, _read, standby=3, whole_job=True)

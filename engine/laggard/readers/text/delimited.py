@@ -8,6 +8,7 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.readers.text.header import BLANKS, Header, split_names
+from laggard.readers.text.launchers import block_without_labels
 from laggard.readers.text.lines import BLOCK_BYTES, TextBlock, row_blocks
 from laggard.readers.text.problems import Problems
 
@@ -50,7 +51,7 @@ class DelimitedRows:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         above, before = self._header.line, b""
         for whole in row_blocks(self._problems.file, self._problems.context, self._block_bytes):
-            block = _below(whole, above)
+            block = _below(block_without_labels(whole) if self._header.labelled else whole, above)
             if block.unfinished and block.data:
                 self.unfinished_line = block.first_line
                 if _lost_digits(block.data, before):

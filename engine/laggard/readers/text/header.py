@@ -24,6 +24,8 @@ class Header:
     line: int
     # Tells a header that comes again in concatenated files.
     matches: IsHeader = lambda names: False
+    # Every line starts with a launcher's label.
+    labelled: bool = False
 
 
 def column_name(cell: str) -> str:

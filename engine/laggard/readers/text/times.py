@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from collections.abc import Callable
 
 import polars as pl
 
@@ -14,6 +15,8 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # The year 5138 in seconds, and 1973 in milliseconds.
 _SECONDS_BELOW = 10**11
 _EARLIEST_NS = 10**17
+# A spreadsheet counts days from the end of 1899. These are the years 2009 to 2064, and 1970.
+_FIRST_SERIAL, _LAST_SERIAL, _EPOCH_SERIAL = 40_000, 60_000, 25_569
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH_NUMBERS = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
 _CLOCK = (
@@ -43,16 +46,45 @@ class Times:
         self._problems = problems
         self._date_order = problems.context.options.date_order
         self._timezone = problems.context.options.timezone
+        self._has_serials: bool | None = None
 
-    def parse(self, frame: pl.DataFrame, name: str, unit: str | None = None) -> pl.Series:
-        """Numbers are Unix time in `unit`, or else in the unit that their size implies."""
+    def parse(
+        self,
+        frame: pl.DataFrame,
+        name: str,
+        unit: str | None = None,
+        covered_ns: Callable[[], float] = float,
+    ) -> pl.Series:
+        """Numbers are Unix time in `unit`, or else in the unit that their size implies.
+
+        `covered_ns` gives the time that the rows should cover, if the caller knows.
+        """
         values = self._parse(frame, name, unit)
+        if unit is None and self._are_serials(values, covered_ns):
+            values = self._from_serials(frame[name], values)
         if isinstance(earliest := values.min(), int) and earliest < _EARLIEST_NS:
             self._problems.note(
                 f"its {name} values lie before 1973, so they match no other clock; "
-                "spreadsheet day numbers and seconds since a start are not Unix time"
+                "seconds since a start are not Unix time"
             )
         return values
+
+    def _are_serials(self, values: pl.Series, covered_ns: Callable[[], float]) -> bool:
+        """Whether numbers that were read as seconds are a spreadsheet's days."""
+        low, high = values.min(), values.max()
+        if self._has_serials is None and isinstance(low, int) and isinstance(high, int):
+            self._has_serials = low >= _FIRST_SERIAL * 10**9 and high < _LAST_SERIAL * 10**9
+            # Seconds since a machine started can be of this size too, but they keep pace.
+            if self._has_serials and (covered := covered_ns()):
+                self._has_serials = high - low < covered / 100
+        return bool(self._has_serials)
+
+    def _from_serials(self, cells: pl.Series, as_seconds: pl.Series) -> pl.Series:
+        self._problems.note(f"its {cells.name} values were read as a spreadsheet's day numbers")
+        days = cells.cast(pl.Float64) if cells.dtype.is_numeric() else as_seconds / 1e9
+        is_serial = as_seconds.is_between(_FIRST_SERIAL * 10**9, _LAST_SERIAL * 10**9)
+        millis = ((days.set(~is_serial.fill_null(False), None) - _EPOCH_SERIAL) * 86_400e3).round()
+        return self._in_zone(millis.cast(pl.Int64) * 10**6).zip_with(is_serial, as_seconds)
 
     def _parse(self, frame: pl.DataFrame, name: str, unit: str | None) -> pl.Series:
         cells = frame[name]

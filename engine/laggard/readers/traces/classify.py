@@ -64,15 +64,38 @@ _OPS = (
 _NCCL_KERNEL = re.compile(
     r"\b(?:nccl|rccl|msccl|oneccl)\w*?(?:Kernel|Func|_|:|All[RGT]|ReduceScatter|SendRecv)"
 )
-_EXPERT_KERNEL = re.compile(
-    r"\b(?:deep_ep|dpsk::ep|hybrid_ep)::(?:\w+::)*\w*?(?<!get_)(?:dispatch|combine|cached_notify)"
+_EXPERTS = r"\b(?:deep_ep|dpsk::ep|hybrid_ep)::(?:\w+::)*"
+_USERBUFFERS = r"\buserbuffers_fp\d+_sum_inplace_gpu_"
+# Kernels of other libraries that wait for peers. The first to match gives the operation; with None,
+# the kernel's name does.
+_WAITING_KERNELS = tuple(
+    (re.compile(pattern, re.IGNORECASE), op)
+    for pattern, op in (
+        # DeepEP. The layout and the epilogues are worked out locally.
+        (
+            rf"{_EXPERTS}(?!get_|\w*epilogue)\w*?(?:dispatch|combine|cached_notify)\w*$",
+            Op.ALL_TO_ALL,
+        ),
+        (rf"{_EXPERTS}(?:barrier|device_sync|clean_low_latency_buffer)", Op.BARRIER),
+        # Transformer Engine's overlap of tensor parallelism. Its plain sends do not wait.
+        (rf"{_USERBUFFERS}\w*?_rs(?:_|$)", Op.REDUCE_SCATTER),
+        (rf"{_USERBUFFERS}\w*?_ag(?:_|$)", Op.ALL_GATHER),
+        (_USERBUFFERS, Op.ALL_REDUCE),
+        (r"\bkuserbuffers_(?:push|pull)(?:send)?recv", Op.UNKNOWN),
+        # PyTorch's symmetric memory, and its operators on NVSHMEM.
+        (r"\bsymmetric_memory::\w*(?:barrier|signal)_kernel", None),
+        (r"\b(?:nv|roc)shmem_extension::\w*(?:alltoall|exchangesplit)", Op.ALL_TO_ALL),
+        # NVSHMEM's own.
+        (r"_on_stream_kernel|\bnvshmemi?_\w*(?:wait|barrier|sync|quiet)", None),
+        (
+            r"(?:multimem|one_?shot|two_?shot|symm_mem|nvshmem|custom|quick|trtllm|lamport)\w*?"
+            r"(?:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast)"
+            r"|multimem\w*?reduce|all_?reduce_(?:fusion|one_?shot|two_?shot)|cross_device_reduce",
+            None,
+        ),
+    )
 )
-_CUSTOM_KERNEL = re.compile(
-    r"(?:multimem|one_?shot|two_?shot|symm_mem|nvshmem|custom|quick|trtllm|lamport)\w*?"
-    r"(?:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)"
-    r"|all_?reduce_(?:fusion|one_?shot|two_?shot)|cross_device_reduce",
-    re.IGNORECASE,
-)
+_PEER_COPY = re.compile(r"\bkuserbuffers_")
 _BACKEND_SPAN = re.compile(r"(gloo|mpi|nccl|rccl|xccl|ucc|hccl):(?!:)(.*)", re.DOTALL)
 _CALL = re.compile(r"_?c10d(?:_functional\w*)?::")
 _TENSOR_OPERATOR = re.compile(r"(?!autograd::|profiler::|torch::)\w+::\w|\w*cpp_fused")
@@ -157,10 +180,13 @@ def classify_kernel(name: str) -> Class:
     function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
     if _NCCL_KERNEL.search(function):
         return Class(Kind.COMMUNICATION, True, op=op_named(function))
-    if _EXPERT_KERNEL.search(function):
-        return Class(Kind.COMMUNICATION, True, Role.CUSTOM, Op.ALL_TO_ALL)
-    if _CUSTOM_KERNEL.search(function):
-        return Class(Kind.COMMUNICATION, True, Role.CUSTOM, op_named(function))
+    for pattern, op in _WAITING_KERNELS:
+        if pattern.search(function):
+            return Class(
+                Kind.COMMUNICATION, True, Role.CUSTOM, op_named(function) if op is None else op
+            )
+    if _PEER_COPY.search(function):
+        return Class(Kind.MEMORY, on_device=True)
     return Class(Kind.COMPUTE, on_device=True)
 
 

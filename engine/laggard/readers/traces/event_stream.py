@@ -45,6 +45,8 @@ class Field(IntEnum):
     SEQ = 21
     PEER = 22
     CATEGORY = 23
+    # XLA's arguments take columns that only Kineto's traces use otherwise.
+    INSTRUCTION, MODULE, RUN = COLLECTIVE, GROUP_NAME, SEQ
 
 
 _SCANNED = event_scan.PHASE
@@ -58,7 +60,7 @@ _EVENT_KEYS = {
     "pid": _SCANNED + Field.PID,
     "tid": _SCANNED + Field.TID,
 }
-_ARGUMENT_KEYS = {"correlation": event_scan.CORRELATION} | {
+_ARGUMENT_KEYS = dict.fromkeys(("correlation", "correlation_id"), event_scan.CORRELATION) | {
     key: _SCANNED + field
     for key, field in {
         "stream": Field.STREAM,
@@ -85,6 +87,12 @@ _ARGUMENT_KEYS = {"correlation": event_scan.CORRELATION} | {
         "Src Rank": Field.PEER,
         "Dst Rank": Field.PEER,
         "peer": Field.PEER,
+        "step_num": Field.STEP,
+        "hlo_op": Field.INSTRUCTION,
+        "hlo_module": Field.MODULE,
+        "run_id": Field.RUN,
+        "device_ordinal": Field.DEVICE,
+        "kernel_details": Field.GRID,
     }.items()
 }
 _KEYS = list(_EVENT_KEYS | _ARGUMENT_KEYS)

@@ -18,6 +18,7 @@ from laggard.readers.traces.chrome import chrome_trace, join_edges
 from laggard.readers.traces.classify import classify_kineto, classify_plain, is_kineto_category
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import Events, Mask, read_events
+from laggard.readers.traces.foreign import refuse_horovod, refuse_unlike_processes
 from laggard.readers.traces.groups import bounded, printable
 from laggard.readers.traces.kineto import has_device_work, kineto_trace
 from laggard.readers.traces.process import Process
@@ -49,6 +50,8 @@ def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace
     events, header, truncated = read_events(file, context)
     categories, _ = events.distinct_texts(events.fields[:, Field.CATEGORY])
     from_kineto = any(map(is_kineto_category, categories))
+    if not from_kineto:
+        refuse_horovod(file, events)
     events, is_span = _find_spans(file, context, events, from_kineto)
     shares = _shares(file, context, events, is_span, from_kineto)
     distributed = header.get("distributedInfo")
@@ -103,6 +106,8 @@ def _shares(
     file: InputFile, context: ReadContext, events: Events, is_span: Mask, from_kineto: bool
 ) -> list[Share]:
     shares = split_ranks(file, events, is_span, by_pid=not from_kineto)
+    if shares[0].position is not None:
+        refuse_unlike_processes(file, events, is_span)
     if any(share.pid != share.position for share in shares):
         context.warn(
             file, "it states no ranks, so its processes are numbered in order of their ids"

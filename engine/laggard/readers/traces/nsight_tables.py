@@ -16,6 +16,7 @@ import polars as pl
 from laggard.errors import InputError
 from laggard.readers.files import InputFile
 
+GRAPH = "CUDA graph "
 _BATCH_ROWS = 2**16
 _SCHEMA = {
     "start": pl.Int64,
@@ -40,6 +41,8 @@ _GRID = "'[' || gridX || ',' || gridY || ',' || gridZ || ']'"
 # Each table, the category that Kineto would give its rows, and its _SCHEMA up to `bytes`.
 _SPANS = (
     ("CUPTI_ACTIVITY_KIND_KERNEL", "kernel", f"{_DEVICE}, demangledName, NULL, {_GRID}"),
+    # By default a graph's replay is one row here, and its kernels are in no table.
+    ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "kernel", f"{_DEVICE}, NULL, '{GRAPH}' || graphId, NULL"),
     ("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", f"{_DEVICE}, NULL, {_COPY}, NULL"),
     ("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", f"{_DEVICE}, NULL, 'Memset', NULL"),
     ("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", f"{_HOST}, correlationId, nameId, NULL, NULL"),
