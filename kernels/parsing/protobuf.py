@@ -24,7 +24,7 @@ def _varint(data: Bytes, position: int, stop: int) -> tuple[int, int]:
     """The value and the position after it, which lies past `stop` if it is malformed."""
     value, shift = 0, 0
     while position < stop and shift < 70:
-        byte = np.int64(data[np.uint64(position)])
+        byte = int(np.int64(data[np.uint64(position)]))
         value |= (byte & 0x7F) << shift
         position += 1
         if byte < 0x80:

@@ -134,12 +134,12 @@ def test_hosts_come_from_the_hosts_file_and_are_never_guessed(folder, tmp_path):
     assert "Drain b" in finding.action
 
 
-def test_a_file_of_no_known_format_is_named_with_the_formats_we_read(tmp_path):
+def test_a_file_of_no_known_format_is_named_and_described(tmp_path):
     (tmp_path / "poem.txt").write_text("no traces here")
     result = run("ingest", tmp_path / "poem.txt")
     assert result.status == 1
     assert "poem.txt" in result.stderr
-    assert "kineto" in result.stderr.lower()
+    assert "plain text" in result.stderr and "docs/inputs.md" in result.stderr
 
 
 def test_a_mistyped_job_gets_a_suggestion(folder):

@@ -178,7 +178,7 @@ def test_each_unix_time_has_its_own_unit(tmp_path):
 
 
 def test_spreadsheet_leftovers_do_not_pass_in_silence(tmp_path):
-    assert "spreadsheet day numbers" in times(tmp_path, ["45720.41"])[1][0]
+    assert "a spreadsheet's day numbers" in times(tmp_path, ["45720.41"])[1][0]
     assert "line 2: '#DIV/0!'" in table(tmp_path, "n,name,size\n#DIV/0!,a,1\n")[1][0]
 
 

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laggard.errors import InputError
+from laggard.errors import InputError, UsageError
 from laggard.readers.base import Family, ReadContext, Reader, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.parquet import parquet_batches
@@ -24,6 +24,8 @@ def _opened(file: InputFile) -> Iterator[BinaryIO]:
     try:
         with io.BytesIO(file.read_bytes()) if file.compression else file.path.open("rb") as source:
             yield source
+    except UsageError:
+        raise
     except (OSError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(file.name, f"damaged or unfinished Parquet file ({reason})") from None

@@ -52,7 +52,8 @@ def read_profile(file: InputFile, context: ReadContext) -> Profile:
     places = messages.repeated(space, nested(1))[0]
     _check_count(file, len(places))
     lines: list[Line] = []
-    parts, facts = [], {}
+    facts: dict[str, int] = {}
+    parts = []
     for place in places:
         plane = _Plane(messages, place)
         facts |= plane.facts()
