@@ -12,6 +12,7 @@ from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.json_size import check_value_count
+from laggard.readers.tables.given_columns import names_by_key
 from laggard.readers.tables.step_columns import StepRows, clean_type, is_step_header
 from laggard.readers.text.delimited import LINE
 from laggard.readers.text.launchers import block_without_labels, without_labels
