@@ -127,9 +127,7 @@ def after_earlier_work(spans: Spans, of_span: Integers, start: Integers, end: In
         later = computing & ~launched & (spans.start_ns >= start[1])
         if lacking + later.sum() / (len(start) - 1) < orphan.sum() / 2:
             earlier |= orphan
-    elif (
-        spans.start_ns[orphan].min(initial=begins) < spans.start_ns[spans.kind == Kind.LAUNCH].min()
-    ):
+    elif spans.start_ns[orphan].min(initial=begins) < spans.launch_ns[launched].min():
         earlier |= orphan
     done = (spans.start_ns + spans.duration_ns)[earlier].max(initial=start[0])
     return np.append(max(start[0], min(done, begins, end[0])), start[1:])
