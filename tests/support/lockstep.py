@@ -21,6 +21,7 @@ def write_lockstep(
     name="rank-{rank}.json",
     world_size=None,
     start_us=0,
+    host=lambda rank: None,
 ):
     """Each step is a forward kernel, a backward kernel twice as long, and one all-reduce."""
     work = np.asarray(work_ms, float) * 1000
@@ -45,6 +46,7 @@ def write_lockstep(
             events += [event for event in own if keep(rank, step, event)]
         header = {"backend": "nccl", "rank": rank, "world_size": world_size or ranks}
         content = {"schemaVersion": 1, "distributedInfo": header, "traceEvents": events}
+        content |= {"host_name": host(rank)} if host(rank) else {}
         (folder / name.format(rank=rank)).write_text(json.dumps(content))
     return folder
 

@@ -3,14 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from laggard.errors import InputError, UsageError
 from laggard.ingestion import pipeline, restoring
-from laggard.ingestion.discovery import discover
-from laggard.ingestion.naming import job_name
+from laggard.ingestion.discovery import Discovery
+from laggard.ingestion.naming import named_job, sources_of
 from laggard.ingestion.pipeline import Progress
 from laggard.ingestion.request import Mapper, Placement, Request
 from laggard.ingestion.results import Ingested
@@ -36,28 +36,56 @@ def ingest(
     """Recognise files and folders by their content and add them to the lake.
 
     Without `job`, traces and step tables are named after their folder or file. A job appears whole
-    or not at all, and ingesting the same files again changes nothing.
+    or not at all, and ingesting the same files again changes nothing. Files that have grown add
+    their new rows to the same job.
     """
     lake, options, locations = Lake.at(lake), options or ReadOptions(), as_locations(paths)
     if job is not None:
         job_scope(job)
-    with tempfile.TemporaryDirectory(prefix="laggard-") as downloads, _mapper(scheduler) as mapper:
-        found = discover(locations, Path(downloads), ignore=hosts, options=options)
-        request = Request(found.job, options, placements(hosts), mapper)
-        new, warnings = 0, list(found.warnings)
-        if found.job:
-            job = job or job_name(lake, locations, found.job, options)
-            new = pipeline.ingest_job(lake, job, request, found.warnings, progress)
-        if found.telemetry:
-            request = replace(request, inputs=found.telemetry)
-            try:
-                more, said = pipeline.ingest_telemetry(lake, job, request, progress)
-            except InputError as error:
-                # The job is stored, and must not fail for a log that happens to lie beside it.
-                if not found.job:
-                    raise
-                more, said = 0, [f"{error}; no telemetry was added"]
-            new, warnings = new + more, warnings + said
+    with _mapper(scheduler) as mapper:
+        request = Request([], options, placements(hosts), mapper)
+
+        def once(*, copy_live_files: bool) -> Ingested:
+            with tempfile.TemporaryDirectory(prefix="laggard-") as scratch:
+                files = Discovery(
+                    locations, Path(scratch), options, hosts, copy_live_files=copy_live_files
+                )
+                return _ingest(lake, job, locations, files, request, progress)
+
+        # If a file changes while it is read, everything that is still growing is read from a copy.
+        for copy_live_files in (False, True, True):
+            with suppress(pipeline.ChangedError):
+                return once(copy_live_files=copy_live_files)
+        return once(copy_live_files=True)
+
+
+def _ingest(
+    lake: Lake,
+    job: str | None,
+    locations: list[str],
+    files: Discovery,
+    request: Request,
+    progress: Progress | None,
+) -> Ingested:
+    if job is None:
+        name, found = named_job(lake, locations, files, request.options)
+        job = name if found.job else None
+    else:
+        found = files.beside(sources_of(lake, job))
+    new, warnings = 0, list(found.warnings)
+    if job is not None and found.job:
+        request = replace(request, inputs=found.job, gone=found.gone)
+        new = pipeline.ingest_job(lake, job, request, found.warnings, progress)
+    if found.telemetry:
+        request = replace(request, inputs=found.telemetry)
+        try:
+            more, said = pipeline.ingest_telemetry(lake, job, request, progress)
+        except InputError as error:
+            # The job is stored, and must not fail for a log that happens to lie beside it.
+            if not found.job or isinstance(error, pipeline.ChangedError):
+                raise
+            more, said = 0, [f"{error}; no telemetry was added"]
+        new, warnings = new + more, warnings + said
     result = Ingested(
         job=job, files=len(found.job + found.telemetry), new_files=new, warnings=warnings
     )

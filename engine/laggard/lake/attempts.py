@@ -6,7 +6,6 @@ another host or GPU, in another stage or in a job of another size.
 
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from laggard.lake.snapshot import Snapshot, frame_schema
@@ -64,7 +63,7 @@ def find_attempts(stays: pl.DataFrame, job: Snapshot, step_count: int) -> pl.Dat
     ranks = stays["rank"].unique().sort()
     sample = ranks.gather_every(-(-len(ranks) // _SAMPLED_RANKS))
     rollbacks, latest_step = _rollbacks(job, sample, whole, stride)
-    restarts = _restarts(pl.concat([rollbacks, _moves(stays)]), stride, len(sample))
+    restarts = _restarts(pl.concat([rollbacks, _moves(stays, rollbacks)]), stride, len(sample))
     periods = _periods(whole, restarts, latest_step)
     placed = [_placed(stays, periods, index) for index in range(len(periods))]
     rows = [part.with_columns(attempt=n) for n, part in enumerate(filter(len, placed), 1)]
@@ -100,7 +99,8 @@ def runs_of_attempt(
 
 def joined_up(stays: pl.DataFrame) -> pl.DataFrame:
     """Each rank's stays in order, with those of one place and process made one."""
-    order = ["rank", *(() if stays["start_ns"].has_nulls() else ("start_ns",)), "first_step"]
+    dated = not stays["start_ns"].has_nulls()
+    order = ["rank", *(["start_ns"] if dated else []), "first_step"]
     stays = stays.sort(*order, -_LAST, "process", nulls_last=True, maintain_order=True)
     if not stays["rank"].is_duplicated().any():
         return stays
@@ -109,34 +109,40 @@ def joined_up(stays: pl.DataFrame) -> pl.DataFrame:
     place = pl.struct("rank", *PLACE)
     follows_on = (_START - _END.cum_max().shift() < _FASTEST_RESTART_NS).over(place)
     process = pl.when(~follows_on.fill_null(False)).then("process").forward_fill().over(place)
-    return merged(stays.with_columns(process))
-
-
-def merged(stays: pl.DataFrame) -> pl.DataFrame:
-    """One row for each rank, place and process. Its start is unknown if that of any piece is."""
+    stays = stays.with_columns(process)
+    # Pieces may overlap, as shuffled rows do. One that follows them all elsewhere is a new visit.
+    begins, ends = (_START, _END) if dated else (_FIRST, _LAST + 1)
+    reach, facts = ends.cum_max(), pl.struct(FACTS)
+    latest = pl.when(ends == reach).then(facts).forward_fill().shift()
+    elsewhere = (begins >= reach.shift()) & facts.ne_missing(latest)
+    stays = stays.with_columns(visit=elsewhere.fill_null(False).cum_sum().over("rank"))
     start = pl.when(_START.null_count() == 0).then(_START.min())
-    stays = stays.group_by("rank", *FACTS, maintain_order=True).agg(
-        _FIRST.min(), _LAST.max(), start, _END.max()
+    stays = stays.group_by("rank", "visit", *FACTS, maintain_order=True)
+    return with_schema(stays.agg(_FIRST.min(), _LAST.max(), start, _END.max()), "stays")
+
+
+def _moves(stays: pl.DataFrame, rollbacks: pl.DataFrame) -> pl.DataFrame:
+    # A stay that lies inside an earlier one means that the rank went away and came back.
+    inside = (
+        (_END.cum_max() > _END) if not stays["start_ns"].has_nulls() else _LAST.cum_max() > _LAST
     )
-    return with_schema(stays, "stays")
-
-
-def _moves(stays: pl.DataFrame) -> pl.DataFrame:
-    stays = stays.with_columns(reached=_LAST.shift(), stopped_ns=_END.shift())
-    stays = stays.filter(_RANK.shift() == _RANK)
-    reached, stopped = pl.col("reached"), pl.col("stopped_ns")
-    # A stay that lies inside the one before means that the rank went away and came back.
-    inside = (stopped > _END).fill_null(reached > _LAST)
+    stays = stays.with_columns(inside=inside.over("rank"))
+    inside = pl.col("inside")
+    follows = ~(inside | inside.shift())
     arrivals = stays.select(
         "rank",
         _FIRST.alias("step"),
         "start_ns",
-        pl.when(~inside).then(reached),
-        pl.when(~inside).then(stopped),
-    )
+        reached=pl.when(follows).then(_LAST.shift()),
+        stopped_ns=pl.when(follows).then(_END.shift()),
+    ).filter(_RANK.shift() == _RANK)
+    # It did not come back if it went straight on to a third place.
+    inside &= ~(inside.shift(-1) & (_FIRST.shift(-1) <= _LAST + 1)).fill_null(False)
     returns = stays.filter(inside).select(
         "rank", step=_LAST + 1, start_ns=_END, reached=_LAST, stopped_ns=_END
     )
+    # A return that goes back to an earlier step shows as a rollback.
+    returns = returns.filter(~pl.col("reached").is_in(rollbacks["reached"].implode()))
     return pl.concat([arrivals, returns]).with_columns(went_back=False).cast(_SIGNS)
 
 
@@ -220,8 +226,8 @@ def _placed(stays: pl.DataFrame, periods: list[Period], index: int) -> pl.DataFr
     stays = stays.filter(period.last_step >= _FIRST, period.first_step <= _LAST)
     first, last = _FIRST.clip(period.first_step), _LAST.clip(None, period.last_step)
     start, end = _START.clip(period.start_ns), _END.clip(None, period.end_ns)
-    before = periods[index - 1].last_step if index else np.iinfo(np.int64).min
-    after = periods[index + 1].first_step if index + 1 < len(periods) else np.iinfo(np.int64).max
+    before = max((each.last_step for each in periods[:index]), default=-(2**62))
+    after = min((each.first_step for each in periods[index + 1 :]), default=2**62)
     if period.start_ns is not None and period.end_ns is not None and stays["start_ns"].count():
         share = ((end - start) / max(period.end_ns - period.start_ns, 1)).fill_null(0)
         elsewhere = (share <= 0) & ((before >= _LAST) | (after <= _FIRST))

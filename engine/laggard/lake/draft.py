@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from laggard.lake import layout
+from laggard.lake.info import Source
 from laggard.lake.job import JobLake, StoredJob
 from laggard.lake.job_writer import JobWriter
 from laggard.lake.manifest import DataFile, Manifest, Part, ViewFile, local_content
@@ -50,6 +51,11 @@ class Draft:
             previous = StoredJob(self._lake, self.id, listing) if part else None
             self._open[key] = kind, JobWriter(self.id, listing, folder, previous)
         return self._open[key][1]
+
+    def amend(self, amended: list[Source]) -> None:
+        """Replaces the job's records of the sources with those digests."""
+        by_digest = {source.digest: source for source in amended}
+        self._writer.sources = [by_digest.get(each.digest, each) for each in self._writer.sources]
 
     def remove(self, key: str) -> None:
         if key in self._open:

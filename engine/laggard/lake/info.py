@@ -18,6 +18,13 @@ class Source:
     # options that it was ingested with.
     spans: tuple[tuple[str, int, int], ...] | None = None
     flags: str = ""
+    # For a job's files, what recognises a later state: the inode, size and times; a digest of the
+    # first and last bytes, if `digest` is not that of the whole; and a digest of a table's rows.
+    stamp: str = ""
+    mark: str = ""
+    rows: str = ""
+    # Whether it was deleted from the folder of a job that ran on.
+    gone: bool = False
 
 
 @dataclass(frozen=True)

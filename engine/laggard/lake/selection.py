@@ -163,7 +163,9 @@ class Selection:
             info = self._with_its_ranks(self._with_its_steps(info))
         if info.source == "step_table" and (not all_of_it or len(self.run.parts) > 1):
             stages = self.ranks["stage"].drop_nulls().n_unique()
-            info = dataclasses.replace(info, layout={"pipeline": stages} if stages > 1 else {})
+            info = dataclasses.replace(
+                info, layout=info.layout | {"pipeline": stages} if stages > 1 else {}
+            )
         return info
 
     @cached_property
@@ -231,7 +233,12 @@ class Selection:
             for low, high in pairwise([start, *starts, stop]):
                 rows = attempts.runs_of_attempt(run.own(key), (low, high - 1), places, attempt)
                 listed = pl.col("rank").is_in(self.ranks["rank"].implode())
-                yield from self.in_memory("steps", rows.filter(listed))
+                yield from self.in_memory("steps", self._with_own_waits(rows.filter(listed)))
+
+    def _with_own_waits(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A table's waits are measured from the least among peers, who must be of this attempt."""
+        stage = pl.col("rank").replace_strict(self.ranks["rank"], self.ranks["stage"].fill_null(0))
+        return rows.with_columns(wait_ns=pl.col("comm_ns") - pl.min("comm_ns").over("step", stage))
 
     @cached_property
     def step_files(self) -> list[DataFile]:

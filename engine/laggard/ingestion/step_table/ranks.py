@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from laggard.lake.attempts import FACTS, joined_up, merged, with_schema
+from laggard.lake.attempts import FACTS, joined_up, with_schema
 from laggard.units import listed, ranks_named
 
 _FIRST, _LAST = pl.col("first_step"), pl.col("last_step")
@@ -44,14 +44,14 @@ class Roster:
             self.files.setdefault(rank, file)
         (self._unfinished if "unfinished" in rows else self._whole).append(stays)
         if len(self._whole) > _MAX_FRAMES:
-            self._whole = [merged(pl.concat(self._whole))]
+            self._whole = [joined_up(pl.concat(self._whole))]
 
     def stays(self) -> pl.DataFrame:
         whole, cut = pl.concat(self._whole), pl.concat(self._unfinished)
         # A half-written line may have a name cut short, so that counts only if there is no other.
         alone = ~pl.col("rank").is_in(whole["rank"].implode())
         cut = cut.with_columns(pl.when(alone).then(pl.col(FACTS)))
-        return joined_up(merged(pl.concat([whole, cut])))
+        return joined_up(pl.concat([whole, cut]))
 
 
 def rank_spans(stays: pl.DataFrame) -> pl.DataFrame:

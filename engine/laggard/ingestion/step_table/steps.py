@@ -1,6 +1,7 @@
 """Ingests step tables and training logs, in any row order and in any number of pieces."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,7 +9,9 @@ import numpy as np
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion import growth
 from laggard.ingestion.request import Input, Request
+from laggard.ingestion.step_table.pieces import frames_of
 from laggard.ingestion.step_table.ranks import Roster, process_of, rank_spans, rank_warnings
 from laggard.ingestion.step_table.repeats import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Repeats
 from laggard.ingestion.step_table.sort import Piece, Spill, merge
@@ -16,7 +19,7 @@ from laggard.ingestion.step_table.together import check_ranks_meet
 from laggard.ingestion.step_table.work import with_work_and_wait
 from laggard.lake import DataFile, JobWriter, StoredJob, step_files
 from laggard.lake.draft import Draft
-from laggard.lake.info import JobInfo
+from laggard.lake.info import JobInfo, Source
 from laggard.lake.snapshot import frame_schema
 from laggard.readers.base import ReadContext
 from laggard.readers.text.problems import shown
@@ -24,6 +27,8 @@ from laggard.units import duration, listed
 
 _MAX_MISSING_RANKS = 2**20
 _MAX_FILE_WARNINGS = 20
+# Rewriting this many rows costs no more than opening a file.
+_TINY_FILE_ROWS = 2**12
 _COPIES_WARNING = (
     "Some rows repeat others exactly, and count once. If they come from a restart, a timestamp "
     "column would show it."
@@ -45,6 +50,7 @@ class _Reading:
     job_names: set[str] = field(default_factory=set)
     gpus_per_rank: int = 1
     microbatches: int = 0
+    fingerprinted: list[Source] = field(default_factory=list)
 
 
 def ingest(request: Request, draft: Draft) -> None:
@@ -55,9 +61,9 @@ def ingest(request: Request, draft: Draft) -> None:
     reading = _Reading(Roster(stored), ReadContext(request.options))
     with (writer.scratch / "step-rows").open("w+b") as file:
         spill = Spill(file)
-        for item in request.inputs:
-            _read(item, reading, spill)
-            request.advance(item.source.size)
+        for item, frames in frames_of(request, reading.context, writer.scratch):
+            _take(item, frames, reading, spill)
+        draft.amend(reading.fingerprinted)
         stays = reading.roster.stays()
         ranks = rank_spans(stays)
         info = _outline(request, writer, reading, stays)
@@ -69,7 +75,8 @@ def ingest(request: Request, draft: Draft) -> None:
             unfinished=writer.notes.get("unfinished_rows", []),
             from_logs=from_logs,
         )
-        info = _write_steps(writer, spill.pieces(), repeats, ranks, info)
+        live = any(item.extends for item in request.inputs)
+        info = _write_steps(writer, spill.pieces(), repeats, ranks, info, live=live)
     for table, rows in (("ranks", ranks.drop("first_step", "last_step")), ("stays", stays)):
         writer.drop(table)
         writer.append(table, rows)
@@ -86,16 +93,19 @@ def ingest(request: Request, draft: Draft) -> None:
     check_ranks_meet(draft.run().own(kind), stays, reading.roster.files)
 
 
-def _read(item: Input, reading: _Reading, spill: Spill) -> None:
-    # A copy, so that the sniffed heads of thousands of files do not stay in memory.
-    file = dataclasses.replace(item.file)
-    order = len(reading.files) << ROW_BITS
+def _take(item: Input, frames: Iterable[pl.DataFrame], reading: _Reading, spill: Spill) -> None:
+    file, order = item.file, len(reading.files) << ROW_BITS
+    # New lines are of the process that wrote the lines before them.
+    process = None if item.piece else process_of(file.path)
+    if not item.piece and growth.is_rewritten_to_grow(item):
+        frames = [rows for rows in frames if rows.height]
+        reading.fingerprinted += [growth.with_fingerprint(item, frames)] if frames else []
     first_steps: list[int] = []
-    for rows in item.reader.read(file, reading.context):
+    for rows in frames:
         if rows.is_empty():
             continue
-        reading.roster.add(rows, file.name, process_of(file.path))
-        if not (reading.files or first_steps) and (doubt := _unit_doubt(rows)):
+        reading.roster.add(rows, file.name, process)
+        if not (item.piece or reading.files or first_steps) and (doubt := _unit_doubt(rows)):
             reading.context.warn(file, doubt)
         first_steps.append(rows["step"].min())
         if "unfinished" in rows:
@@ -112,7 +122,7 @@ def _read(item: Input, reading: _Reading, spill: Spill) -> None:
         numbers = pl.int_range(order, order + rows.height).alias("order")
         spill.add(_measured(rows).with_columns(pl.col("rank").cast(pl.Int32), numbers))
         order += rows.height
-    if not first_steps:
+    if not (first_steps or item.piece):
         reading.context.warn(file, "has no usable rows")
     reading.files.append((file.name, min(first_steps, default=0)))
 
@@ -174,12 +184,20 @@ def _outline(
 
 
 def _write_steps(
-    writer: JobWriter, pieces: list[Piece], repeats: Repeats, ranks: pl.DataFrame, info: JobInfo
+    writer: JobWriter,
+    pieces: list[Piece],
+    repeats: Repeats,
+    ranks: pl.DataFrame,
+    info: JobInfo,
+    *,
+    live: bool,
 ) -> JobInfo:
     """Merges the new rows with those of the files they overlap, and leaves the others alone."""
     breaks: list[int] = []
     if writer.previous is not None:
         job, affected = writer.previous, _overlapped(writer.previous.files("steps"), pieces)
+        if live and pieces:
+            affected += _small_files_before(job.files("steps"), min(p.first_step for p in pieces))
         breaks = [file.first_step or 0 for file in job.files("steps") if file not in affected]
         pieces = pieces + [
             Piece(*_span(file), partial(_stored_rows, job, file)) for file in affected
@@ -189,12 +207,37 @@ def _write_steps(
         known = batch.filter(pl.col("order") == IN_THE_LAKE)["step"].n_unique()
         kept, redone = repeats.resolve(batch)
         kept = with_work_and_wait(kept, ranks)
-        writer.adopt("steps", step_files.encode_steps(kept, writer.scratch))
+        for rows in _apart_from_open_steps(kept, info.last_step) if live else [kept]:
+            writer.adopt("steps", step_files.encode_steps(rows, writer.scratch))
         if redone.height:
             redone = with_work_and_wait(redone, ranks)
             writer.append("redone_steps", step_files.with_step_schema(redone))
         info = _extended(info, batch, kept["step"].n_unique() - known)
     return info
+
+
+def _small_files_before(files: list[DataFile], step: int) -> list[DataFile]:
+    """The files to merge so that a table that grows by a few rows at a time stays in few files.
+
+    A file is merged once those after it are as large, so a row is rewritten only a few times.
+    """
+    earlier = [file for file in files if _span(file)[1] < step]
+    merged, rows = 0, 0
+    for count, file in enumerate(reversed(earlier), 1):
+        if rows + file.rows > step_files.FILE_ROWS // 2:
+            break
+        merged = count if file.rows <= max(rows, _TINY_FILE_ROWS) else merged
+        rows += file.rows
+    return earlier[len(earlier) - merged :]
+
+
+def _apart_from_open_steps(rows: pl.DataFrame, last_step: int | None) -> list[pl.DataFrame]:
+    """Steps that some ranks have yet to write get a small file, which the next look rewrites."""
+    if rows["step"][-1] != last_step or rows.height <= _TINY_FILE_ROWS:
+        return [rows]
+    counts = rows["step"].rle().struct["len"].to_numpy()
+    whole = int(counts[: np.flatnonzero(counts == counts.max())[-1] + 1].sum())
+    return [part for part in (rows[:whole], rows[whole:]) if part.height]
 
 
 def _span(file: DataFile) -> tuple[int, int]:
