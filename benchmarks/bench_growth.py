@@ -1,5 +1,6 @@
 """Ten times the work may take at most twelve times the CPU time."""
 
+import gc
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -20,9 +21,16 @@ _STEPS = 40
 
 
 def _cpu_seconds(work: Callable[[], object]) -> float:
+    gc.collect()
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def _first_and_next(name: str, report: Callable[[], object]) -> dict[str, float]:
+    """The first run analyses the jobs. Later ones are short, so the best of three is taken."""
+    first = _cpu_seconds(report)
+    return {f"first {name}": first, f"next {name}": min(_cpu_seconds(report) for _ in range(3))}
 
 
 def _growth(
@@ -84,7 +92,7 @@ def slow_ranks(setting: Setting) -> Iterator[Figure]:
         def report() -> None:
             assert fleet(since="all", lake=lake).repeat_offenders.height == count
 
-        return {"first fleet report": _cpu_seconds(report), "next report": _cpu_seconds(report)}
+        return _first_and_next("fleet report", report)
 
     return _growth(setting, "slow ranks", setting.size(400, quick=2), run)
 
@@ -102,7 +110,7 @@ def jobs(setting: Setting) -> Iterator[Figure]:
         def report() -> None:
             assert nodes(lake=lake)["slow_jobs"].sum() == count
 
-        return {"first node report": _cpu_seconds(report), "next report": _cpu_seconds(report)}
+        return _first_and_next("node report", report)
 
     return _growth(setting, "jobs", setting.size(200, quick=1), run)
 

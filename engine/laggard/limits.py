@@ -20,6 +20,10 @@ MAX_PARQUET_TEXT_BYTES = 1024
 # Formats that must be parsed whole, such as pickles and API replies.
 MAX_DOCUMENT_BYTES = 2**30
 MAX_DOCUMENT_VALUES = 2**23
+# Rows that are held until their file ends, and rows of one step, which are compared together.
+MAX_HELD_ROWS = 2**21
+MAX_HELD_SAMPLES = 2**23
+MAX_ROWS_OF_A_STEP = 2**22
 MAX_MALFORMED_RECORDS = 10_000
 # Lines that are skipped as unreadable, if they are also 99% of those read so far.
 MAX_SKIPPED_LINES = 2**19
@@ -27,6 +31,12 @@ MAX_LAYOUT_BYTES = 2**16
 # Traces compress up to about 60 times. The ratio applies once the floor is passed.
 MAX_COMPRESSION_RATIO = 500
 COMPRESSION_RATIO_FLOOR_BYTES = 32 * 2**20
+
+
+def check_held(source: str, count: int, what: str, most: int | None = None) -> None:
+    most = most or MAX_HELD_ROWS
+    if count > most:
+        raise InputError(source, f"holds over {most:,} {what}; split it into smaller files")
 
 
 def check_world_size(source: str, world_size: int) -> None:

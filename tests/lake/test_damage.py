@@ -224,6 +224,16 @@ def test_a_damaged_job_is_restored_piece_by_piece(tmp_path, caplog):
     assert_sound(lake)
 
 
+def test_a_job_that_is_restored_keeps_the_hosts_it_was_given(tmp_path):
+    (table := tmp_path / "steps.csv").write_text("step,rank,step_time\n0,0,1\n0,1,1\n")
+    (hosts := tmp_path / "hosts.csv").write_text("rank,host\n0,left\n1,right\n")
+    ingest(table, job="a", hosts=hosts)
+    path_of(Lake().job("a"), "steps").unlink()
+    assert ingest(table, job="a").new_files == 1
+    assert Lake().job("a").read("ranks")["host"].to_list() == ["left", "right"]
+    assert_sound(Lake())
+
+
 def test_repair_mends_the_lake_s_own_records():
     lake = Lake()
     steps = path_of(put(lake, "a", steps=one_step(0)), "steps")

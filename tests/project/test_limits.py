@@ -10,6 +10,8 @@ import pytest
 import zstandard
 
 from laggard import limits
+from laggard.api.ingest import ingest
+from laggard.errors import InputError
 from laggard.readers.registry import READERS
 from support import floods
 
@@ -95,6 +97,7 @@ REFUSED |= {
     **{f"{r}.json.gz": (partial(floods.flooded_document, r), VALUES) for r in floods.DOCUMENTS},
     **{f"{r}.gz": (partial(floods.wide_line, r, 2**21), ROW) for r in TABLES},
     "commas.csv.gz": (lambda: gzip.compress(HEADER + b"," * 48 * 2**20), "500"),
+    "one-step.csv.gz": (lambda: floods.flood(HEADER.decode(), "0,0,1\n", size=2**25), "4,194,304"),
     "junk.csv.gz": (lambda: floods.flood(HEADER.decode(), "0\n"), "524,288 lines"),
     "malformed.json.gz": (
         lambda: floods.flooded_document("Prometheus API reply", size=2**20),
@@ -173,6 +176,21 @@ def test_no_flood_takes_much_memory_or_makes_a_large_manifest(runs):
 def test_every_reader_meets_a_flood():
     tried = {name.split(".")[0] for name in (*REFUSED, *READ)}
     assert {reader.name for reader in READERS} <= tried
+
+
+@pytest.mark.parametrize(
+    ("reader", "limit"),
+    [
+        ("kernel log with Xid lines", "MAX_HELD_ROWS"),
+        ("Slurm sacct table", "MAX_HELD_ROWS"),
+        ("Prometheus text", "MAX_HELD_SAMPLES"),
+    ],
+)
+def test_rows_that_wait_for_the_end_of_their_file_are_limited(tmp_path, monkeypatch, reader, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    (tmp_path / "input").write_text(floods.TEXTS[reader])
+    with pytest.raises(InputError, match="input: holds over 1 "):
+        ingest(tmp_path / "input")
 
 
 def test_steps_far_apart_cost_only_their_rows(runs):

@@ -24,6 +24,7 @@ from laggard.lake.snapshot import Snapshot, jobs_frame
 from laggard.lake.sqltext import Params
 from laggard.lake.stores import open_store
 from laggard.lake.tables import TABLES
+from laggard.lake.verify import fault_of
 from laggard.lake.writer import Writer
 
 DEFAULT_FOLDER = ".laggard"
@@ -112,10 +113,14 @@ class Lake:
     def write(self, job: str, *, replacing: str | None = None) -> Iterator[JobWriter]:
         """A change to one job, committed on a clean exit. Writers of a job take turns.
 
-        If the job is still at the revision `replacing`, what is written replaces all that it holds.
+        If the job is still at the revision `replacing`, what is written replaces its recordings.
         """
         with transaction(self.store, layout.job_scope(job)) as change:
-            base = Manifest() if change.base.revision == replacing else change.base
+            base = change.base
+            if base.revision == replacing:
+                # No ingested file says what --hosts did.
+                told = (file for file in base.files if file.table == "told_hosts")
+                base = Manifest(files=tuple(f for f in told if not fault_of(self.store, f)))
             previous = StoredJob(self, job, base) if base.info else None
             with closing(JobWriter(job, base, change.folder, previous)) as writer:
                 yield writer

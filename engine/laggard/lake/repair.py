@@ -135,7 +135,10 @@ def _cluster_loss(file: DataFile) -> str:
 def _plan_job(base: Manifest, broken: dict[DataFile, str]) -> Mending:
     tables = {file.table for file in broken}
     if tables & KEPT_TABLES - _DERIVED_TABLES:
-        problems = [(f.key, fault, "the whole job is set aside") for f, fault in broken.items()]
+        outcome = "the whole job is set aside"
+        if any(file.table == "told_hosts" for file in base.files):
+            outcome += "; give its --hosts again when you ingest it"
+        problems = [(file.key, fault, outcome) for file, fault in broken.items()]
         return Mending(Manifest(), problems, _keys(base.files), list(base.sources))
     # An analysis could take part of a table for all of it, so the rest of the table goes too.
     gone, lost = [file for file in base.files if file.table in tables], tables - _DERIVED_TABLES

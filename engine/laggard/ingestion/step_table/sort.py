@@ -8,6 +8,9 @@ from typing import BinaryIO
 
 import polars as pl
 
+from laggard import limits
+from laggard.errors import InputError
+
 _RUN_ROWS = 2**21
 # Merging holds about one piece of every run.
 _PIECE_ROWS = 2**13
@@ -58,7 +61,9 @@ class Spill:
         return pl.read_ipc_stream(self._file.read(size))
 
 
-def merge(pieces: list[Piece], size: int, breaks: list[int]) -> Iterator[pl.DataFrame]:
+def merge(
+    pieces: list[Piece], size: int, breaks: list[int], source: str = ""
+) -> Iterator[pl.DataFrame]:
     """Batches of whole steps in order, of about `size` rows. None spans a step in `breaks`."""
     pieces = sorted(pieces, key=lambda piece: piece.first_step)
     held: list[pl.DataFrame] = []
@@ -69,12 +74,20 @@ def merge(pieces: list[Piece], size: int, breaks: list[int]) -> Iterator[pl.Data
         if following is not None and loaded < size:
             continue
         rows = _by_step(_stacked(held))
+        _check_rows_of_a_step(rows, source)
         whole = rows.height if following is None else _place(rows, following.first_step)
         while whole and (whole >= size or following is None):
             end = _batch_end(rows[:whole], size, breaks)
             yield rows[:end]
             rows, whole = rows[end:], whole - end
         held, loaded = [rows], whole
+
+
+def _check_rows_of_a_step(rows: pl.DataFrame, source: str) -> None:
+    """A step's rows are held together, so without a limit one repeated row could fill memory."""
+    step, most = rows["step"], limits.MAX_ROWS_OF_A_STEP
+    if len(step) > most and (crowded := step[most:].filter(step[most:] == step[:-most])).len():
+        raise InputError(source, f"step {crowded[0]} has over {most:,} rows, which is the limit")
 
 
 def _batch_end(rows: pl.DataFrame, size: int, breaks: list[int]) -> int:

@@ -75,8 +75,8 @@ def ingest(request: Request, draft: Draft) -> None:
             unfinished=writer.notes.get("unfinished_rows", []),
             from_logs=from_logs,
         )
-        live = any(item.extends for item in request.inputs)
-        info = _write_steps(writer, spill.pieces(), repeats, ranks, info, live=live)
+        live, source = any(item.extends for item in request.inputs), request.inputs[0].file.name
+        info = _write_steps(writer, spill.pieces(), repeats, ranks, info, source, live=live)
     for table, rows in (("ranks", ranks.drop("first_step", "last_step")), ("stays", stays)):
         writer.drop(table)
         writer.append(table, rows)
@@ -189,6 +189,7 @@ def _write_steps(
     repeats: Repeats,
     ranks: pl.DataFrame,
     info: JobInfo,
+    source: str,
     *,
     live: bool,
 ) -> JobInfo:
@@ -203,7 +204,7 @@ def _write_steps(
             Piece(*_span(file), partial(_stored_rows, job, file)) for file in affected
         ]
         writer.drop("steps", affected)
-    for batch in merge(pieces, step_files.FILE_ROWS, breaks) if pieces else ():
+    for batch in merge(pieces, step_files.FILE_ROWS, breaks, source) if pieces else ():
         known = batch.filter(pl.col("order") == IN_THE_LAKE)["step"].n_unique()
         kept, redone = repeats.resolve(batch)
         kept = with_work_and_wait(kept, ranks)

@@ -9,7 +9,7 @@ import polars as pl
 from laggard.operations.fleet.costs import Span
 from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.survey import Survey
-from laggard.operations.nodes.health import Health
+from laggard.operations.nodes.health import Health, frame_of
 from laggard.operations.nodes.sightings import Sighting
 from laggard.operations.nodes.states import STATES
 
@@ -90,7 +90,7 @@ def _job_rows(span: Span, jobs: Sequence[Sighting]) -> pl.DataFrame:
                 seen.end_ns,
             )
         )
-    return pl.DataFrame(rows, _JOB_COLUMNS, orient="row").sort(
+    return frame_of(rows, _JOB_COLUMNS).sort(
         pl.col("verdict") == "hung",
         "lost_gpu_hours",
         "job",
@@ -117,5 +117,5 @@ def _repeat_offenders(span: Span, health: Health) -> pl.DataFrame:
         )
         for host, own in by_host.items()
     ]
-    offenders = pl.DataFrame(rows, _OFFENDER_COLUMNS, orient="row").filter(pl.col("slow_jobs") > 1)
+    offenders = frame_of(rows, _OFFENDER_COLUMNS).filter(pl.col("slow_jobs") > 1)
     return offenders.sort("lost_gpu_hours", "host", descending=[True, False])

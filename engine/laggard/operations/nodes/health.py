@@ -4,11 +4,12 @@ Nothing but those records is stored, so the order in which jobs arrive changes n
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
 from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Snapshot
@@ -68,14 +69,21 @@ class Health:
             )
             for node in nodes
         ]
-        return pl.DataFrame(rows, _NODE_COLUMNS, orient="row")
+        return frame_of(rows, _NODE_COLUMNS)
 
     def history(self) -> pl.DataFrame:
         """A row for each change of state and each operator's record, oldest first."""
         changes: list[Change] = [change for node in self.nodes.values() for change in node.changes]
         rows = [tuple(vars(change).values()) for change in changes]
-        frame = pl.DataFrame(rows, _CHANGE_COLUMNS, orient="row")
+        frame = frame_of(rows, _CHANGE_COLUMNS)
         return frame.sort("time_ns", "host", maintain_order=True)
+
+
+def frame_of(rows: Sequence[Sequence[object]], columns: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Through Arrow, since Polars takes far longer over a column of lists."""
+    schema = pl.DataFrame(schema=columns).to_arrow().schema
+    arrays = [pa.array([row[i] for row in rows], field.type) for i, field in enumerate(schema)]
+    return pl.DataFrame(pa.Table.from_arrays(arrays, schema=schema))
 
 
 def node_health(

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
+from laggard import limits
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.telemetry.batch import SECOND_NS, Batch, messages
@@ -46,6 +47,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
     found, last_uptime = [], 0.0
     for lines in read_lines(file, context):
         found.append(lines.filter(text.str.contains("NVRM: Xid", literal=True)))
+        limits.check_held(file.name, sum(map(len, found)), "Xid lines")
         uptime = lines.select(text.str.extract(_UPTIME).cast(pl.Float64).max()).item()
         last_uptime = max(last_uptime, uptime or 0.0)
     with Problems(file, context) as problems:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
@@ -67,6 +68,8 @@ class _Scrape:
         hosted = self._described["host"].is_not_null().gather(samples["series"])
         ready = samples["time_ns"].is_not_null() & hosted
         self._held.append(samples.filter(~ready))
+        held, what = sum(map(len, self._held)), "samples without a time or a host"
+        limits.check_held(self._problems.file.name, held, what, limits.MAX_HELD_SAMPLES)
         yield from to_batches(samples.filter(ready), self._described)
 
     def finish(self) -> Iterator[Batch]:

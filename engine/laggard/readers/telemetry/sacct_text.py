@@ -49,9 +49,10 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         raise InputError(file.name, f"has no Start column; {_ADVICE}")
     with Problems(file, context) as problems:
         times, host_lists = Times(problems), HostLists(file.name)
-        frames = [
-            _allocations(rows, times, problems, host_lists) for rows in _rows(header, problems)
-        ]
+        frames = []
+        for rows in _rows(header, problems):
+            frames.append(_allocations(rows, times, problems, host_lists))
+            limits.check_held(file.name, sum(map(len, frames)), "jobs and steps")
     if frames:
         yield Batch("allocations", join_components(_without_steps(pl.concat(frames))))
 
