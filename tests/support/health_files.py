@@ -13,7 +13,8 @@ def entry(seq, op="all_reduce", *, group="0", done=False, size=1024, at=0, **cha
         "process_group": (group, "undefined"),
         "collective_seq_id": 0 if is_p2p else seq,
         "p2p_seq_id": seq if is_p2p else 0,
-        "is_p2p": is_p2p,
+        # PyTorch does not flag the entry that closes a batch.
+        "is_p2p": is_p2p and op != "coalesced",
         "profiling_name": f"nccl:{op}",
         "time_created_ns": START_US * 1000 + at + seq,
         "input_sizes": [[size]],

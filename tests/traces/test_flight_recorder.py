@@ -17,6 +17,7 @@ from support.health_files import dump, entry, history, write_dumps
 WORLD = {"0": [0, 1, 2, 3]}
 PAIRS = WORLD | {"1": [0, 1], "2": [2, 3]}
 STUCK, ABSENT = history(9, 10), history(9, 9)
+RUNNING = [*ABSENT, entry(10, state="started")]
 both_forms = pytest.mark.parametrize("only_pending", [False, True])
 
 
@@ -66,6 +67,13 @@ def test_a_rank_that_never_entered(tmp_path, only_pending, as_json):
             WORLD,
             ("hung", [0]),
             id="a stopped device, with idle peers ahead",
+        ),
+        pytest.param([RUNNING, RUNNING, STUCK, RUNNING], WORLD, ("hung", [2]), id="never started"),
+        pytest.param(
+            [RUNNING, RUNNING, *[[*ABSENT, entry(1, group="2", state="started"), entry(10)]] * 2],
+            PAIRS,
+            ("hung", []),
+            id="not started, being in another collective",
         ),
         pytest.param([STUCK] * 4, WORLD, ("hung", []), id="everyone entered"),
         pytest.param(
@@ -225,3 +233,68 @@ def test_fuzzed_dumps_are_read_or_refused(tmp_path):
         except InputError:
             outcomes.add(0)
     assert outcomes == {0, 1}
+
+
+def pipeline_dumps(stuck, after, stages=4, microbatches=4):
+    """Runs one-forward-one-backward in batched sends, until a stage stops before a batch."""
+    programs = []
+    for stage in range(stages):
+        up, down = [stage - 1] * (stage > 0), [stage + 1] * (stage < stages - 1)
+        warm = min(stages - stage - 1, microbatches)
+        batches = [[("recv", up)], [("send", down)]] * warm + [[("recv", up)]]
+        for left in reversed(range(microbatches - warm)):
+            batches += [[("send", down), ("recv", down)], [("send", up), ("recv", up * bool(left))]]
+        batches += [[("recv", down)], [("send", up)]] * warm
+        calls = ([(op, peer) for op, peers in batch for peer in peers] for batch in batches)
+        programs.append([batch for batch in calls if batch])
+    programs[stuck] = programs[stuck][:after]
+    done = [0] * stages
+
+    def queued(stage, call, count):
+        return sum(batch.count(call) for batch in programs[stage][:count])
+
+    def can_finish(stage):
+        other = {"send": "recv", "recv": "send"}
+        return done[stage] < len(programs[stage]) and all(
+            queued(peer, (other[op], stage), done[peer] + 1)
+            >= queued(stage, (op, peer), done[stage] + 1)
+            for op, peer in programs[stage][done[stage]]
+        )
+
+    while ready := list(filter(can_finish, range(stages))):
+        done[ready[0]] += 1
+    dumps = {stage: [] for stage in range(stages)}
+    for stage, own in dumps.items():
+        for seq, batch in enumerate(programs[stage][: done[stage] + 1], 1):
+            own += [entry(seq, f"{op} {stage}{ARROWS[op]}{peer}") for op, peer in batch]
+            own.append(entry(seq, "coalesced", done=seq <= done[stage]))
+    return dumps
+
+
+ARROWS = {"send": "->", "recv": "<-"}
+
+
+@both_forms
+@pytest.mark.parametrize("stuck", range(4))
+def test_a_pipeline_of_batched_sends_blames_the_stage_that_stopped(tmp_path, stuck, only_pending):
+    for after in (1, 3, 4):
+        dumps = pipeline_dumps(stuck, after)
+        folder = write_dumps(tmp_path / f"run{after}", dumps, WORLD, only_pending=only_pending)
+        assert outcome(folder) == ("hung", [stuck])
+
+
+@pytest.mark.parametrize(("quiet_s", "verdict"), [(3, "inconclusive"), (60, "hung"), (-60, "hung")])
+def test_dumps_saved_at_the_pace_of_their_entries_are_of_a_moving_job(tmp_path, quiet_s, verdict):
+    paced = [entry(seq, done=seq < 10, at=seq * 2 * 10**9) for seq in range(1, 11)]
+    folder = write_dumps(tmp_path / "run", {0: paced, 1: paced, 2: paced[:9], 3: paced}, WORLD)
+    saved = paced[-1]["time_created_ns"] + quiet_s * 10**9
+    for path in folder.iterdir():
+        os.utime(path, ns=(saved, saved))
+    assert outcome(folder) == (verdict, [2] if verdict == "hung" else [])
+
+
+@pytest.mark.parametrize(("fresh", "verdict"), [(3, "inconclusive"), (1, "hung")])
+def test_operations_that_have_only_just_completed(tmp_path, fresh, verdict):
+    moving = [*history(8, 8), entry(9, state="completed"), entry(10)]
+    entries = {rank: moving if rank < fresh else STUCK for rank in range(3)} | {3: ABSENT}
+    assert outcome(write_dumps(tmp_path / "run", entries, WORLD))[0] == verdict

@@ -23,6 +23,8 @@ TABLES = (
         ("created_ns", INT64, "Unix time at which it was queued, on the rank's own clock"),
         ("timeout_ms", INT64, "how long it was allowed"),
         ("pending", BOOL, "had not completed when the dump was written"),
+        ("state", TEXT, "scheduled, started, completed, or retired once the watchdog has seen it"),
+        ("dumped_ns", INT64, "Unix time at which the dump's file was last saved"),
     ),
     table(
         "flight_status",

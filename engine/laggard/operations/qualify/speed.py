@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from laggard.operations.qualify.results import Check, Outcome
+from laggard.operations.qualify.network import Network
+from laggard.operations.qualify.results import Check, Outcome, SlowRun
 from laggard.readers.health.results import SpeedRun
 
 _LARGE_BYTES = 16 * 2**20
@@ -49,7 +50,7 @@ class _Score:
     def check(self, host: str, verdict: Outcome, reference: float | None, detail: str) -> Check:
         return Check(
             host=host,
-            test=_title(self.run),
+            test=title_of(self.run),
             gpu=self.run.gpu,
             rank=self.run.rank,
             verdict=verdict,
@@ -57,6 +58,17 @@ class _Score:
             reference=reference,
             unit=self.run.unit,
             detail=detail,
+        )
+
+    def slow_run(self, reference: float) -> SlowRun:
+        run = self.run
+        return SlowRun(
+            hosts=list(run.hosts),
+            test=title_of(run),
+            ranks=run.ranks,
+            value=self.value,
+            reference=reference,
+            unit=run.unit,
         )
 
     def describe(self, reference: float | None) -> str:
@@ -87,10 +99,14 @@ class _Score:
 
 
 def judge_speed(
-    runs: Sequence[SpeedRun], baseline: Sequence[SpeedRun], tolerance: float, warnings: list[str]
-) -> Iterator[Check]:
+    runs: Sequence[SpeedRun],
+    baseline: Sequence[SpeedRun],
+    tolerance: float,
+    network: Network,
+    warnings: list[str],
+) -> list[Check]:
     """Checks for the hosts of `runs`. Where `baseline` has a like run, it sets the reference."""
-    sound = [run for run in runs if run.rates and run.complete and not run.error]
+    sound = list(filter(is_sound, runs))
     known_good = _by_kind(run for run in baseline if not run.error)
     checks: list[Check] = []
     for kind, alike in _comparable(sound, known_good, warnings):
@@ -101,17 +117,20 @@ def judge_speed(
             reference = statistics.median(given) if given else _peer_reference(scores, tolerance)
             reference = reference or None
             if len(scores[0].run.hosts) > 1:
-                found = _judge_joint(scores, reference, tolerance, warnings)
+                found = _judge_joint(scores, reference, tolerance, network, warnings)
             else:
                 found = _judge_alone(scores, reference, tolerance)
                 found = found if given else _unless_outrun(list(found), tolerance, warnings)
             noise = _noise(scores)
             checks += (_unless_noise(c, tolerance, noise) for c in found if c.host in subjects)
-    yield from checks
-    yield from _judge_broken(runs, checks)
+    return checks
 
 
-def _title(run: SpeedRun) -> str:
+def is_sound(run: SpeedRun) -> bool:
+    return bool(run.rates and run.complete and not run.error)
+
+
+def title_of(run: SpeedRun) -> str:
     return run.test if len(run.hosts) < 2 else f"{run.test} across {len(run.hosts)} nodes"
 
 
@@ -236,7 +255,11 @@ def _judge_alone(
 
 
 def _judge_joint(
-    scores: list[_Score], reference: float | None, tolerance: float, warnings: list[str]
+    scores: list[_Score],
+    reference: float | None,
+    tolerance: float,
+    network: Network,
+    warnings: list[str],
 ) -> Iterator[Check]:
     """One fast run clears all its hosts. A host fails if it is slow beside cleared ones only."""
     if reference is None:
@@ -265,39 +288,14 @@ def _judge_joint(
     for host, own in by_host.items():
         if len(own) == len(scores) > 1 and not slow:
             warnings.append(
-                f"{host} took part in every run of {_title(own[0].run)}, so if it is slow, all "
+                f"{host} took part in every run of {title_of(own[0].run)}, so if it is slow, all "
                 "are; test a pair without it"
             )
-    for score in slow:
-        if cleared.issuperset(score.run.hosts):
-            warnings.append(
-                f"{_listed(score.run.hosts)} are slow only together ({score.describe(reference)}): "
-                "check the network between them"
-            )
-
-
-def _judge_broken(runs: Sequence[SpeedRun], checks: list[Check]) -> Iterator[Check]:
-    """Runs that crashed, gave wrong results or stopped early."""
-    passed = {(check.host, check.test) for check in checks if check.verdict == "pass"}
-    for run in runs:
-        if run.rates and run.complete and not run.error:
-            continue
-        suspects = [host for host in run.hosts if (host, _title(run)) not in passed]
-        if len(run.hosts) == 1 and run.error:
-            suspects = list(run.hosts)
-        for host in suspects or run.hosts:
-            detail = run.error or "the test did not finish"
-            if len(run.hosts) > 1:
-                detail += f", with {_listed(set(run.hosts) - {host})}"
-            verdict: Outcome = "fail" if run.error and suspects else "inconclusive"
-            yield Check(
-                host=host,
-                test=_title(run),
-                gpu=run.gpu,
-                rank=run.rank,
-                verdict=verdict,
-                detail=detail,
-            )
+    together = [score.slow_run(reference) for score in slow if cleared.issuperset(score.run.hosts)]
+    slow_teams = {score.run.hosts for score in slow}
+    network.add(
+        together, [score.run.hosts for score in scores if score.run.hosts not in slow_teams]
+    )
 
 
 def _listed(hosts: Iterable[str]) -> str:

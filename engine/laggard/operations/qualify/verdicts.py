@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from laggard.operations.qualify.broken import judge_broken
 from laggard.operations.qualify.inputs import read_results, with_hosts
+from laggard.operations.qualify.network import Network
 from laggard.operations.qualify.results import Check, NodeVerdict, Outcome, Qualification
 from laggard.operations.qualify.speed import judge_speed
 from laggard.readers.base import ReadContext, ReadOptions
@@ -25,7 +27,10 @@ def qualify_nodes(
     context = ReadContext(ReadOptions(host=host))
     runs, self_tests = with_hosts(read_results(paths, context), context)
     known_good = with_hosts(read_results(baseline, context), ReadContext())[0] if baseline else []
-    checks = list(judge_speed(runs, known_good, tolerance, context.warnings))
+    network = Network()
+    checks = judge_speed(runs, known_good, tolerance, network, context.warnings)
+    broken_checks, broken_runs = judge_broken(runs, checks, context.warnings)
+    checks += broken_checks
     if untimed := {name for name, _ in self_tests} - {check.host for check in checks}:
         context.warnings.append(
             f"Some nodes ({len(untimed)}) have only dcgmi diag results, which a slow node can "
@@ -37,7 +42,14 @@ def qualify_nodes(
         if result.status == "warn":
             context.warnings.append(f"{name}: {_reason(checks[-1])}")
     checks.sort(key=lambda check: check.host)
-    return Qualification(nodes=_verdicts(checks), checks=checks, warnings=context.warnings)
+    return Qualification(
+        nodes=_verdicts(checks),
+        checks=checks,
+        warnings=network.notes() + context.warnings,
+        slow_groups=network.slow_groups,
+        slow_runs=network.slow_runs,
+        broken_runs=broken_runs,
+    )
 
 
 def _self_test_check(host: str, result: SelfTest) -> Check:

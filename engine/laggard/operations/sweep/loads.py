@@ -49,13 +49,19 @@ def all_reduce_rates(
     sums_right = []
 
     def batch() -> float:
+        # Only the all-reduces are timed, from a common start, as in nccl-tests. Starting from a
+        # single 1 keeps their sums exact.
+        data.fill_(dist.get_rank(group) == 0)
+        dist.all_reduce(torch.zeros(1, device=device), group=group)
+        _wait_for(device)
         began = time.perf_counter()
         for _ in range(_ALL_REDUCES_A_BATCH):
-            data.fill_(dist.get_rank(group) + 1)
             dist.all_reduce(data, group=group)
-        wrong = bool(data.ne(members * (members + 1) // 2).any())
+        _wait_for(device)
+        own = time.perf_counter() - began
+        wrong = bool(data.ne(float(members ** (_ALL_REDUCES_A_BATCH - 1))).any())
         # Members must agree on the time, or some would start a batch that others do not.
-        shared = torch.tensor([time.perf_counter() - began, wrong], device=device)
+        shared = torch.tensor([own, wrong], device=device)
         dist.all_reduce(shared, op=dist.ReduceOp.MAX, group=group)
         elapsed, any_wrong = shared.tolist()
         sums_right.append(not any_wrong)
@@ -63,6 +69,11 @@ def all_reduce_rates(
 
     moved = size * _ALL_REDUCES_A_BATCH * 2 * (members - 1) / members / 1e9
     return _windows(batch, moved, seconds), all(sums_right)
+
+
+def _wait_for(device: Any) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 def _windows(batch: Callable[[], float], amount: float, seconds: float) -> list[float]:

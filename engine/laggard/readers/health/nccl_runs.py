@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from laggard.readers.health.results import SpeedRun
+from laggard.readers.health.results import UNNAMED_TEST, SpeedRun
 
 TYPE_BYTES = {
     **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2"), 1),
@@ -67,6 +67,7 @@ class NcclRun:
                 unit="GB/s",
                 rates=rates,
                 error=f"{wrong:.0f} wrong values" if wrong else self.error,
+                wrong=bool(wrong),
                 complete=bool(rates) and (self.ended or max(rates) * 2 > (self.max_bytes or 0)),
             )
 
@@ -75,7 +76,7 @@ class NcclRun:
         if named := _named_in(self.program):
             return named
         if not rows:
-            return _named_in(file_name) or "nccl-tests"
+            return _named_in(file_name) or UNNAMED_TEST
         row = max(rows, key=lambda row: row.size)
         in_parts = row.size > row.count * TYPE_BYTES[row.type]
         if row.root is not None:

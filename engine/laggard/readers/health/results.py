@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+UNNAMED_TEST = "nccl-tests"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SpeedRun:
@@ -25,6 +27,8 @@ class SpeedRun:
     # Wrong results or a crash.
     error: str | None = None
     complete: bool = True
+    # The error is that results were wrong.
+    wrong: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,6 +45,7 @@ class SweepRun(msgspec.Struct, frozen=True, kw_only=True):
             rates={self.size: self.rates},
             seconds=self.seconds,
             error=None if self.correct else "wrong results",
+            wrong=not self.correct,
         )
 
 

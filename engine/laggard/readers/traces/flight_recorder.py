@@ -36,10 +36,11 @@ _RECORD_SCHEMA = {
     "bytes": pl.Int64,
     "created_ns": pl.Int64,
     "timeout_ms": pl.Int64,
-    "completed": pl.Boolean,
+    "state": pl.String,
     "retired": pl.Boolean,
+    "p2p_seq": pl.Int64,
 }
-_STATUS_SCHEMA = dict.fromkeys(("local_id", "enqueued", "completed"), pl.Int64)
+_STATUS_SCHEMA = dict.fromkeys(("local_id", "enqueued", "started", "completed"), pl.Int64)
 
 
 class _Entry(msgspec.Struct):
@@ -54,7 +55,7 @@ class _Entry(msgspec.Struct):
     time_created_ns: _Count | None = None
     timeout_ms: _Count | None = None
     state: str = ""
-    retired: bool = False
+    retired: bool | None = None
     input_sizes: Any = None
     input_dtypes: Any = None
     output_sizes: Any = None
@@ -63,6 +64,7 @@ class _Entry(msgspec.Struct):
 
 class _Status(msgspec.Struct):
     last_enqueued_collective: _Count = -1
+    last_started_collective: _Count = -1
     last_completed_collective: _Count = -1
 
 
@@ -118,7 +120,12 @@ def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDu
     rows = [_record(entry, groups) for entry in dump.entries]
     records = pl.DataFrame(rows, _RECORD_SCHEMA, orient="row").with_row_index("record")
     counters = [
-        (local_id, status.last_enqueued_collective, status.last_completed_collective)
+        (
+            local_id,
+            status.last_enqueued_collective,
+            status.last_started_collective,
+            status.last_completed_collective,
+        )
         for local_id, status in dump.pg_status.items()
     ]
     status = pl.DataFrame(counters, _STATUS_SCHEMA, orient="row")
@@ -127,8 +134,10 @@ def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDu
     yield FlightDump(
         rank,
         list(groups.values()),
-        _mark_pending(records, status),
-        status.join(names, on="local_id", how="left", maintain_order="left"),
+        _mark_pending(_with_batches(records), status).with_columns(
+            dumped_ns=pl.lit(file.path.stat().st_mtime_ns, pl.Int64)
+        ),
+        status.drop("started").join(names, on="local_id", how="left", maintain_order="left"),
     )
 
 
@@ -184,8 +193,9 @@ def _record(entry: _Entry, groups: dict[str, ProcessGroup]) -> tuple[object, ...
         size if 0 < size < 2**63 else None,
         entry.time_created_ns,
         entry.timeout_ms,
-        entry.state == "completed",
+        entry.state if entry.state in ("started", "completed") else "scheduled",
         entry.retired,
+        entry.p2p_seq_id,
     )
 
 
@@ -203,14 +213,34 @@ def _total_bytes(shapes: Any, dtypes: Any) -> int:
     )
 
 
+def _with_batches(records: pl.DataFrame) -> pl.DataFrame:
+    """PyTorch does not flag the entry that closes a batch of sends and receives as one of them.
+
+    It follows the batch's own entries. Where those are gone, the communicator's other use tells.
+    """
+    closes, is_p2p = pl.col("name").str.ends_with(":coalesced"), pl.col("is_p2p")
+    of_its_batch = pl.when(~closes.shift()).then(is_p2p.shift())
+    only_messages = (pl.col("p2p_seq") > 0) & (pl.col("seq") <= 0)
+    like_the_others = pl.when(closes).then(of_its_batch).any()
+    closes_messages = closes & pl.coalesce(of_its_batch, only_messages | like_the_others, False)
+    records = records.with_columns(closes_messages=closes_messages.over("comm"))
+    return records.with_columns(
+        is_p2p=is_p2p | pl.col("closes_messages"),
+        seq=pl.when("closes_messages").then(pl.coalesce("p2p_seq", "seq")).otherwise("seq"),
+    ).drop("closes_messages", "p2p_seq")
+
+
 def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
-    counters = status.select("local_id", "enqueued", last_completed="completed")
+    counters = status.select("local_id", "enqueued", "started", last_completed="completed")
     last = pl.col("last_completed")
     is_gloo = pl.col("name").str.starts_with("gloo:")
     # Gloo only ever retires its entries, while NCCL also retires those that timed out.
-    retired = pl.col("retired") & (is_gloo | (last >= pl.col("seq")).fill_null(True))
+    retired = pl.col("retired").fill_null(False) & (
+        is_gloo | (last >= pl.col("seq")).fill_null(True)
+    )
     drained = ((last == pl.col("enqueued")) & (last > 0)).fill_null(False)
-    done = pl.col("completed") | retired | drained
+    state = pl.col("state")
+    done = (state == "completed") | retired | drained
     # A stream runs in order, and of a batch only the closing entry is ever marked.
     closes = pl.col("name").str.ends_with("coalesced")
     in_order = ~is_gloo & (~pl.col("is_p2p") | closes)
@@ -218,8 +248,17 @@ def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
     # A dump of pending entries alone has lost the closing entries of finished batches.
     passed = last.is_between(pl.col("seq"), pl.col("enqueued")).fill_null(False)
     overtaken |= passed & ~closes & closes.any().over("comm", "is_p2p")
+    # Only the counters may tell of a start, and they do not say whether they count messages.
+    began = (pl.col("started") >= pl.col("seq")) & ~pl.col("is_p2p").any().over("comm")
+    state = (
+        pl.when(done & pl.col("retired").fill_null(True))
+        .then(pl.lit("retired"))
+        .when((state == "scheduled") & began)
+        .then(pl.lit("started"))
+        .otherwise(state)
+    )
     return (
         records.join(counters, on="local_id", how="left", maintain_order="left")
-        .with_columns(pending=~(done | overtaken))
-        .drop("local_id", "enqueued", "last_completed", "completed", "retired")
+        .with_columns(pending=~(done | overtaken), state=state)
+        .drop("local_id", "enqueued", "started", "last_completed", "retired")
     )

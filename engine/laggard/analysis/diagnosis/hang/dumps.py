@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from laggard.analysis.diagnosis.hang.flight_state import FlightState, Progress
+from laggard.analysis.diagnosis.hang.movement import sign_of_movement
 from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding
 from laggard.lake import StoredJob
 from laggard.lake.sqltext import literal
@@ -38,7 +39,7 @@ def diagnose_hang(job: StoredJob) -> Diagnosis:
             f"no dump from {_ranks(info.missing_ranks)}; a rank that crashes or freezes often "
             "writes none, so look there too"
         )
-    doubt = _doubt(state)
+    doubt = _doubt(job, state)
     warnings.append(doubt or _WRITTEN_AT_TIMEOUT)
     return Diagnosis(
         job=job.id,
@@ -55,12 +56,14 @@ def diagnose_hang(job: StoredJob) -> Diagnosis:
     )
 
 
-def _doubt(state: FlightState) -> str | None:
+def _doubt(job: StoredJob, state: FlightState) -> str | None:
     """Why the dumps do not show a hang, if they do not."""
     if not state.busy:
         return _NOTHING_PENDING
     if len(state.seen) < 2:
         return _ONE_RANK
+    if sign := sign_of_movement(job):
+        return f"{sign}, so the job was still moving; collect the dumps again during the hang"
     for comm, members in state.progress.items():
         leader = max(members, key=lambda rank: members[rank].completed)
         done = members[leader].completed
@@ -75,7 +78,7 @@ def _doubt(state: FlightState) -> str | None:
 
 
 def _finding(job: StoredJob, state: FlightState) -> Finding:
-    charges = [*_stalled(state), *_absent(state), *_mismatched(state)]
+    charges = [*_stalled(state), *_absent(state), *_not_started(state), *_mismatched(state)]
     culprits = sorted({rank for charge in charges for rank in charge.ranks})
     # When most of a job looks guilty, they share some other cause.
     culprits = culprits if 2 * len(culprits) <= len(state.seen) else []
@@ -139,6 +142,21 @@ def _absent(state: FlightState) -> Iterator[Charge]:
     for rank, peer, op in state.messages:
         if peer in state.seen and peer not in state.busy:
             yield Charge([peer], f"rank {peer} had nothing pending to answer rank {rank}'s {op}")
+
+
+def _not_started(state: FlightState) -> Iterator[Charge]:
+    """Ranks whose device never began a collective that peers are in, and runs no other one."""
+    running = set().union(*state.started.values())
+    late: dict[tuple[str, int], list[int]] = {}
+    for rank, collective in sorted(state.first_pending.items()):
+        if rank not in running and collective in state.started:
+            late.setdefault(collective, []).append(rank)
+    for (comm, seq), ranks in late.items():
+        yield Charge(
+            ranks,
+            f"{_ranks(ranks)} queued collective {seq} of communicator {comm} but never started it, "
+            f"so the GPU is stuck in earlier work; running it: {_ranks(state.started[comm, seq])}",
+        )
 
 
 def _mismatched(state: FlightState) -> Iterator[Charge]:

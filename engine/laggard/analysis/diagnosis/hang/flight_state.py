@@ -20,6 +20,11 @@ _MESSAGES = """
 SELECT rank, peer, arg_min(op, record) FROM flight_records
 WHERE pending AND peer IS NOT NULL GROUP BY rank, peer ORDER BY rank, peer
 """
+_STARTED = "SELECT DISTINCT comm, rank, seq FROM flight_records WHERE pending AND state = 'started'"
+_FIRST_PENDING = """
+SELECT rank, arg_min(comm, record), arg_min(seq, record) FROM flight_records
+WHERE pending GROUP BY rank HAVING NOT arg_min(is_p2p, record)
+"""
 _ROOTED_CALLS = "SELECT comm, list(DISTINCT seq) FROM flight_records WHERE op IN ? GROUP BY comm"
 
 
@@ -54,6 +59,13 @@ class FlightState:
         self.progress: dict[str, dict[int, Progress]] = defaultdict(dict)
         for comm, rank, *position in job.sql(_POSITIONS).iter_rows():
             self.progress[comm][rank] = Progress(*position)
+        # The ranks whose device has begun each pending operation, by communicator and counter. Only
+        # a job with TORCH_NCCL_ENABLE_TIMING records that.
+        self.started: dict[tuple[str, int], set[int]] = defaultdict(set)
+        for comm, rank, seq in job.sql(_STARTED).iter_rows():
+            self.started[comm, seq].add(rank)
+        # For each rank whose oldest pending operation is a collective, which one that is.
+        self.first_pending = {rank: (c, seq) for rank, c, seq in job.sql(_FIRST_PENDING).rows()}
         self._rooted = {c: set(seqs) for c, seqs in job.sql(_ROOTED_CALLS, [_ROOTED]).iter_rows()}
         self._add_members_without_entries(job)
 
