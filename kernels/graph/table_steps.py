@@ -41,37 +41,46 @@ def stage_peaks(
     saved: Floats,
     late: Floats,
     follows: NDArray[np.bool_],
-    stage: Integers,
+    by_stage: Integers,
+    first: Integers,
 ) -> tuple[Floats, Floats]:
     """The slowest ranks of each stage as [peak, stage, step], and each step's latest ending.
 
-    `saved[0]` is taken out of the work and `saved[1]` out of the pauses. Time by which a rank ends
-    a step `late` counts as a pause at the start of the next. Either may be empty.
+    The ranks of stage s are `by_stage[first[s]:first[s + 1]]`. `saved[0]` is taken out of the work
+    and `saved[1]` out of the pauses. Time by which a rank ends a step `late` counts as a pause at
+    the start of the next. Either may be empty.
     """
     steps, ranks = own.shape
-    peaks = np.full((WORK_THERE + 1, stage.max() + 1, steps), -np.inf)
+    peaks = np.empty((WORK_THERE + 1, len(first) - 1, steps))
     latest, carried = np.zeros(steps), np.zeros(ranks)
     for step in range(steps):
-        for rank in range(ranks):
-            busy, total = work[step, rank], own[step, rank]
-            if busy != busy:
-                busy = total
-            removed = 0.0
-            if len(saved):
-                busy -= saved[0, step, rank]
-                removed = saved[0, step, rank] + saved[1, step, rank]
-            total -= removed
-            if len(late):
-                left = max(late[step, rank] - max(removed, 0.0), 0.0)
-                total += follows[step] * carried[rank] - left
-                carried[rank], latest[step] = left, max(latest[step], left)
-            at, pause = stage[rank], total - busy
-            if total > peaks[MOST_OWN, at, step]:
-                peaks[MOST_OWN, at, step] = total
-            if busy > peaks[MOST_WORK, at, step] and pause == pause:
-                peaks[MOST_WORK, at, step], peaks[PAUSE_THERE, at, step] = busy, pause
-            if pause > peaks[MOST_PAUSE, at, step]:
-                peaks[MOST_PAUSE, at, step], peaks[WORK_THERE, at, step] = pause, busy
+        for stage in range(len(first) - 1):
+            most_own = most_work = pause_there = most_pause = work_there = -np.inf
+            for index in range(first[stage], first[stage + 1]):
+                rank = np.uint64(by_stage[index])
+                busy, total = work[step, rank], own[step, rank]
+                if busy != busy or total != total:
+                    busy = total
+                removed = 0.0
+                if len(saved):
+                    busy -= saved[0, step, rank]
+                    removed = saved[0, step, rank] + saved[1, step, rank]
+                total -= removed
+                if len(late):
+                    left = max(late[step, rank] - max(removed, 0.0), 0.0)
+                    total += follows[step] * carried[rank] - left
+                    carried[rank], latest[step] = left, max(latest[step], left)
+                pause = total - busy
+                if total > most_own:
+                    most_own = total
+                if busy > most_work:
+                    most_work, pause_there = busy, pause
+                if pause > most_pause:
+                    most_pause, work_there = pause, busy
+            for peak, value in enumerate(
+                (most_own, most_work, pause_there, most_pause, work_there)
+            ):
+                peaks[peak, stage, step] = value
     return peaks, latest
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,21 +23,37 @@ from laggard.analysis.replay.step_shapes import Fit, fit_shapes
 from laggard.analysis.replay.table_contention import without_cost_of_waiting
 from laggard.kernels.graph import table_steps
 from laggard.kernels.graph.table_steps import MOST_OWN, MOST_PAUSE, MOST_WORK, PAUSE_THERE
-from laggard.timeline.columns import Floats, Integers, Mask, split_rows
+from laggard.timeline.columns import Floats, Integers, Mask
 
 # A rank whose step is this share longer than its peers' did not end it together with them.
 _OUT_OF_STEP = 0.02
 # So many steps, and ranks of a stage, show how a job behaves.
 _SAMPLE_STEPS, _SAMPLE_RANKS = 96, 32
+# So many of the steps that a saving changes show how the shapes differ on it.
+_COMPARED_STEPS = 512
 # Work that varies less than this from step to step is no sign of unequal microbatches.
 _EVEN = 0.015
 # How far below and above the shapes' answers the truth can lie, as shares of the gain. It is more
 # often above, as a table cannot always show that waiting slows a victim's kernels.
-_MARGINS = {"flat": (0.06, 0.12), "pipeline": (0.1, 0.1)}
+_MARGINS, _MARGINS_OF_A_PIPELINE = (0.06, 0.15), (0.1, 0.1)
 
 # The layers of a saving. Their last columns hold the transfer, and the share of the cost of unequal
 # microbatches that goes.
 WORK, PAUSE = range(2)
+
+
+class _Steps(NamedTuple):
+    """The steps that a saving leaves. The step is the last axis of each."""
+
+    peaks: Floats
+    # By how much pauses after the last collective lengthen each step. Peers wait for them in the
+    # next one, but they count once, in the step of their cause, and cannot pass for a transfer.
+    overrun: Floats
+    transfer_saved: Floats
+    share_evened: Floats
+
+    def at(self, rows: Integers) -> "_Steps":
+        return _Steps(*(np.take(values, rows, axis=-1) for values in self))
 
 
 class BarrierModel(Model):
@@ -52,7 +69,7 @@ class BarrierModel(Model):
         self.profile = without_cost_of_waiting(profile)
         self._sees_transfers, self._microbatches = sees_transfers, microbatches
         self._work_part = Part.COMPUTE if Part.COMPUTE in profile.parts else Part.UNEXPLAINED
-        self._stage = np.unique(profile.workers.stage, return_inverse=True)[1]
+        self._stages = list(profile.workers.stages.values())
         self._follows = np.append(False, np.diff(profile.steps) == 1)
         usual = row_medians(profile.step_ns)
         self._late = np.empty((0, 0))
@@ -60,7 +77,8 @@ class BarrierModel(Model):
             self._late = table_steps.late_endings(
                 profile.step_ns, usual, self.profile.own, self._follows, _OUT_OF_STEP
             )
-        self._peaks, self._overrun = self._peaks_after(None)
+        self._recorded = self._after(None)
+        self._peaks = self._recorded.peaks
         self._slowest = self._peaks[MOST_OWN].max(axis=0)
         # From one step's last collective to the next one's.
         self._between = np.fmax(usual, self._slowest)
@@ -70,15 +88,23 @@ class BarrierModel(Model):
         return recorded if saving is None else recorded - self.gain(saving).saved
 
     def gain(self, saving: Saving, given: Saving | None = None) -> Gain:
-        if given is None:
-            saved = self._saved(saving)
-        else:
-            saved = self._saved(given + saving) - self._saved(given)
-        totals = saved.sum(axis=1)
-        low, middle, high = (weighted_quantile(totals, self._weights, q) for q in (0.1, 0.5, 0.9))
-        below, above = _MARGINS["pipeline" if self._stage.any() else "flat"]
-        likeliest = saved[np.argmax(totals == middle)]
-        return Gain(likeliest, low - below * abs(middle), high + above * abs(middle))
+        before = self._recorded if given is None else self._after(given)
+        after = self._after(saving if given is None else given + saving)
+        changed = (after.peaks != before.peaks).any(axis=(0, 1)) | (saving[:, :, -1] != 0).any(0)
+        rows = np.flatnonzero(changed | (after.overrun != before.overrun))
+        saved = np.zeros(len(changed))
+        if not len(rows):
+            return Gain(saved, 0.0, 0.0)
+        some = rows[sample(len(rows), _COMPARED_STEPS)]
+        totals = self._saved(self._fits, before, after, some).sum(axis=1) * len(rows) / len(some)
+        weights = np.array([fit.weight for fit in self._fits])
+        low, middle, high = (weighted_quantile(totals, weights, q) for q in (0.1, 0.5, 0.9))
+        likeliest = self._fits[np.argmax(totals == middle)]
+        saved[rows] = self._saved([likeliest], before, after, rows)[0]
+        total = float(saved.sum())
+        below, above = _MARGINS_OF_A_PIPELINE if len(self._stages) > 1 else _MARGINS
+        low, high = low - below * abs(total), high + above * abs(total)
+        return Gain(saved, total + low - middle, total + high - middle)
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         saving = self._nothing()
@@ -88,7 +114,7 @@ class BarrierModel(Model):
 
     def evening(self, compute: Floats) -> Saving:
         moved = np.empty_like(compute)
-        for columns in self.profile.workers.stages.values():
+        for columns in self._stages:
             own = of_ranks(compute, columns)
             counts = np.maximum(np.count_nonzero(own == own, axis=1), 1)
             moved[:, columns] = own - (np.nansum(own, axis=1) / counts)[:, None]
@@ -110,10 +136,10 @@ class BarrierModel(Model):
         return saving
 
     def recorded_times(self) -> Floats:
-        return np.asarray(self._between + self._overrun)
+        return np.asarray(self._between + self._recorded.overrun)
 
     def ideal_times(self) -> Floats:
-        ideal = np.full((len(self._peaks[0]), 1), self._ideal_work)
+        ideal = np.full((len(self._stages), 1), self._ideal_work)
         return np.full(len(self._between), self._lengths_of_work(ideal)[0] + self._ideal_rest)
 
     def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
@@ -127,8 +153,8 @@ class BarrierModel(Model):
         totals = np.empty(labels)
         # Replaying a few amounts of work on each stage serves all of its ranks.
         amounts = np.geomspace(max(self._ideal_work, 1), max(work.max(), 1) + 1, 64)
-        for stage, columns in enumerate(split_rows(self._stage, len(self._peaks[0]))):
-            alone = np.full((len(self._peaks[0]), len(amounts)), self._ideal_work)
+        for stage, columns in enumerate(self._stages):
+            alone = np.full((len(self._stages), len(amounts)), self._ideal_work)
             alone[stage] = amounts
             lengths = np.interp(of_ranks(work, columns), amounts, self._lengths_of_work(alone))
             totals[label[columns]] = lengths.sum(axis=0)
@@ -136,9 +162,8 @@ class BarrierModel(Model):
 
     def type_totals(self) -> dict[str, float]:
         steps, totals = len(self._between), {}
-        stages = self.profile.workers.stages.values()
         for part, spent in self.profile.parts.items():
-            most = np.array([_row_max(of_ranks(spent, columns)) for columns in stages])
+            most = np.array([_row_max(of_ranks(spent, columns)) for columns in self._stages])
             lengths = self._lengths_of_work(most + self._ideal_work - mean(spent))
             totals[part.name.lower()] = float(lengths.sum()) + steps * self._ideal_rest
         rest = float(self._rest.sum()) - steps * self._ideal_rest
@@ -153,7 +178,7 @@ class BarrierModel(Model):
     @cached_property
     def _fits(self) -> list[Fit]:
         rows = sample(len(self._between), _SAMPLE_STEPS)
-        columns = sample(len(self._stage), _SAMPLE_RANKS)
+        columns = sample(self.profile.own.shape[1], _SAMPLE_RANKS)
         work = self.profile.parts[self._work_part][np.ix_(rows, columns)]
         spread = robust_sigma(np.diff(work, axis=0)) / math.sqrt(2) / max(median(work), 1)
         return fit_shapes(
@@ -164,45 +189,38 @@ class BarrierModel(Model):
             self._microbatches,
         )
 
-    @cached_property
-    def _weights(self) -> Floats:
-        return np.array([fit.weight for fit in self._fits])
-
-    @cached_property
-    def _recorded_lengths(self) -> Floats:
-        return self._lengths(self._peaks)
-
-    def _lengths(self, peaks: Floats) -> Floats:
-        """[shape, step]"""
-        return np.array([fit.shape.lengths(peaks) for fit in self._fits])
-
     def _lengths_of_work(self, work: Floats) -> Floats:
         """The steps in which each stage takes `work[stage, step]`, and none pauses."""
         peaks = np.repeat(work[None], len(self._peaks), axis=0)
         peaks[[MOST_PAUSE, PAUSE_THERE]] = 0
-        return np.asarray(self._weights @ self._lengths(peaks))
+        return self._fits[0].shape.lengths(peaks)
 
-    def _saved(self, saving: Saving) -> Floats:
-        """[shape, step]"""
-        peaks, overrun = self._peaks_after(saving)
-        uneven = np.outer([fit.cost_of_uneven_input for fit in self._fits], saving[PAUSE, :, -1])
-        between = self._between - self._recorded_lengths + self._lengths(peaks)
-        between = np.maximum(between - uneven - saving[WORK, :, -1], peaks[MOST_OWN].max(axis=0))
-        return np.asarray(self._between - between + self._overrun - overrun)
+    def _saved(self, fits: list[Fit], before: _Steps, after: _Steps, rows: Integers) -> Floats:
+        """[fit, row]"""
+        recorded, between = self._recorded.at(rows), self._between[rows]
 
-    def _peaks_after(self, saving: Saving | None) -> tuple[Floats, Floats]:
-        """The peaks, and by how much pauses after the last collective lengthen each step.
+        def lengths(fit: Fit, steps: _Steps, rest: Floats) -> Floats:
+            rest = rest - steps.transfer_saved - fit.cost_of_uneven_input * steps.share_evened
+            slowest = steps.peaks[MOST_OWN].max(axis=0)
+            return np.maximum(fit.shape.lengths(steps.peaks) + rest, slowest) + steps.overrun
 
-        Peers wait for such a pause in the next step. It counts once, in the step of its cause,
-        where it cannot pass for a slow transfer.
-        """
+        as_recorded, before, after = before is self._recorded, before.at(rows), after.at(rows)
+        saved = np.empty((len(fits), len(rows)))
+        for index, fit in enumerate(fits):
+            rest = between - fit.shape.lengths(recorded.peaks)
+            first = between + recorded.overrun if as_recorded else lengths(fit, before, rest)
+            saved[index] = first - lengths(fit, after, rest)
+        return saved
+
+    def _after(self, saving: Saving | None) -> _Steps:
         peaks, latest = table_steps.stage_peaks(
             self.profile.own,
             self.profile.parts[self._work_part],
             np.empty((0, 0, 0)) if saving is None else saving,
             self._late,
             self._follows,
-            self._stage,
+            np.concatenate(self._stages),
+            np.cumsum([0, *map(len, self._stages)]),
         )
         unseen = np.isinf(peaks)
         if unseen.any():
@@ -212,7 +230,8 @@ class BarrierModel(Model):
             peaks = np.where(unseen, np.nan_to_num(usual), peaks)
         peaks[[MOST_WORK, table_steps.WORK_THERE]] += self._steady_host_time
         peaks[[MOST_PAUSE, PAUSE_THERE]] -= self._steady_host_time
-        return peaks, latest - np.roll(latest, 1) * self._follows
+        whole_job = np.zeros((2, len(latest))) if saving is None else saving[:, :, -1]
+        return _Steps(peaks, latest - np.roll(latest, 1) * self._follows, *whole_job)
 
     @cached_property
     def _steady_host_time(self) -> float:
@@ -227,7 +246,7 @@ class BarrierModel(Model):
     @cached_property
     def _rest(self) -> Floats:
         """What each step takes beyond its shape."""
-        return np.asarray(self._between - self._weights @ self._recorded_lengths)
+        return np.asarray(self._between - self._fits[0].shape.lengths(self._peaks))
 
     @cached_property
     def _exposed(self) -> Floats:
@@ -240,15 +259,13 @@ class BarrierModel(Model):
 
     @cached_property
     def _ideal_rest(self) -> float:
-        return median(self._rest) - float(
-            self._weights @ [fit.cost_of_uneven_input for fit in self._fits]
-        )
+        return median(self._rest) - self._fits[0].cost_of_uneven_input
 
     def _total(self, recorded: Mask) -> float:
         if recorded.all():
             return float(self.replayed.sum())
         work = np.empty(self._peaks.shape[1:])
-        for stage, columns in enumerate(self.profile.workers.stages.values()):
+        for stage, columns in enumerate(self._stages):
             kept = columns[recorded[columns]]
             work[stage] = _row_max(self.profile.own[:, kept])
             if len(kept) < len(columns):

@@ -157,7 +157,7 @@ def fit_shapes(
     chance = np.exp(score[order] - score.max()).cumsum()
     drawn = order[np.searchsorted(chance, (np.arange(_DRAWS) + 0.5) / _DRAWS * chance[-1])]
     counts = np.bincount(drawn, minlength=len(shapes))
-    return [Fit(shapes[i], counts[i] / _DRAWS, added[i] * step) for i in order if counts[i]]
+    return [Fit(shapes[i], float(counts[i] / _DRAWS), added[i] * step) for i in order if counts[i]]
 
 
 def _data_parallel(peaks: Floats, typical_work: float) -> Iterator[tuple[Shape, float]]:
