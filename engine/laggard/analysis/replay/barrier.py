@@ -70,6 +70,7 @@ class BarrierModel(Model):
         self._sees_transfers, self._microbatches = sees_transfers, microbatches
         self._work_part = Part.COMPUTE if Part.COMPUTE in profile.parts else Part.UNEXPLAINED
         self._stages = list(profile.workers.stages.values())
+        self._stage_index = np.concatenate(self._stages), np.cumsum([0, *map(len, self._stages)])
         self._follows = np.append(False, np.diff(profile.steps) == 1)
         usual = row_medians(profile.step_ns)
         self._late = np.empty((0, 0))
@@ -88,13 +89,17 @@ class BarrierModel(Model):
         return recorded if saving is None else recorded - self.gain(saving).saved
 
     def gain(self, saving: Saving, given: Saving | None = None) -> Gain:
+        return self._gain_and_fit(saving, given)[0]
+
+    def _gain_and_fit(self, saving: Saving, given: Saving | None) -> tuple[Gain, Fit]:
+        """The gain by the shape whose answer is the median of all that fit."""
         before = self._recorded if given is None else self._after(given)
         after = self._after(saving if given is None else given + saving)
         changed = (after.peaks != before.peaks).any(axis=(0, 1)) | (saving[:, :, -1] != 0).any(0)
         rows = np.flatnonzero(changed | (after.overrun != before.overrun))
         saved = np.zeros(len(changed))
         if not len(rows):
-            return Gain(saved, 0.0, 0.0)
+            return Gain(saved, 0.0, 0.0), self._fits[0]
         some = rows[sample(len(rows), _COMPARED_STEPS)]
         totals = self._saved(self._fits, before, after, some).sum(axis=1) * len(rows) / len(some)
         weights = np.array([fit.weight for fit in self._fits])
@@ -104,7 +109,7 @@ class BarrierModel(Model):
         total = float(saved.sum())
         below, above = _MARGINS_OF_A_PIPELINE if len(self._stages) > 1 else _MARGINS
         low, high = low - below * abs(total), high + above * abs(total)
-        return Gain(saved, total + low - middle, total + high - middle)
+        return Gain(saved, total + low - middle, total + high - middle), likeliest
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         saving = self._nothing()
@@ -219,8 +224,7 @@ class BarrierModel(Model):
             np.empty((0, 0, 0)) if saving is None else saving,
             self._late,
             self._follows,
-            np.concatenate(self._stages),
-            np.cumsum([0, *map(len, self._stages)]),
+            *self._stage_index,
         )
         unseen = np.isinf(peaks)
         if unseen.any():

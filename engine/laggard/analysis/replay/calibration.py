@@ -1,19 +1,25 @@
 """Prices a step table's long history with the dependency graph of a short profile."""
 
+from functools import cached_property
+
 import numpy as np
 
 from laggard.analysis.replay.barrier import PAUSE, WORK, BarrierModel
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.model import Gain, Model, Saving
-from laggard.analysis.replay.profile import Part, Profile, lower_quartiles, sample
-from laggard.timeline.columns import Floats, Integers
+from laggard.analysis.replay.profile import Part, column_medians, lower_quartiles, sample
+from laggard.analysis.replay.step_shapes import Shape
+from laggard.kernels.graph import table_steps
+from laggard.timeline.columns import Floats
 
 # So many of the table's steps are replayed in the graph, in at most so many rounds.
 _STEPS, _ROUNDS = 24, 6
-# The graph must be able to take this share of a saving, or the table prices it.
+# The graph's ranks must hold this share of a saving, or the table prices it.
 _COVERED = 0.9
+# A gain below this share of the time taken out is too small to be scaled.
+_LITTLE = 0.25
 # The truth lies within these shares of the gain, and of the correction to the table's price.
-_MARGIN, _MARGIN_OF_CORRECTION = 0.06, 0.15
+_MARGIN, _MARGIN_OF_CORRECTION = 0.08, 0.15
 
 
 def calibrated(table: Model, graph: Model) -> Model:
@@ -25,9 +31,10 @@ def calibrated(table: Model, graph: Model) -> Model:
 
 
 class _Calibrated(BarrierModel):
-    """Gives the graph's ranks the lateness of some of the table's steps, and fixes it there.
+    """Replays a like saving in the graph and in the table's shape, and corrects by the difference.
 
-    So the profile need not have caught the fault: it supplies only how lateness travels.
+    The graph's ranks are given the work of some of the table's steps, and no pauses but those to be
+    saved. So the profile need not have caught the fault: it supplies only how lateness travels.
     """
 
     def __init__(self, table: BarrierModel, graph: GraphModel, ranks: np.ndarray) -> None:
@@ -35,57 +42,73 @@ class _Calibrated(BarrierModel):
         self._graph = graph
         self._in_table = table.profile.workers.rank.searchsorted(ranks)
         self._in_graph = graph.profile.workers.rank.searchsorted(ranks)
-        pauses = set(table.profile.parts) - {self._work_part}
-        self._layers = {
-            WORK: set(Part) - pauses,
-            PAUSE: pauses,
-        }
 
     def gain(self, saving: Saving, given: Saving | None = None) -> Gain:
-        from_table = super().gain(saving, given)
+        from_table, fit = self._gain_and_fit(saving, given)
         amounts = np.abs(saving[:, :, :-1]).sum(axis=0)
-        size = amounts.max(axis=1)
         # Transfers and unequal microbatches have no counterpart among the ranks' own times.
         if saving[:, :, -1].any() or amounts[:, self._in_table].sum() <= _COVERED * amounts.sum():
             return from_table
-        length = len(self._graph.profile.steps)
+        size, length = amounts.max(axis=1), len(self._graph.profile.steps)
         struck = np.flatnonzero(size >= np.average(size, weights=size) / 10)
-        count = length * min(-(-min(_STEPS, len(struck)) // length), _ROUNDS)
-        rounds = np.resize(struck[sample(len(struck), count)], count).reshape(-1, length)
-        before = np.zeros_like(saving) if given is None else given
-        from_graph = sum(
-            self._total_in_graph(rows, before[:, rows])
-            - self._total_in_graph(rows, before[:, rows] + saving[:, rows])
-            for rows in rounds
-        )
-        if np.isnan(from_graph):
+        # The graph cannot say where in a step the table's pauses fell. The table shows what they
+        # cost if they come and go, or if it has found that they do not open the step.
+        if saving[PAUSE].any() and (2 * len(struck) < len(size) or not fit.shape.pauses_first):
             return from_table
-        correction = (from_graph - from_table.saved[rounds].sum()) / size[rounds].sum() * size
+        count = length * min(-(-min(_STEPS, len(struck)) // length), _ROUNDS)
+        rows = np.resize(struck[sample(len(struck), count)], count)
+        work = self.profile.parts[self._work_part][rows] + self._steady_host_time
+        work = np.where(np.isnan(work), np.nan_to_num(column_medians(work)), work)
+        if given is not None:
+            work -= given[WORK, rows, :-1]
+        level = lower_quartiles(work[:, self._in_table])[:, None]
+        pause = np.maximum(saving[PAUSE, rows, :-1], 0)
+        states = (work, pause), (work - saving[WORK, rows, :-1], 0 * pause)
+        by_graph = np.subtract(*(self._total_in_graph(w - level, p) for w, p in states))
+        by_shape = np.subtract(*(self._total_in_shape(fit.shape, *state) for state in states))
+        if by_shape > _LITTLE * size[rows].sum():
+            correction = (by_graph / by_shape - 1) * from_table.saved
+        else:
+            correction = (by_graph - by_shape) / size[rows].sum() * size
         saved = from_table.saved + correction
         total = float(saved.sum())
         margin = _MARGIN * abs(total) + _MARGIN_OF_CORRECTION * abs(float(correction.sum()))
         return Gain(saved, total - margin, total + margin)
 
-    def _total_in_graph(self, rows: Integers, saved: Floats) -> float:
-        """The graph's time if its steps were these less `saved`; NaN if it cannot be made so."""
-        graph = self._graph
-        change = np.zeros(len(graph.graph.duration))
-        for layer, parts in self._layers.items():
-            wanted = _lateness(self.profile, parts, rows, self._in_table)
-            recorded = _lateness(graph.profile, parts, np.arange(len(rows)), self._in_graph)
-            amounts = np.zeros(graph.profile.own.shape)
-            amounts[:, self._in_graph] = recorded - wanted + saved[layer][:, self._in_table]
-            change += graph.placed(parts, np.nan_to_num(amounts))
-        lacking = np.maximum(change - graph.graph.duration, 0).sum()
-        if lacking > (1 - _COVERED) * np.abs(change).sum():
-            return np.nan
-        return float(graph.step_times(change).sum())
+    def _total_in_shape(self, shape: Shape, work: Floats, pause: Floats) -> float:
+        alone = np.zeros(len(work), np.bool_)
+        peaks, _ = table_steps.stage_peaks(
+            work + pause, work, np.empty((0, 0, 0)), np.empty((0, 0)), alone, *self._stage_index
+        )
+        return float(shape.lengths(peaks).sum())
+
+    def _total_in_graph(self, work: Floats, pause: Floats) -> float:
+        """`work` is that beyond the faster ranks'."""
+        graph, total = self._graph, 0.0
+        part = Part.COMPUTE if Part.COMPUTE in graph.profile.parts else Part.UNEXPLAINED
+        recorded = _lateness(graph.profile.parts[part][:, self._in_graph])
+        less, paused = np.zeros((2, *graph.profile.own.shape))
+        for rows in np.arange(len(work)).reshape(-1, len(recorded)):
+            less[:, self._in_graph] = recorded - work[rows][:, self._in_table]
+            paused[:, self._in_graph] = pause[rows][:, self._in_table]
+            change = graph.saving(part, less, evenly=True) + graph.pausing(paused)
+            total += float(graph.step_times(change + self._calming).sum())
+        return total
+
+    @cached_property
+    def _calming(self) -> Saving:
+        """Takes from the graph the time in which ranks paused for longer than the calmer ones."""
+        parts = self._graph.profile.parts
+        return sum(
+            (
+                self._graph.saving(part, np.maximum(_lateness(parts[part]), 0))
+                for part in parts
+                if part not in (Part.COMPUTE, Part.UNEXPLAINED)
+            ),
+            np.zeros(len(self._graph.graph.duration)),
+        )
 
 
-def _lateness(profile: Profile, parts: set[Part], rows: Integers, columns: Integers) -> Floats:
-    """Time in these parts beyond the faster ranks'. Recordings differ in the level, not in this."""
-    spent = np.zeros((len(rows), len(columns)))
-    for part in profile.parts:
-        if part in parts:
-            spent += profile.parts[part][np.ix_(rows, columns)]
+def _lateness(spent: Floats) -> Floats:
+    """Time beyond the faster ranks'. Two recordings can differ in the level, but not in this."""
     return np.asarray(spent - lower_quartiles(spent)[:, None])

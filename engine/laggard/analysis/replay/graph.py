@@ -1,6 +1,5 @@
 """The model of a trace or an op log: a dependency graph, replayed."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -116,25 +115,13 @@ class GraphModel(Model):
         saving[self._work] += (self._parts[part] - above) * spread
         return saving
 
-    def placed(self, parts: Collection[Part], amounts: Floats) -> Saving:
-        """Takes `amounts[step, rank]` out of these parts together, or adds them if negative.
-
-        Time comes and goes where the rank exceeds its peers, if it does by about as much. Otherwise
-        it is spread evenly, except that a new pause opens the step.
-        """
-        above, spent = np.zeros((2, len(self._cell)))
-        for part, ns in self._parts.items():
-            if part in parts:
-                above += self._above_peers(part)
-                spent += np.maximum(ns, 0)
-        amount = amounts.ravel()[self._cell]
-        weight = np.where(2 * self._totals(above).ravel()[self._cell] > abs(amount), above, spent)
-        opens = np.diff(self._cell, prepend=-1) != 0
-        if Part.COMPUTE not in parts:
-            weight = np.where((amount < 0) & (weight == spent), opens, weight)
-        weight = weight + 1e-3 * opens
+    def pausing(self, amounts: Floats) -> Saving:
+        """Opens each step of each rank with a new pause of `amounts[step, rank]`."""
+        # A cell's first node only marks when its step begins.
+        nodes = np.flatnonzero(np.diff(self._cell, prepend=-1)) + 1
+        nodes = nodes[nodes < len(self._cell)]
         saving = np.zeros(len(self.graph.duration))
-        saving[self._work] = weight * _ratio(amounts, self._totals(weight))[self._cell]
+        saving[nodes] = -amounts.ravel()[self._cell[nodes]]
         return saving
 
     def evening(self, compute: Floats) -> Saving:

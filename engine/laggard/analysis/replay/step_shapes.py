@@ -45,6 +45,8 @@ _DRAWS = 12
 
 
 class Shape(ABC):
+    pauses_first: bool = True
+
     @abstractmethod
     def lengths(self, peaks: Floats) -> Floats:
         """Each step's length without its last transfer, from `table_steps.stage_peaks`."""
