@@ -207,7 +207,8 @@ class BarrierModel(Model):
         def lengths(fit: Fit, steps: _Steps, rest: Floats) -> Floats:
             rest = rest - steps.transfer_saved - fit.cost_of_uneven_input * steps.share_evened
             slowest = steps.peaks[MOST_OWN].max(axis=0)
-            return np.maximum(fit.shape.lengths(steps.peaks) + rest, slowest) + steps.overrun
+            between = np.maximum(fit.shape.lengths(steps.peaks) + rest, slowest)
+            return np.asarray(between + steps.overrun)
 
         as_recorded, before, after = before is self._recorded, before.at(rows), after.at(rows)
         saved = np.empty((len(fits), len(rows)))

@@ -63,9 +63,11 @@ class _Calibrated(BarrierModel):
             work -= given[WORK, rows, :-1]
         level = lower_quartiles(work[:, self._in_table])[:, None]
         pause = np.maximum(saving[PAUSE, rows, :-1], 0)
-        states = (work, pause), (work - saving[WORK, rows, :-1], 0 * pause)
-        by_graph = np.subtract(*(self._total_in_graph(w - level, p) for w, p in states))
-        by_shape = np.subtract(*(self._total_in_shape(fit.shape, *state) for state in states))
+        fixed = work - saving[WORK, rows, :-1]
+        by_graph = self._total_in_graph(work - level, pause)
+        by_graph -= self._total_in_graph(fixed - level, 0 * pause)
+        by_shape = self._total_in_shape(fit.shape, work, pause)
+        by_shape -= self._total_in_shape(fit.shape, fixed, 0 * pause)
         if by_shape > _LITTLE * size[rows].sum():
             correction = (by_graph / by_shape - 1) * from_table.saved
         else:

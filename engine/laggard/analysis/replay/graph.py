@@ -132,9 +132,9 @@ class GraphModel(Model):
         stage = self.graph.workers.stage[rank]
         # Every step shows what a piece usually takes. Work stays in its step and stage.
         alike, _ = number_groups(stage, self._kind_of(piece))
-        usual = (np.bincount(alike, units) / np.bincount(alike))[alike]
+        usual = _ratio(np.bincount(alike, units), np.bincount(alike))[alike]
         shared, _ = number_groups(step, stage)
-        even = usual * _ratio(np.bincount(shared, units), np.bincount(shared, usual))[shared]
+        even = _ratio(np.bincount(shared, units), np.bincount(shared, usual))[shared] * usual
         moved = _ratio(units - even, units)
         saving = np.zeros(len(self.graph.duration))
         saving[self._work] = spent * moved[unit]
@@ -316,6 +316,6 @@ class GraphModel(Model):
         return rows, step * len(messages.links) + messages.link[rows]
 
 
-def _ratio(part: Floats, whole: NDArray[np.number]) -> Floats:
+def _ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:
     """Flat, and zero where the whole is nothing."""
     return np.asarray(np.divide(part, whole, out=np.zeros(whole.shape), where=whole > 0)).ravel()
