@@ -28,10 +28,12 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
+from laggard.kernels import processors
+
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 # These run no compiled code, so an edit to them leaves every kernel valid.
 _PLUMBING = {"laggard", "laggard.kernels", "laggard.kernels.compiler", "laggard.kernels.threads"}
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @functools.cache
@@ -50,8 +52,15 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._cacheable = "<" not in function.__qualname__ and self._source.is_file()
         self._stamp = _source_stamp(function.__module__) if self._cacheable else b""
 
+    def attach(self, dispatcher: Any) -> Any:
+        dispatcher._cache = self
+        return dispatcher
+
+    def holds(self, sig: Any) -> bool:
+        return self._find(sig) is not None
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        payload = self._read(self._file_name(sig, target_context)) if self._cacheable else None
+        payload = self._find(sig)
         if payload is None:
             _announce_compiling()
             return None
@@ -65,16 +74,18 @@ class KernelCache(NullCache):  # type: ignore[misc]
             return
         payload = serialize.dumps(cres._reduce())
         if folder := writable_cache_folder(self._source.parent):
-            path = folder / self._file_name(sig, cres.target_context)
+            path = folder / self._file_name(sig, processors.compiled_for())
             with contextlib.suppress(OSError):  # A full disk costs only time.
                 _replace(path, self._checksum(payload) + payload)
 
-    def _read(self, name: str) -> bytes | None:
-        for folder in _folders(self._source.parent):
+    def _find(self, sig: Any) -> bytes | None:
+        names = [self._file_name(sig, processor) for processor in processors.runnable()]
+        folders = _folders(self._source.parent) if self._cacheable else ()
+        for path in (folder / name for folder in folders for name in names):
             with contextlib.suppress(OSError):
-                content = (folder / name).read_bytes()
-                payload = content[_CHECKSUM_BYTES:]
-                if content[:_CHECKSUM_BYTES] == self._checksum(payload):
+                content = path.read_bytes()
+                payload = content[CHECKSUM_BYTES:]
+                if content[:CHECKSUM_BYTES] == self._checksum(payload):
                     return payload
         return None
 
@@ -82,10 +93,10 @@ class KernelCache(NullCache):  # type: ignore[misc]
         """Covers the sources too, so that stale and damaged files fail the same test."""
         return hashlib.sha256(self._stamp + payload).digest()
 
-    def _file_name(self, sig: Any, context: Any) -> str:
+    def _file_name(self, sig: Any, processor: processors.Processor) -> str:
         versions = (sys.version, numba.__version__, np.__version__)
         settings = (self._options, numba.config.BOUNDSCHECK, int(numba.config.OPT))
-        variant = repr((str(sig), context.codegen().magic_tuple(), versions, settings))
+        variant = repr((str(sig), tuple(processor), versions, settings))
         return f"{self._name}-{hashlib.sha256(variant.encode()).hexdigest()[:20]}.kernel"
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = ["support.quick"]
+# Tests use small inputs, and should still run the code that large ones do.
+os.environ.setdefault("LAGGARD_COMPILE", "always")
 
 
 @pytest.fixture(scope="session")

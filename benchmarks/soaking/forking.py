@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
-from numba.core.dispatcher import Dispatcher
+from laggard.kernels.compiler import Kernel
 
 _DEADLINE_S = 600
 
@@ -64,12 +64,12 @@ def load_kernels_of(function: Callable[..., Any], *arguments: Any) -> None:
             (module, name, signature)
             for module in modules
             for name, value in vars(sys.modules[module]).items()
-            if isinstance(value, Dispatcher)
-            for signature in value.signatures
+            if isinstance(value, Kernel)
+            for signature in value.compiled.signatures
         ]
 
     for module, name, signature in in_child(kernels_used):
-        getattr(importlib.import_module(module), name).compile(signature)
+        getattr(importlib.import_module(module), name).compiled.compile(signature)
 
 
 def start(function: Callable[..., Any], *arguments: Any) -> Child:

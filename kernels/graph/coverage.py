@@ -20,15 +20,11 @@ def paint(start: Times, end: Times, label: Labels, labels: int) -> tuple[Times, 
 
 def time_between(edges: Times, owner: Labels, labels: int, start: Times, end: Times) -> Times:
     """The time that each label owns inside each interval, as [interval, label]."""
-    return _time_between(
-        edges,
-        owner,
-        labels,
-        start,
-        end,
-        np.searchsorted(edges, start, side="right") - 1,
-        np.searchsorted(edges, end, side="right") - 1,
-    )
+    moments = np.concatenate([start, end])
+    until = _owned_until(edges, owner, labels, moments, np.argsort(moments, kind="stable"))
+    owned = until[len(start) :] - until[: len(start)]
+    owned[:, 0] = end - start - owned[:, 1:].sum(axis=1)
+    return owned
 
 
 def stalls(
@@ -42,7 +38,7 @@ def stalls(
     return _stalls(edges, free, start, end, np.searchsorted(edges, end, side="left") - 1, slack)
 
 
-@kernel
+@kernel(interpret=True)
 def _sweep(
     start: Times, opening: Labels, end: Times, closing: Labels, labels: int
 ) -> tuple[Times, Labels]:
@@ -69,29 +65,23 @@ def _sweep(
     return edges[:stretches], owner[:stretches]
 
 
-@kernel
-def _time_between(
-    edges: Times, owner: Labels, labels: int, start: Times, end: Times, first: Times, last: Times
-) -> Times:
-    before = np.zeros((len(edges), labels), np.int64)
-    for stretch in range(1, len(edges)):
-        for label in range(labels):
-            before[stretch, label] = before[stretch - 1, label]
-        before[stretch, owner[stretch - 1]] += edges[stretch] - edges[stretch - 1]
-    owned = np.zeros((len(start), labels), np.int64)
-    for row in range(len(start)):
-        for sign, stretch, moment in ((1, last[row], end[row]), (-1, first[row], start[row])):
-            if stretch >= 0:
-                for label in range(labels):
-                    owned[row, label] += sign * before[stretch, label]
-                owned[row, owner[stretch]] += sign * (moment - edges[stretch])
-        owned[row, 0] = end[row] - start[row]
-        for label in range(1, labels):
-            owned[row, 0] -= owned[row, label]
+@kernel(interpret=True)
+def _owned_until(edges: Times, owner: Labels, labels: int, moments: Times, order: Times) -> Times:
+    """The time that each label owns before each moment. `order` sorts the moments."""
+    owned, total = np.zeros((len(moments), labels), np.int64), np.zeros(labels, np.int64)
+    stretch = 0
+    for row in order:
+        while stretch + 1 < len(edges) and edges[stretch + 1] <= moments[row]:
+            total[owner[stretch]] += edges[stretch + 1] - edges[stretch]
+            stretch += 1
+        if len(edges) and edges[0] <= moments[row]:
+            for label in range(labels):
+                owned[row, label] = total[label]
+            owned[row, owner[stretch]] += moments[row] - edges[stretch]
     return owned
 
 
-@kernel
+@kernel(interpret=True)
 def _stalls(
     edges: Times, free: NDArray[np.bool_], start: Times, end: Times, last: Times, slack: float
 ) -> tuple[Times, Times, Times]:

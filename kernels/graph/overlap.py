@@ -13,7 +13,7 @@ Indices = NDArray[np.int32]
 Integers = NDArray[np.int64]
 
 
-@kernel
+@kernel(interpret=True)
 def posted_times(
     order: Indices,
     first_edge: Indices,
@@ -37,7 +37,7 @@ def posted_times(
     return posted
 
 
-@kernel
+@kernel(interpret=True)
 def covered_times(
     work_rank: Integers, start: Floats, end: Floats, rank: Integers, posted: Floats, ended: Floats
 ) -> Floats:

@@ -8,7 +8,7 @@ from laggard.kernels.compiler import kernel
 Integers = NDArray[np.int64]
 
 
-@kernel
+@kernel(interpret=True)
 def group_by_end(
     family: Integers, rank: Integers, start: Integers, end: Integers, reach: Integers, slack: int
 ) -> Integers:
@@ -34,7 +34,7 @@ def group_by_end(
     return group
 
 
-@kernel
+@kernel(interpret=True)
 def pair_receives(
     receive_end: Integers,
     lowest: Integers,

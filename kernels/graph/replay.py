@@ -86,7 +86,7 @@ def critical_nodes(dag: Dag, finish: Floats, last: int) -> Indices:
     return _walk_back(*dag, finish, position)[::-1]
 
 
-@kernel
+@kernel(interpret=True)
 def _offsets(nodes: int, owner: Indices) -> Indices:
     first = np.zeros(nodes + 1, np.int32)
     for node in owner:
@@ -96,7 +96,7 @@ def _offsets(nodes: int, owner: Indices) -> Indices:
     return first
 
 
-@kernel
+@kernel(interpret=True)
 def _dependency_order(nodes: int, source: Indices, target: Indices) -> Indices:
     first = _offsets(nodes, source)
     cursor = first.copy()
@@ -128,7 +128,7 @@ def _dependency_order(nodes: int, source: Indices, target: Indices) -> Indices:
     return order[:done]
 
 
-@kernel
+@kernel(interpret=True)
 def _incoming_edges(
     order: Indices, source: Indices, target: Indices, lag: Floats
 ) -> tuple[Indices, Indices, Floats]:
@@ -149,7 +149,7 @@ def _incoming_edges(
     return first, sources, lags
 
 
-@kernel
+@kernel(interpret=True)
 def _finish_times(
     order: Indices, first_edge: Indices, source: Indices, lag: Floats, durations: Floats
 ) -> Floats:
@@ -164,7 +164,7 @@ def _finish_times(
     return finish
 
 
-@kernel
+@kernel(interpret=True)
 def _assign_registers(first_edge: Indices, source: Indices) -> tuple[Indices, int]:
     """Give each position a row of scratch space, reused once its last reader has run."""
     nodes = len(first_edge) - 1
@@ -192,7 +192,7 @@ def _assign_registers(first_edge: Indices, source: Indices) -> tuple[Indices, in
     return register, used
 
 
-@kernel(fastmath=True)
+@kernel(fastmath=True, interpret=True)
 def _replay_lanes(
     first_edge: Indices,
     source_register: Indices,
@@ -229,7 +229,7 @@ def _replay_lanes(
     return measured
 
 
-@kernel
+@kernel(interpret=True)
 def _walk_back(
     order: Indices, first_edge: Indices, source: Indices, lag: Floats, finish: Floats, position: int
 ) -> Indices:

@@ -49,7 +49,7 @@ def enclosing(
     return result
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, interpret=True)
 def _enclosing(
     candidates: Integers,
     queries: Integers,
@@ -89,7 +89,7 @@ def outermost(
     return rows[chosen]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, interpret=True)
 def _outermost(
     rows: Integers,
     role: NDArray[np.int8],
@@ -126,7 +126,7 @@ def pair_edges(thread: Threads, opens: NDArray[np.bool_]) -> tuple[Integers, Int
     return begins, partner[begins]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, interpret=True)
 def _pair_edges(
     thread: Threads, opens: NDArray[np.bool_], top: Integers, below: Integers, partner: Integers
 ) -> None:

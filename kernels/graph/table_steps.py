@@ -14,7 +14,7 @@ MOST_OWN, MOST_WORK, PAUSE_THERE, MOST_PAUSE, WORK_THERE = range(5)
 _LANES = 32
 
 
-@kernel
+@kernel(interpret=True)
 def late_endings(
     step_ns: Floats, usual: Floats, own: Floats, follows: NDArray[np.bool_], least_share: float
 ) -> Floats:
@@ -34,7 +34,7 @@ def late_endings(
     return late
 
 
-@kernel
+@kernel(interpret=True)
 def stage_peaks(
     own: Floats,
     work: Floats,
@@ -84,7 +84,7 @@ def stage_peaks(
     return peaks, latest
 
 
-@kernel(fastmath=True)
+@kernel(fastmath=True, interpret=True)
 def pipeline_lengths(
     stage: Integers, source: Integers, share: Floats, work: Floats, pause: Floats, latency: float
 ) -> Floats:

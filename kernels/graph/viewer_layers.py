@@ -6,7 +6,7 @@ from laggard.kernels.compiler import kernel
 from laggard.kernels.primitives.arguments import Array
 
 
-@kernel
+@kernel(interpret=True)
 def nested_layers(track: Array, start: Array, end: Array, may_nest: Array) -> Array:
     """The first layer of its track in which each interval crosses no other's edge.
 

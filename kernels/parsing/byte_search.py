@@ -3,6 +3,7 @@
 Each reads up to `WIDTH` bytes from its position, so the array must end in that much padding.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -58,6 +59,19 @@ def _finder(wanted: bytes, *, invert: bool = False) -> Probe:
         return types.int64(text, types.int64), generate
 
     return cast(Probe, intrinsic(find))
+
+
+def one_of(wanted: bytes) -> Callable[[int], bool]:
+    """An intrinsic that tests a byte. For `in`, Numba would compile a function for every tuple."""
+
+    def test(_: Any, sign: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            hits = (builder.icmp_unsigned("==", arguments[0], _WORD(byte)) for byte in wanted)
+            return functools.reduce(builder.or_, hits)
+
+        return types.boolean(types.int64), generate
+
+    return cast(Callable[[int], bool], intrinsic(test))
 
 
 def _shared_prefix(_: Any, text: Any, position: Any, other: Any, index: Any) -> Any:

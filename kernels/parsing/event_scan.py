@@ -9,8 +9,8 @@ interned token, which is raw JSON text.
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.compiler import kernel
-from laggard.kernels.parsing.byte_search import WIDTH, byte_at, to_delimiter, word_at
+from laggard.kernels.compiler import kernel, pasted
+from laggard.kernels.parsing.byte_search import WIDTH, byte_at, one_of, to_delimiter, word_at
 from laggard.kernels.parsing.interning import Bytes, Pool, has_room, intern
 from laggard.kernels.parsing.json_keys import read_key
 from laggard.kernels.parsing.json_tokens import (
@@ -18,7 +18,6 @@ from laggard.kernels.parsing.json_tokens import (
     CLOSE_OBJECT,
     COMMA,
     NOT_A_NUMBER,
-    OPEN_LIST,
     OPEN_OBJECT,
     QUOTE,
     scaled_decimal,
@@ -38,7 +37,9 @@ ARGS, START, DURATION, CORRELATION, PHASE, NAME, CALL_INPUTS = range(7)
 # Why a scan stopped.
 NEEDS_DATA, NEEDS_ROOM, FINISHED, DAMAGED = range(4)
 
-_COMPLETE, _BEGIN, _END, _INSTANT, _OLD_INSTANT, _METADATA = b"XBEiIM"
+# Whole spans, their beginnings and ends, two spellings of an instant, and metadata.
+_is_wanted_phase = one_of(b"XBEiIM")
+_opens = one_of(b"[{")
 _C10D = int.from_bytes(b'"c10d::', "little")
 _SEVEN_BYTES = 2**56 - 1
 
@@ -74,7 +75,7 @@ def _locate_fields(
             elif sign == OPEN_OBJECT and field == ARGS:
                 inside_args, position = 1, position + 1
                 continue
-            elif sign in (OPEN_LIST, OPEN_OBJECT):
+            elif _opens(sign):
                 position = skip_nested(text, position, end, max_depth)
             else:
                 # Kineto has been known to write a key with no value at all; that passes too.
@@ -104,16 +105,16 @@ def _locate_fields(
         position += 1
 
 
-@kernel(inline=True, allocates=False)
+@pasted
 def _is_wanted(text: Bytes, places: Integers, found: int) -> bool:
     """Flows, counters and the like are passed over. A malformed phase is kept, to be reported."""
     start = places[2 * PHASE]
     if not found >> PHASE & 1 or places[2 * PHASE + 1] - start != 3:
         return found != 0
-    return byte_at(text, start + 1) in (_COMPLETE, _BEGIN, _END, _INSTANT, _OLD_INSTANT, _METADATA)
+    return _is_wanted_phase(byte_at(text, start + 1))
 
 
-@kernel(inline=True, allocates=False)
+@pasted
 def _encode_fields(
     text: Bytes, places: Integers, found: int, tokens: Pool, signature: NDArray[np.int32]
 ) -> None:
@@ -156,8 +157,6 @@ def scan_events(
     `places` and `signature`, whose memory is `signature_bytes`, are scratch.
     """
     count, size = 0, 4 * len(signature)
-    # A literal zero would make Numba compile `intern` a second time.
-    origin = size - size
     while True:
         position = skip_space(text, position)
         sign = byte_at(text, position)
@@ -185,7 +184,7 @@ def scan_events(
             ):
                 return NEEDS_ROOM, position, count
             _encode_fields(text, places, found, tokens, signature)
-            rows[0, count] = intern(signatures, signature_bytes, origin, size)
+            rows[0, count] = intern(signatures, signature_bytes, 0, size)
             for field in range(START, PHASE):
                 value = NOT_A_NUMBER
                 if found >> field & 1:

@@ -4,10 +4,12 @@ A pool is one int64 array: a header, the slots, each entry's offset, then the en
 its length followed by its bytes in zero-padded words.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.compiler import kernel
+from laggard.kernels.compiler import kernel, pasted
 from laggard.kernels.parsing.byte_search import word_at
 
 Pool = NDArray[np.int64]
@@ -18,13 +20,13 @@ _SLOTS_PER_ENTRY = 2
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
-@kernel(inline=True, allocates=False)
+@pasted
 def _last_word(text: Bytes, position: int, remaining: int) -> int:
     return word_at(text, position) & ((1 << (8 * remaining)) - 1)
 
 
 @kernel(inline=True, allocates=False)
-def _slot(pool: Pool, text: Bytes, start: int, stop: int) -> int:
+def _slot(pool: Pool, text: Bytes, start: int, stop: int) -> Any:
     """The slot that holds the string, or the empty one where it belongs."""
     length = stop - start
     words = length >> 3
@@ -37,25 +39,25 @@ def _slot(pool: Pool, text: Bytes, start: int, stop: int) -> int:
     while True:
         slot = _HEADER + (code & (slots - 1))
         if pool[slot] == 0:
-            return int(slot)
+            return slot
         entry = pool[_HEADER + slots + pool[slot] - 1]
         if pool[entry] == length and pool[entry + 1 + words] == last:
             word = 0
             while word < words and pool[entry + 1 + word] == word_at(text, start + 8 * word):
                 word += 1
             if word == words:
-                return int(slot)
+                return slot
         code += 1
 
 
-@kernel(inline=True, allocates=False)
-def find(pool: Pool, text: Bytes, start: int, stop: int) -> int:
+@pasted
+def find(pool: Pool, text: Bytes, start: int, stop: int) -> Any:
     """The number of `text[start:stop]`, or -1."""
-    return int(pool[_slot(pool, text, start, stop)] - 1)
+    return pool[_slot(pool, text, start, stop)] - 1
 
 
 @kernel(allocates=False)
-def intern(pool: Pool, text: Bytes, start: int, stop: int) -> int:
+def intern(pool: Pool, text: Bytes, start: int, stop: int) -> Any:
     """The number of `text[start:stop]`, which is added if new. The pool must have room."""
     slot = _slot(pool, text, start, stop)
     if pool[slot] == 0:
@@ -68,14 +70,14 @@ def intern(pool: Pool, text: Bytes, start: int, stop: int) -> int:
         pool[_USED] += words + 2
         pool[_COUNT] += 1
         pool[slot] = pool[_COUNT]
-    return int(pool[slot] - 1)
+    return pool[slot] - 1
 
 
-@kernel(inline=True, allocates=False)
-def has_room(pool: Pool, entries: int, size: int) -> bool:
+@pasted
+def has_room(pool: Pool, entries: int, size: int) -> Any:
     """Whether `entries` more strings of `size` bytes in all would fit."""
     words = (size >> 3) + 2 * entries
-    return bool(pool[_COUNT] + entries <= pool[_CAPACITY] and pool[_USED] + words <= len(pool))
+    return pool[_COUNT] + entries <= pool[_CAPACITY] and pool[_USED] + words <= len(pool)
 
 
 @kernel(allocates=False)

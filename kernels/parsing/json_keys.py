@@ -7,7 +7,7 @@ the next value are remembered, and one vector comparison usually stands in for p
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels.compiler import kernel
+from laggard.kernels.compiler import kernel, pasted
 from laggard.kernels.parsing.byte_search import WIDTH, byte_at, shared_prefix, word_at
 from laggard.kernels.parsing.interning import Bytes, Pool, find
 from laggard.kernels.parsing.json_tokens import COLON, QUOTE, skip_space, skip_string
@@ -25,7 +25,7 @@ def no_guesses() -> NDArray[np.int64]:
     return np.full(_STATES * _STATE_WORDS, _UNUSED, np.int64)
 
 
-@kernel(inline=True, allocates=False)
+@pasted
 def read_key(
     text: Bytes, position: int, end: int, keys: Pool, guesses: NDArray[np.int64], state: int
 ) -> tuple[int, int, int]:

@@ -5,12 +5,20 @@ which it gave up. The data ends at `end` and is followed by zeros.
 """
 
 from laggard.kernels.compiler import kernel
-from laggard.kernels.parsing.byte_search import WIDTH, byte_at, to_bracket, to_quote, to_token
+from laggard.kernels.parsing.byte_search import (
+    WIDTH,
+    byte_at,
+    one_of,
+    to_bracket,
+    to_quote,
+    to_token,
+)
 from laggard.kernels.parsing.interning import Bytes
 
 QUOTE, COMMA, COLON, BACKSLASH = b'",:\\'
 OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
-_SPACE, _ZERO, _POINT, _MINUS, _PLUS, _LOWER_E = b" 0.-+e"
+_SPACE, _ZERO, _POINT, _MINUS, _LOWER_E = b" 0.-e"
+_ends_value, _follows_string, _is_sign = one_of(b",}]"), one_of(b",:}]"), one_of(b"-+")
 
 NOT_A_NUMBER = -(2**63)
 _TENTH_OF_LARGEST = (2**63 - 1) // 10
@@ -53,7 +61,7 @@ def skip_unescaped_string(text: Bytes, position: int, end: int) -> int:
         after = skip_space(text, quote + 1)
         following = skip_space(text, after + 1)
         sign, next_sign = byte_at(text, after), byte_at(text, following)
-        if sign == CLOSE_OBJECT and next_sign in (COMMA, CLOSE_OBJECT, CLOSE_LIST):
+        if sign == CLOSE_OBJECT and _ends_value(next_sign):
             return quote + 1
         if sign == COMMA and next_sign == QUOTE:
             key_end = skip_string(text, following, end)
@@ -77,7 +85,7 @@ def skip_nested(text: Bytes, position: int, end: int, max_depth: int) -> int:
             if position < 0:
                 return position
             position = skip_space(text, position)
-            if byte_at(text, position) not in (COMMA, COLON, CLOSE_LIST, CLOSE_OBJECT):
+            if not _follows_string(byte_at(text, position)):
                 return ~position
             continue
         lists += (sign == OPEN_LIST) - (sign == CLOSE_LIST)
@@ -131,7 +139,7 @@ def scaled_decimal(text: Bytes, start: int, stop: int, shift: int) -> int:
         shift -= position - point - 1
     if position < stop:
         sign = byte_at(text, position + 1)
-        digits = position + 1 + (sign in (_MINUS, _PLUS))
+        digits = position + 1 + _is_sign(sign)
         exponent = small_integer(text, digits, stop)
         if byte_at(text, position) | 32 != _LOWER_E or digits >= stop or exponent < 0:
             return NOT_A_NUMBER

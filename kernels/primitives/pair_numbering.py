@@ -20,7 +20,14 @@ def distinct_pairs(first: Codes, second: Codes) -> tuple[list[tuple[int, int]], 
     return list(zip(*columns[:, :count].tolist(), strict=True)), number
 
 
-@kernel(allocates=False)
+def _number_by_dictionary(columns: Codes, _: Codes, number: Codes) -> int:
+    known: dict[tuple[int, ...], int] = {}
+    number[:] = [known.setdefault(pair, len(known)) for pair in zip(*columns.tolist(), strict=True)]
+    columns[:, : len(known)] = np.transpose(list(known))
+    return len(known)
+
+
+@kernel(allocates=False, substitute=_number_by_dictionary)
 def _number_pairs(columns: Codes, slots: Codes, number: Codes) -> int:
     """Moves each new pair to the front of `columns`. A slot holds a pair's number plus one."""
     count = 0

@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from laggard.kernels import processors
+
 _BYTE, _WORD, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
@@ -253,7 +255,7 @@ def compress(emit: _Emitter, vector: Any, bits: Any) -> Any:
     eight_words = ir.VectorType(_WORD, 8)
     order = emit.ir.zext(emit.ir.load(entry, align=1), eight_words)
     words = moved = emit.ir.bitcast(vector, eight_words)
-    if "+avx2" in emit.context.codegen().magic_tuple()[2]:
+    if "+avx2" in processors.compiled_for().features:
         moved = emit.call("llvm.x86.avx2.permd", eight_words, words, order)
     else:
         for word in map(_WORD, range(8)):

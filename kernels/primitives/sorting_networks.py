@@ -14,6 +14,7 @@ import numpy as np
 from laggard.kernels.compiler import kernel
 from laggard.kernels.primitives import simd
 from laggard.kernels.primitives.scalars import between, locate, record_skew
+from laggard.kernels.primitives.substitutes import roll_by_sorting, skew_by_sorting
 
 WIDTH = 32
 
@@ -56,7 +57,7 @@ def _sort_columns(tile: Any, pairs: Any, counts: Any, highest: Any) -> None:
             simd.store(tile, second + column, simd.maximum(right, left))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, substitute=skew_by_sorting)
 def skew_short(rows: Any, pairs: Any, tile: Any, tallies: Any, limits: Any, results: Any) -> None:
     counts, peaks, argmax = tallies[0], tallies[1], tallies[2]
     for first in range(0, len(rows), WIDTH):
@@ -79,7 +80,14 @@ def skew_short(rows: Any, pairs: Any, tile: Any, tallies: Any, limits: Any, resu
             record_skew(results, first + column, peaks[column], slowest, low, high)
 
 
-@kernel(allocates=False)
+def _roll_short_in_numpy(
+    rows: Any, levels: Any, steps: Any, buffers: Any, out: Any, first_row: int
+) -> Any:
+    own = out[:, first_row : first_row + len(rows)]
+    return roll_by_sorting(rows, len(buffers[1]), levels, slice(*steps), own)
+
+
+@kernel(allocates=False, substitute=_roll_short_in_numpy)
 def roll_short(rows: Any, levels: Any, steps: Any, buffers: Any, out: Any, first_row: int) -> None:
     """Fill out[quantile, first_row + row, step] from steps[0] up to steps[1]."""
     pairs, tile, counts, highest = buffers

@@ -20,6 +20,7 @@ from laggard.kernels.primitives.arguments import extremes, frozen
 from laggard.kernels.primitives.ordering import SLACK, select_pair, selection_scratch, sort
 from laggard.kernels.primitives.scalars import between, locate
 from laggard.kernels.primitives.sorting_networks import network, new_tile, roll_short
+from laggard.kernels.primitives.substitutes import roll_by_sorting
 from laggard.kernels.threads import run_parallel, split_evenly, thread_count
 
 _SMALLEST_TASK = 50_000
@@ -186,7 +187,13 @@ def _update(band: Any, tally: Any, value: Any, change: int) -> tuple[Any, int]:
     return (low, high, below + change * (value < low), at_low, size, at_high), work
 
 
-@kernel(allocates=False)
+def _roll_in_numpy(
+    rows: Any, window: int, level: float, first: int, end: int, out: Any, *_: Any
+) -> Any:
+    return roll_by_sorting(rows, window, [level], slice(first, end), out[None])
+
+
+@kernel(allocates=False, substitute=_roll_in_numpy)
 def _roll(
     rows: Any, window: int, level: float, first: int, end: int, out: Any, buffers: Any, limits: Any
 ) -> None:

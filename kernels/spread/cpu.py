@@ -18,6 +18,7 @@ from laggard.kernels.primitives.ordering import (
 )
 from laggard.kernels.primitives.scalars import difference, record_skew
 from laggard.kernels.primitives.sorting_networks import network, new_tile, skew_short
+from laggard.kernels.primitives.substitutes import skew_by_sorting
 from laggard.kernels.threads import run_parallel, split_evenly
 
 # Fewer samples than this are not worth a thread.
@@ -65,7 +66,7 @@ def _find(row: Any, value: Any) -> Any:
         i += lanes
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, substitute=skew_by_sorting)
 def _skew_long(rows: Any, near: Any, scratch: Any, limits: Any, results: Any) -> None:
     """In a steady job each row's median lies near the last one's.
 

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-@kernel
+@kernel(interpret=True)
 def best_runs(
     values: Floats, baseline: Floats, allowance: Floats, cap: Floats
 ) -> tuple[Floats, Integers, Integers]:
@@ -38,7 +38,7 @@ def best_runs(
     return best, first, last
 
 
-@kernel
+@kernel(interpret=True)
 def cells_above(values: Floats, limit: Floats) -> tuple[Integers, Integers]:
     """The rows and columns of the values above their row's limit."""
     rows, columns = values.shape

@@ -47,7 +47,7 @@ def fresh_run(module="caller"):
     """The result for 3 after a new import, and whether it came from the cache."""
     forget()
     function = importlib.import_module(f"toy.{module}").run
-    return function(3), not function.stats.cache_misses
+    return function(3), not function.compiled.stats.cache_misses
 
 
 def start(toy, code):
@@ -60,7 +60,7 @@ def test_editing_a_callee_recompiles_its_callers_and_nothing_else(toy):
     assert (fresh_run(), fresh_run("other"), fresh_run()) == ((8, False), (-3, False), (8, True))
     (toy / "callee.py").write_text(SOURCES["callee"].replace("+ 1", "+ 2"))
     assert (fresh_run(), fresh_run("other")) == ((10, False), (-3, True))
-    assert len(list(toy.rglob("*.kernel"))) == 3
+    assert len(list(toy.rglob("*.kernel"))) == 2
 
 
 @pytest.mark.parametrize(
