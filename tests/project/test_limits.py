@@ -125,11 +125,14 @@ REFUSED |= {
         lambda: floods.parquet(time=[1], host=["a"], metric=["m"], value=[[0] * 10**5]),
         "holds lists",
     ),
+    "XLA XPlane.pb.gz": (lambda: floods.empty_xplane_events(10**7), "more than a genuine"),
     "nsight.sqlite": (floods.endless_nsight_export, "no kernel"),
 }
 # These pass over any amount of foreign text, a block at a time.
 LOGS = [reader for reader in floods.TEXTS if reader not in TABLES]
 READ = {f"{reader}.gz": partial(floods.wide_line, reader, 2**23) for reader in LOGS}
+for events in ("TensorBoard events.gz", "TensorBoard events of one rank.rank0/events.gz"):
+    READ[events] = partial(floods.repeated_tensorboard_scalar, 400_000)
 READ["largest-world.json"] = lambda: floods.trace_of(world_size=limits.MAX_WORLD_SIZE)
 FAR_APART = HEADER + b"".join(
     b"%d,%d,1\n" % (step, rank) for step in (0, 10**12, limits.MAX_STEP) for rank in (0, 1, 2)
@@ -143,6 +146,7 @@ def runs(tmp_path_factory):
     for name, (content, _) in REFUSED.items():
         (folder / name).write_bytes(content())
     for name, content in READ.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content())
     with pytest.MonkeyPatch.context() as environment:
         environment.setenv("LAGGARD_LAKE", str(folder / "lake"))

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import sqlite3
+import struct
 from contextlib import closing
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 from support.health_files import dump, entry, inspector_line
 from support.node_tests import dcgm_diag, nccl_log
 from support.telemetry_examples import EXAMPLES
+from support.xplanes import field
 
 # Enough for the limit on values, yet too little for the limit on decompression to apply.
 FLOOD_BYTES = 20 * 2**20
@@ -37,6 +39,7 @@ TEXTS = {
 DOCUMENTS = {
     "kineto": f'{{"schemaVersion":1,"traceEvents":[{SPAN}],"deviceProperties":[@]}}',
     "chrome": f'{{"traceEvents":[{SPAN}],"other":[@]}}',
+    "XLA JSON": f'{{"traceEvents":[{{"args":{{"name":"/host:CPU"}}}},{SPAN}],"other":[@]}}',
     "flight recorder": '{"version":"2.9","pg_config":{},"entries":[@]}',
     "step table (JSON Lines)": '[{"step":0,"rank":0,"step_time":1},@]',
     "Prometheus API reply": EXAMPLES["reply"].replace('"result": [', '"result": [@,'),
@@ -86,6 +89,29 @@ def repeated_dump_entries(count):
     return gzip.compress(
         pickle.dumps(dump([entry(1)], {"0": [0]}) | {"entries": [entry(1)] * count})
     )
+
+
+def empty_xplane_events(count):
+    line = field(2, "Stream #1") + field(4, b"") * count
+    return gzip.compress(field(1, field(2, "/device:GPU:0") + field(3, line)), 1)
+
+
+def repeated_tensorboard_scalar(count):
+    def checked(data):
+        crc = 2**32 - 1
+        for byte in data:
+            crc ^= byte
+            for _ in range(8):
+                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+        crc ^= 2**32 - 1
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    def record(content):
+        event = struct.pack("<Bd", 9, 1.7e9) + content
+        return checked(struct.pack("<Q", len(event))) + checked(event)
+
+    scalar = field(5, field(1, field(1, "iter_time") + struct.pack("<Bf", 21, 1)))
+    return gzip.compress(record(field(3, "brain.Event:2")) + record(scalar) * count, 1)
 
 
 def endless_nsight_export():
