@@ -85,6 +85,8 @@ def _innocent_ranks(finding: Finding, truth: Truth) -> set[int]:
     allowed = {rank for fault in truth.faults for rank in fault.ranks}
     if finding.cause != "slow_worker":
         allowed |= {rank for fault in truth.faults for rank in fault.involved_ranks}
+        heavy = {fault.stage for fault in truth.faults} - {None}
+        allowed |= {rank for rank, stage in enumerate(truth.stages) if stage in heavy}
     return set(finding.ranks) - allowed
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from laggard.analysis.collective_waits import diagnose_waits
+from laggard.analysis.diagnosis.diagnose import diagnose
 from laggard.api.targets import resolve
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
@@ -27,7 +27,7 @@ def work(slow=(), *, ranks=8, steps=80, since=0, noise=0.01, seed=0):
 
 
 def outcome(target, **options):
-    diagnosis = diagnose_waits(resolve(target, **options))
+    diagnosis = diagnose(resolve(target, **options))
     return diagnosis.verdict, [rank for finding in diagnosis.findings for rank in finding.ranks]
 
 
@@ -52,7 +52,7 @@ def test_the_verbose_sample(constructed):
         1_780_000_000_010_104_000,
         1_304_000,
     )
-    [finding] = diagnose_waits(job).findings
+    [finding] = diagnose(job).findings
     assert (finding.ranks, finding.hosts, finding.pattern) == ([2], ["node02"], "persistent")
     assert finding.lost_fraction == pytest.approx(8 * 8 / 1200, rel=0.1)
 
@@ -72,7 +72,7 @@ def test_samples_too_thin_for_a_verdict(samples, name, records, dropped):
     job = resolve(samples / "telemetry" / name)
     assert job.read("collectives").height == records
     assert any("dropped 3 records" in warning for warning in job.info.warnings) == dropped
-    assert diagnose_waits(job).verdict == "inconclusive"
+    assert diagnose(job).verdict == "inconclusive"
 
 
 def test_waits_need_every_member_and_a_collective_that_synchronises(tmp_path):
@@ -99,7 +99,7 @@ def test_waits_need_every_member_and_a_collective_that_synchronises(tmp_path):
 
 def test_a_late_rank_is_named_and_priced(tmp_path):
     job = resolve(write_inspector_job(tmp_path / "run", work([5]), [WORLD]))
-    [finding] = diagnose_waits(job).findings
+    [finding] = diagnose(job).findings
     assert (finding.ranks, finding.hosts, finding.cause) == ([5], ["node1"], "unknown")
     assert finding.lost_fraction == pytest.approx(25 / 126, rel=0.05)
     assert job.lake.sql(finding.sql)["rank"][0] == 5
@@ -142,9 +142,7 @@ def test_a_group_that_is_late_as_a_whole_is_not_picked_from(tmp_path):
 
 
 def test_without_a_communicator_of_everyone_hosts_still_tell(tmp_path):
-    diagnosis = diagnose_waits(
-        resolve(write_inspector_job(tmp_path / "run", work([5]), [TENSOR, DATA]))
-    )
+    diagnosis = diagnose(resolve(write_inspector_job(tmp_path / "run", work([5]), [TENSOR, DATA])))
     [finding] = diagnosis.findings
     assert (len(finding.ranks), finding.hosts) == (1, ["node1"])
     assert "may not be the job's own" in diagnosis.coverage.warnings[0]
@@ -152,9 +150,9 @@ def test_without_a_communicator_of_everyone_hosts_still_tell(tmp_path):
 
 def test_logs_written_at_exit_cannot_be_priced(tmp_path):
     job = resolve(write_inspector_job(tmp_path / "run", work([5]), [WORLD], timed=False))
-    diagnosis = diagnose_waits(job)
+    diagnosis = diagnose(job)
     assert (diagnosis.verdict, diagnosis.findings) == ("inconclusive", [])
-    assert diagnosis.coverage.warnings[0].startswith("rank 5 reaches all_reduce")
+    assert diagnosis.suspects[0].evidence[0].startswith("Rank 5 reaches all_reduce")
 
 
 def test_further_and_grown_logs_join_the_job(tmp_path):
@@ -162,7 +160,7 @@ def test_further_and_grown_logs_join_the_job(tmp_path):
     assert outcome(early, job="run") == ("inconclusive", [])
     job = resolve(write_inspector_job(tmp_path / "late", work([5]), [WORLD]), job="run")
     assert (job.read("collectives").height, job.info.missing_ranks) == (8 * 80, ())
-    assert diagnose_waits(job).findings[0].ranks == [5]
+    assert diagnose(job).findings[0].ranks == [5]
 
 
 def test_logs_of_two_runs_are_refused(tmp_path):

@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from laggard.analysis.causes.statistics import robust_sigma
 from laggard.analysis.operators.changes import OperatorChange, operator_changes, records_operators
-from laggard.analysis.replay.profile import Part, Profile, median
+from laggard.analysis.replay.profile import Part, Profile, median, robust_sigma
 from laggard.analysis.replay.windows import step_models
 from laggard.analysis.step_matrix import read_steps
 from laggard.errors import InputError
@@ -103,7 +102,7 @@ def _measure(job: StoredJob) -> _Run:
     numbers: list[int] = []
     for window in step_models(job) if job.info.steps else ():
         profile = window.model.profile
-        tells_waiting = bool({"comm_ns", "compute_ns"} & set(job.info.measured))
+        tells_waiting = window.checked.tells_waiting
         spent = _activities(job, profile, tells_waiting) | {"step": profile.step_ns}
         ranks = np.maximum(np.count_nonzero(~np.isnan(profile.step_ns), axis=1), 1)
         for name, ns in spent.items():

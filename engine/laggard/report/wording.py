@@ -2,23 +2,10 @@
 
 import re
 
+from laggard.analysis.diagnosis.causes import cause_named
 from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding
 from laggard.units import counted, duration, listed, number, percent, ranges, ranks_named
 
-_CAUSES = {
-    "data_loading": "slow data loading",
-    "gc_pause": "garbage-collection pauses",
-    "host_stall": "stalls on the host",
-    "checkpoint": "checkpoint saves",
-    "outlier_input": "outlying inputs",
-    "sequence_imbalance": "uneven sequence lengths",
-    "stage_imbalance": "too much work in one pipeline stage",
-    "slow_worker": "a slow worker",
-    "network": "slow transfers",
-    "hang": "a hang",
-    "jitter": "jitter",
-    "unknown": "cause unknown",
-}
 _DETAILS = {
     "thermal_throttle": "thermal throttling",
     "ecc": "ECC errors",
@@ -27,7 +14,17 @@ _DETAILS = {
     "socket_fallback": "fallback to sockets",
     "cpu_contention": "CPU contention",
 }
+_SPENT = {
+    "data_loading": "data loading",
+    "gc_pause": "garbage collection",
+    "checkpoint": "saving",
+    "host": "host gaps",
+    "work": "own work",
+    "waiting": "waiting for peers",
+}
 _HOSTS_SHOWN = 4
+_CODE_SHOWN = 3
+_LONGEST_NAME = 60
 FEWEST_GPU_HOURS = 0.1
 # A command that our own sentences suggest. Nothing in it is markup in any format.
 COMMAND = re.compile(r"`(laggard(?: [A-Za-z0-9=-]+)*)`")
@@ -43,13 +40,20 @@ def headline(diagnosis: Diagnosis) -> str:
         return "this input cannot tell whether the job has a straggler"
     if diagnosis.verdict == "hung":
         return "the job has stopped making progress"
-    if diagnosis.slowdown is None:
+    lost = sum(finding.lost_fraction or 0 for finding in diagnosis.findings)
+    if not lost:
         return "stragglers slow this job"
-    return f"steps take {diagnosis.slowdown:.2f}x as long as ideal, balanced ones"
+    if all(_starves(finding) for finding in diagnosis.findings):
+        return f"it loses {percent(lost)} of its time waiting for input, on all ranks alike"
+    return f"it loses {percent(lost)} of its time"
+
+
+def _starves(finding: Finding) -> bool:
+    return finding.cause == "data_loading" and not finding.ranks and finding.pattern != "rotating"
 
 
 def cause(finding: Finding) -> str:
-    text = _CAUSES.get(finding.cause, finding.cause.replace("_", " "))
+    text = cause_named(finding.cause).title + " (a drill)" * finding.drill
     if finding.detail is None:
         return text
     return f"{text} ({_DETAILS.get(finding.detail, finding.detail.replace('_', ' '))})"
@@ -68,9 +72,12 @@ def culprit(finding: Finding) -> str:
 
 def summary(finding: Finding) -> str:
     """Who and why, as a heading."""
-    if not finding.ranks and not finding.hosts and finding.stage is None:
-        return f"{cause(finding)}; no single rank is to blame"
-    return f"{culprit(finding)}: {cause(finding)}"
+    why = cause(finding) + " (likely)" * (finding.confidence == "likely")
+    if finding.ranks or finding.hosts or finding.stage is not None:
+        return f"{culprit(finding)}: {why}"
+    if len(finding.involved_ranks) == 1:
+        return f"{why}, seen on {ranks_named(finding.involved_ranks)}"
+    return f"{why}; no single rank is to blame"
 
 
 def sentence(text: str) -> str:
@@ -89,7 +96,52 @@ def cost(finding: Finding, diagnosis: Diagnosis) -> str | None:
     if finding.lost_fraction is None:
         return None
     share = f"{percent(finding.lost_fraction)} of the recorded time"
+    if finding.lost_fraction_range:
+        share += " ({} to {})".format(*map(percent, finding.lost_fraction_range))
     return f"{share}, {lost}" if (lost := time_lost(finding, diagnosis)) else share
+
+
+def operators(finding: Finding) -> str | None:
+    """The operators that hold the extra time, each with its extra time a step."""
+    named = [
+        f"{_shortened(each.name)} +{duration(each.extra_ns)}"
+        + ("" if each.ratio is None else f" ({each.ratio:.2f}x)")
+        for each in finding.operators
+    ]
+    return listed(named, _CODE_SHOWN) or None
+
+
+def frames(finding: Finding) -> str | None:
+    named = []
+    for frame in finding.frames:
+        place = f" at {frame.file}" if frame.file else ""
+        place += f":{frame.line}" if frame.file and frame.line else ""
+        extra = "" if frame.extra_ns is None else f" +{duration(frame.extra_ns)}"
+        named.append(f"{frame.function}{place}{extra}")
+    return listed(named, _CODE_SHOWN) or None
+
+
+def _shortened(name: str) -> str:
+    """A kernel's template arguments can fill a screen. The JSON has the whole name."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def failure(diagnosis: Diagnosis) -> str | None:
+    failed = diagnosis.failure
+    if failed is None:
+        return None
+    where = f" on {failed.host}" if failed.host else ""
+    return f"rank {failed.rank}{where} failed first: {failed.error}"
+
+
+def time_spent(diagnosis: Diagnosis) -> str | None:
+    """Where the time of all ranks went."""
+    shown = [
+        f"{_SPENT.get(name, name)} {share:.0%}"
+        for name, share in diagnosis.time_shares.items()
+        if round(share, 2)
+    ]
+    return ", ".join(shown) or None
 
 
 def time_lost(finding: Finding, diagnosis: Diagnosis) -> str | None:
@@ -135,7 +187,8 @@ def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
         if scatter is None
         else f"aligned to within {duration(max(scatter, 1))}"
     )
-    lines = [("Coverage", extent(diagnosis)), ("Clocks", clocks)]
+    lines = [("Time", spent)] if (spent := time_spent(diagnosis)) else []
+    lines += [("Coverage", extent(diagnosis)), ("Clocks", clocks)]
     if diagnosis.replay_error is not None:
         lines.append(("Replay", f"{percent(abs(diagnosis.replay_error))} off the recorded time"))
     return lines
@@ -157,6 +210,8 @@ def essentials(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, str]]:
         ("Culprit", summary(finding)),
         ("Since", period(finding)),
         ("Cost", cost(finding, diagnosis)),
+        ("Operators", operators(finding)),
+        ("Code", frames(finding)),
         ("Next", finding.action),
     ]
     return [(label, text) for label, text in lines if text]

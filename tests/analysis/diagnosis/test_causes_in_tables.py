@@ -187,13 +187,11 @@ def test_a_period_of_long_transfers_is_the_network(tmp_path, work):
     assert (finding.cause, finding.first_step, finding.last_step) == ("network", 80, 129)
 
 
-@pytest.mark.parametrize(("waiting", "expected"), [(20.0, []), (80.0, [("data_loading", [])])])
+@pytest.mark.parametrize(("waiting", "expected"), [(8.0, []), (20.0, [("data_loading", [])])])
 def test_a_loader_that_is_slow_everywhere_is_told_of(tmp_path, work, waiting, expected):
     diagnosis = diagnose_table(tmp_path, compute=work, dataload=np.full_like(work, waiting))
     assert summary(diagnosis) == expected
-    assert any("faster loader" in warning for warning in diagnosis.coverage.warnings) == (
-        not expected
-    )
+    assert [s.cause for s in diagnosis.suspects] == ([] if expected else ["data_loading"])
 
 
 @pytest.mark.parametrize("group", [1, 8])

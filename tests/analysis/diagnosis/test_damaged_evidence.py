@@ -131,4 +131,4 @@ def test_a_busy_expert_is_no_slow_worker_when_experts_span_the_data_group(tmp_pa
         faults=["busy_expert:ranks=2,size=1"],
         recording=Recording(shapes=False, group_metadata=False),
     )
-    assert summary(laggard.diagnose(truth.path)) == [("unknown", [2])]
+    assert summary(laggard.diagnose(truth.path)) == [("extra_work", [2])]

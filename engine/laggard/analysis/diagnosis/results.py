@@ -10,20 +10,6 @@ Pattern = Literal["persistent", "transient", "rotating", "periodic"]
 Confidence = Literal["confirmed", "likely"]
 
 DEFAULT_MIN_LOSS = 0.03
-CAUSES = (
-    "data_loading",
-    "gc_pause",
-    "host_stall",
-    "checkpoint",
-    "outlier_input",
-    "sequence_imbalance",
-    "stage_imbalance",
-    "slow_worker",
-    "network",
-    "hang",
-    "jitter",
-    "unknown",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,3 +103,7 @@ class Diagnosis(Result):
     # What the input points to but cannot establish. They count in no total and against no host.
     suspects: list[Finding] = field(default_factory=list)
     failure: Failure | None = None
+    # The share of the recorded time that all findings together cost; None if it cannot be told.
+    lost_fraction: float | None = None
+    # Where the time of all ranks went, as shares that sum to one.
+    time_shares: dict[str, float] = field(default_factory=dict)

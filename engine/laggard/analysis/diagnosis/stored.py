@@ -5,8 +5,11 @@ when telemetry has arrived that could be about the job.
 """
 
 import dataclasses
+import hashlib
 import logging
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,6 +24,17 @@ from laggard.result import Result
 from laggard.version import VERSION
 
 _NOTE = "diagnosis"
+# The packages whose code decides what a stored job's diagnosis is.
+_DECIDING = ("analysis", "kernels", "timeline")
+
+
+@cache
+def code_version() -> str:
+    """A digest of that code. A version number would stay the same through most changes to it."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    for path in sorted(path for name in _DECIDING for path in (root / name).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{VERSION}+{digest.hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,7 @@ def stored_assessment(job: StoredJob) -> Assessment | None:
         stored = msgspec.convert(job.notes.get(_NOTE), Assessment)
     except msgspec.ValidationError:
         return None
-    usable = stored.revision == job.revision and (stored.version == VERSION or job.expired)
+    usable = stored.revision == job.revision and (stored.version == code_version() or job.expired)
     return stored if usable else None
 
 
@@ -76,7 +90,7 @@ def assess(job: StoredJob, min_loss: float, telemetry: dict[str, str]) -> Assess
         found = stored.result
     else:
         found = diagnose(job, min_loss)
-        version, plain = VERSION, found.findings
+        version, plain = code_version(), found.findings
     found = dataclasses.replace(found, findings=add_details(job, plain))
     return Assessment(version, job.revision, min_loss, found, plain, telemetry if plain else {})
 

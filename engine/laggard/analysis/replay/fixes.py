@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from laggard.analysis.causes.case import Case
-from laggard.analysis.diagnosis.results import CAUSES, DEFAULT_MIN_LOSS
-from laggard.analysis.pricing import investigate
+from laggard.analysis.diagnosis.causes import CAUSES
+from laggard.analysis.diagnosis.checks import Checked
+from laggard.analysis.diagnosis.claims import claims_in
+from laggard.analysis.diagnosis.evidence import Evidence
+from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
+from laggard.analysis.diagnosis.price import price
+from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
 from laggard.analysis.replay.model import Model, Saving
 from laggard.analysis.replay.profile import row_medians
 from laggard.errors import UsageError
@@ -32,8 +36,9 @@ class Fix:
                 f"cannot read the fix {text!r}; write KIND=VALUE, with a kind of "
                 f"{', '.join(_KINDS)}"
             )
-        if kind == "cause" and value not in CAUSES:
-            raise UsageError(f"{value!r} is no cause; the causes are {', '.join(CAUSES)}")
+        names = sorted(cause.name for cause in CAUSES)
+        if kind == "cause" and value not in names:
+            raise UsageError(f"{value!r} is no cause; the causes are {', '.join(names)}")
         if kind not in ("host", "cause") and not (
             value.isascii() and value.isdigit() and len(value) < 10
         ):
@@ -48,7 +53,8 @@ def combined_saving(job: StoredJob, model: Model, fixes: Sequence[Fix]) -> Savin
     """Time that two fixes would both remove is removed once."""
     savings = []
     if causes := {fix.value for fix in fixes if fix.kind == "cause"}:
-        found = (priced.suspicion for priced in investigate(Case(job, model, _ANY_LOSS)))
+        evidence = Evidence(job, model, Checked(model.profile), _ANY_LOSS)
+        found = (priced.claim for priced in price(evidence, claims_in(Unclaimed.all_of(evidence))))
         savings += [sum(s.saving for s in found if s.cause in causes)]
     if machines := [_chosen(job, model, fix) for fix in fixes if fix.kind in ("rank", "host")]:
         savings.append(_repaired(model, np.any(machines, axis=0)))

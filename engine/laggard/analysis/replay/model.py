@@ -21,6 +21,12 @@ class Link:
     comm: str | None = None
     pair: tuple[int, int] | None = None
 
+    @property
+    def description(self) -> str:
+        if self.pair is not None:
+            return f"the link between ranks {self.pair[0]} and {self.pair[1]}"
+        return "the network" if self.comm is None else f"communicator {self.comm}"
+
 
 @dataclass(frozen=True)
 class Transfers:

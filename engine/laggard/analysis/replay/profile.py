@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from laggard.kernels import skew
+from laggard import kernels
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats, Integers, split_rows
 
@@ -77,7 +77,7 @@ def of_ranks(matrix: Floats, columns: Integers) -> Floats:
 
 def row_medians(matrix: Floats) -> Floats:
     """The median of each row, skipping NaN."""
-    return np.asarray(skew(np.ascontiguousarray(matrix), device="cpu").median, np.float64)
+    return np.asarray(kernels.skew(np.ascontiguousarray(matrix), device="cpu").median, np.float64)
 
 
 def lower_quartiles(matrix: Floats) -> Floats:

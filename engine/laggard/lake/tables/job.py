@@ -163,6 +163,8 @@ _TABLES = (
         ("evidence", pa.list_(TEXT), "what was measured"),
         ("sql", TEXT, "a query that reproduces the evidence"),
         ("action", TEXT, "what to do"),
+        ("confidence", TEXT, "confirmed, or likely if the input fits another explanation too"),
+        ("drill", BOOL, "planted on purpose by `laggard run --drill`"),
     ),
 )
 

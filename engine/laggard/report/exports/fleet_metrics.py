@@ -5,13 +5,15 @@ Labels come only from fixed lists, never from job or host names, so the number o
 
 from collections.abc import Mapping
 
-from laggard.analysis.diagnosis.results import CAUSES
+from laggard.analysis.diagnosis.causes import CAUSES
 from laggard.operations.fleet.results import Fleet
 
 
 def fleet_metrics(report: Fleet, now_s: float) -> str:
     period, before = report.period, report.previous
-    lost = {cause: 3600 * period.lost_gpu_hours_by_cause.get(cause, 0) for cause in CAUSES}
+    lost = {
+        cause.name: 3600 * period.lost_gpu_hours_by_cause.get(cause.name, 0) for cause in CAUSES
+    }
     return "".join(
         [
             _gauge("fleet_last_run_timestamp_seconds", "When the report was made.", now_s),

@@ -13,18 +13,22 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|^
 def diagnosis_markdown(diagnosis: Diagnosis) -> str:
     lines = [f"# {_text(diagnosis.job)} is {diagnosis.verdict}", ""]
     lines += [f"{wording.sentence(wording.headline(diagnosis))}.", ""]
+    if failure := wording.failure(diagnosis):
+        lines += [_text(wording.sentence(failure)), ""]
     for finding in diagnosis.findings:
-        lines += _finding(finding, diagnosis)
+        lines += _finding(finding, diagnosis, wording.summary(finding))
+    for suspect in diagnosis.suspects:
+        lines += _finding(suspect, diagnosis, f"Suspected, {wording.summary(suspect)}")
     notes = [("Note", warning) for warning in wording.forwarded_notes(diagnosis)]
     lines += ["## How much was seen", "", *_labelled(wording.certainty(diagnosis) + notes)]
     return "\n".join(lines) + "\n"
 
 
-def _finding(finding: Finding, diagnosis: Diagnosis) -> list[str]:
+def _finding(finding: Finding, diagnosis: Diagnosis, heading: str) -> list[str]:
     sql = safe_lines(finding.sql).strip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", sql))])
     return [
-        *(f"## {_text(wording.sentence(wording.summary(finding)))}", ""),
+        *(f"## {_text(wording.sentence(heading))}", ""),
         *_labelled(wording.essentials(finding, diagnosis)[1:]),
         *("", "Evidence:", ""),
         *(f"- {_text(line)}" for line in finding.evidence),

@@ -17,6 +17,8 @@ _WARNINGS_SHOWN = 10
 def diagnosis_text(diagnosis: Diagnosis) -> str:
     """The verdict and the costliest finding in a few lines, then evidence, then coverage."""
     opening = [_verdict(diagnosis)]
+    if failure := wording.failure(diagnosis):
+        opening += _labelled([("Failure", failure)])
     paragraphs = [opening]
     for index, finding in enumerate(diagnosis.findings):
         essentials = _labelled(wording.essentials(finding, diagnosis))
@@ -31,6 +33,9 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
         # They say what to collect, which is the next action.
         opening += warnings
         warnings = []
+    for suspect in diagnosis.suspects:
+        lines = [("Suspect", wording.summary(suspect)), *wording.essentials(suspect, diagnosis)[1:]]
+        paragraphs.append(_labelled(lines) + _evidence(suspect))
     paragraphs.append(_labelled(wording.certainty(diagnosis)) + warnings)
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from laggard.analysis.causes.case import Case
+from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.replay.profile import Part, mean, median
 from laggard.simulate.advice.remedy import Problem, Remedy
 from laggard.simulate.models.pipeline import pipeline
@@ -26,10 +26,10 @@ _SCHEDULES = {
 
 
 def rebalance(problem: Problem) -> Iterator[Remedy]:
-    found, case = problem.found, problem.case
+    found, evidence = problem.found, problem.evidence
     if found.cause != "stage_imbalance":
         return
-    part, levels = _stage_work(case)
+    part, levels = _stage_work(evidence)
     layers = np.array(problem.facts.split or np.ones(len(levels)), np.float64)
     if len(layers) != len(levels):
         return
@@ -45,10 +45,10 @@ def rebalance(problem: Problem) -> Iterator[Remedy]:
     if np.array_equal(split, layers):
         return
     target = fixed + per_layer * split
-    amounts = case.nothing()
-    for index, columns in enumerate(case.profile.workers.stages.values()):
+    amounts = np.zeros(evidence.profile.own.shape)
+    for index, columns in enumerate(evidence.profile.workers.stages.values()):
         share = 1 - target[index] / max(levels[index], 1)
-        amounts[:, columns] = case.profile.parts[part][:, columns] * share
+        amounts[:, columns] = evidence.profile.parts[part][:, columns] * share
     yield Remedy(
         mitigation="rebalance_stages",
         cause=found.cause,
@@ -58,18 +58,18 @@ def rebalance(problem: Problem) -> Iterator[Remedy]:
         risk="Low."
         if problem.facts.split
         else "Low. Layers are whole; give --layers or --split for a real split.",
-        saving=case.model.saving(part, amounts, evenly=True),
+        saving=evidence.model.saving(part, amounts, evenly=True),
         split=(split if problem.facts.split else split / split.sum()).tolist(),
     )
 
 
 def change_schedule(problem: Problem) -> Iterator[Remedy]:
     """A way round a heavy stage, offered where whole layers are too coarse to lighten it."""
-    case, found, settings = problem.case, problem.found, _fitted(problem.case)
+    evidence, found, settings = problem.evidence, problem.found, _fitted(problem.evidence)
     if found.cause != "stage_imbalance" or settings is None:
         return
-    cost = float((case.model.replayed - case.model.step_times(found.saving)).sum())
-    if any(remedy.saved_ns(case) > cost / 2 for remedy in rebalance(problem)):
+    cost = float((evidence.model.replayed - evidence.model.step_times(found.saving)).sum())
+    if any(remedy.saved_ns(evidence) > cost / 2 for remedy in rebalance(problem)):
         return
     today = pipeline(**settings).step_s
     for schedule, (action, price) in _SCHEDULES.items():
@@ -83,12 +83,12 @@ def change_schedule(problem: Problem) -> Iterator[Remedy]:
             price=price,
             risk="It shortens the bubble and leaves the heavy stage. Modelled, taking today's as "
             "1F1B.",
-            modelled_ns=saved * len(problem.case.profile.steps),
+            modelled_ns=saved * len(problem.evidence.profile.steps),
         )
 
 
 def absorb_slow_link(problem: Problem) -> Iterator[Remedy]:
-    case, found, settings = problem.case, problem.found, _fitted(problem.case)
+    evidence, found, settings = problem.evidence, problem.found, _fitted(problem.evidence)
     if (
         found.cause != "network"
         or found.link is None
@@ -96,7 +96,7 @@ def absorb_slow_link(problem: Problem) -> Iterator[Remedy]:
         or settings is None
     ):
         return
-    workers, transfers = case.profile.workers, case.model.transfers()
+    workers, transfers = evidence.profile.workers, evidence.model.transfers()
     stages = workers.stage[workers.rank.searchsorted(found.link.pair)]
     link = transfers.links.index(found.link)
     extra = median((transfers.actual - transfers.usual)[found.affected, link])
@@ -117,11 +117,11 @@ def absorb_slow_link(problem: Problem) -> Iterator[Remedy]:
     )
 
 
-def _stage_work(case: Case) -> tuple[Part, Floats]:
+def _stage_work(evidence: Evidence) -> tuple[Part, Floats]:
     """Each stage's compute, less what slow ranks account for."""
-    part = Part.COMPUTE if Part.COMPUTE in case.parts else Part.UNEXPLAINED
-    spent = case.profile.parts[part]
-    stages = case.profile.workers.stages.values()
+    part = evidence.work_part
+    spent = evidence.profile.parts[part]
+    stages = evidence.profile.workers.stages.values()
     return part, np.array(
         [np.median([mean(spent[:, c]) for c in columns[:64]]) for columns in stages]
     )
@@ -152,13 +152,13 @@ def _listed(values: Floats, unit: str = "") -> str:
     return ", ".join(f"{value:.0f}{unit}" for value in values)
 
 
-def _fitted(case: Case) -> dict[str, Any] | None:
+def _fitted(evidence: Evidence) -> dict[str, Any] | None:
     """The simulator's settings for this job; None unless its schedule is known and plain."""
-    layout, stages = case.job.info.layout, len(case.profile.workers.stages)
+    layout, stages = evidence.job.info.layout, len(evidence.profile.workers.stages)
     microbatches = layout.get("microbatches", 0)
     if stages < 2 or not 0 < microbatches * stages <= 10_000 or layout.get("chunks", 1) > 1:
         return None
-    levels = _stage_work(case)[1]
+    levels = _stage_work(evidence)[1]
     each_ms = float(levels.mean()) / microbatches / 1e6
     if each_ms < 0.01 or levels.min() < 0.01 * levels.mean():
         return None

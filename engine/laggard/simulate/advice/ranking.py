@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from laggard.analysis.causes.case import Case
+from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.results import Diagnosis, Verdict
-from laggard.analysis.pricing import investigate
-from laggard.analysis.replay.windows import windows
+from laggard.analysis.diagnosis.windows import priced_windows
 from laggard.lake import StoredJob
 from laggard.result import Result
 from laggard.simulate.advice import pipelines, relaxed, repairs
@@ -46,15 +45,15 @@ class _Tally:
     recurs: bool = False
 
     def add(self, problem: Problem, remedy: Remedy) -> None:
-        case, found = problem.case, problem.found
+        evidence, found = problem.evidence, problem.found
         self.remedy = replace(remedy, saving=None)
-        self.saved_ns += remedy.saved_ns(case)
+        self.saved_ns += remedy.saved_ns(evidence)
         first, last = np.flatnonzero(found.affected)[[0, -1]]
         # The quiet steps between episodes are part of what such a cause is like.
         self.recurs = found.episodic or found.rotating
         present = slice(None) if self.recurs else slice(first, last + 1)
-        self.present_ns += float(case.model.replayed[present].sum())
-        self.last_step = int(case.profile.steps[last])
+        self.present_ns += float(evidence.model.replayed[present].sum())
+        self.last_step = int(evidence.profile.steps[last])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +99,8 @@ def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) 
         )
     tallies: dict[_Key, _Tally] = {}
     total = 0.0
-    for case, offered in _offers(job, diagnosis, facts, min_loss):
-        total += float(case.model.replayed.sum())
+    for evidence, offered in _offers(job, diagnosis, facts, min_loss):
+        total += float(evidence.model.replayed.sum())
         for key, (problem, remedy) in offered.items():
             tallies.setdefault(key, _Tally(remedy)).add(problem, remedy)
     remedies = {key: tally.remedy for key, tally in tallies.items()}
@@ -115,7 +114,7 @@ def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) 
     joint = sum(saved[key] for key in best)
     if len(best) > 1:
         again = _offers(job, diagnosis, facts, min_loss)
-        joint = sum(_saved_together(case, offered, best) for case, offered in again)
+        joint = sum(_saved_together(evidence, offered, best) for evidence, offered in again)
     packs = any(key[0] == "pack_sequences" for key in keys)
     return Advice(
         job=job.id,
@@ -130,24 +129,23 @@ def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) 
 
 def _offers(
     job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float
-) -> Iterator[tuple[Case, _Offers]]:
-    causes, baselines = {finding.cause for finding in diagnosis.findings}, dict[object, float]()
-    for window in windows(job):
-        case = Case(job, window.model, min_loss, baselines)
+) -> Iterator[tuple[Evidence, _Offers]]:
+    causes = {finding.cause for finding in diagnosis.findings}
+    for evidence, claims in priced_windows(job, min_loss):
         offered: _Offers = {}
-        for priced in investigate(case):
-            problem = Problem(case, priced.suspicion, facts)
-            for mitigation in MITIGATIONS if priced.suspicion.cause in causes else ():
+        for priced in (each for each in claims if each.claim.established):
+            problem = Problem(evidence, priced.claim, facts)
+            for mitigation in MITIGATIONS if priced.claim.cause in causes else ():
                 offered |= {(r.mitigation, r.ranks): (problem, r) for r in mitigation(problem)}
-        yield case, offered
+        yield evidence, offered
 
 
-def _saved_together(case: Case, offered: _Offers, chosen: list[_Key]) -> float:
+def _saved_together(evidence: Evidence, offered: _Offers, chosen: list[_Key]) -> float:
     remedies = [offered[key][1] for key in chosen if key in offered]
     savings = [remedy.saving for remedy in remedies if remedy.saving is not None]
     if not savings:
         return 0.0
-    shorter = case.model.replayed - case.model.step_times(np.sum(savings, axis=0))
+    shorter = evidence.model.replayed - evidence.model.step_times(np.sum(savings, axis=0))
     return float(shorter.sum()) - sum(remedy.added_ns for remedy in remedies)
 
 

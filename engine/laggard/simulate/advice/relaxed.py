@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from laggard.analysis.causes.case import Case
+from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.profile import mean, median
 from laggard.simulate.advice.remedy import Problem, Remedy
@@ -23,7 +23,7 @@ def hierarchical(problem: Problem) -> Iterator[Remedy]:
     work = _replica_work(problem)
     if work is None:
         return
-    case, replicas = problem.case, work.shape[1]
+    evidence, replicas = problem.evidence, work.shape[1]
     group = next((size for size in (8, 4, 2) if replicas % size == 0 and size < replicas), 1)
     period = 4 if replicas <= 16 else 8
     cycles = len(work) // period
@@ -33,9 +33,9 @@ def hierarchical(problem: Problem) -> Iterator[Remedy]:
     grouped = work[: cycles * period].reshape(cycles, meetings, _GROUP_PERIOD, -1, group)
     # Averaging follows the step, so unlike gradient reduction none of it is hidden.
     cycle = grouped.sum(axis=2).max(axis=3).sum(axis=1).max(axis=1) + meetings * _whole_transfer(
-        case
+        evidence
     )
-    today = case.model.replayed
+    today = evidence.model.replayed
     yield Remedy(
         mitigation="hierarchical_sgd",
         cause=problem.found.cause,
@@ -53,7 +53,7 @@ def k_sync(problem: Problem) -> Iterator[Remedy]:
     work = _replica_work(problem)
     if work is None:
         return
-    replicas, today = work.shape[1], problem.case.model.replayed
+    replicas, today = work.shape[1], problem.evidence.model.replayed
     kept = replicas - max(1, int(_LEFT_BEHIND * replicas))
     ordered = np.sort(work, axis=1)
     # A step learns from fewer samples, so it takes more of them to do the same work.
@@ -70,12 +70,12 @@ def k_sync(problem: Problem) -> Iterator[Remedy]:
 
 
 def nonuniform_tensor(problem: Problem) -> Iterator[Remedy]:
-    case, found = problem.case, problem.found
-    info = case.job.info
+    evidence, found = problem.evidence, problem.found
+    info = evidence.job.info
     tensor, replicas = info.layout.get("tensor", 1), info.layout.get("data", 1)
     if found.cause != "slow_worker" or len(found.ranks) != 1 or min(tensor, replicas) < 2:
         return
-    repaired = case.model.step_times(found.saving).sum()
+    repaired = evidence.model.step_times(found.saving).sum()
     # To keep pace on one GPU fewer, that replica takes a smaller batch.
     batch_lost = 1 / (tensor * replicas)
     yield Remedy(
@@ -87,7 +87,7 @@ def nonuniform_tensor(problem: Problem) -> Iterator[Remedy]:
         "the gain allows for.",
         risk="Changes convergence a little, through the batch. Helps only if one GPU of the group "
         "is slow.",
-        modelled_ns=float(case.model.replayed.sum() - repaired / (1 - batch_lost)),
+        modelled_ns=float(evidence.model.replayed.sum() - repaired / (1 - batch_lost)),
         changes_convergence=True,
         ranks=found.ranks,
     )
@@ -95,7 +95,7 @@ def nonuniform_tensor(problem: Problem) -> Iterator[Remedy]:
 
 def _replica_work(problem: Problem) -> Floats | None:
     """[step, replica]; None unless lateness moves between the replicas of a job without stages."""
-    profile, found = problem.case.profile, problem.found
+    profile, found = problem.evidence.profile, problem.found
     if not (found.rotating or found.cause == "outlier_input") or len(profile.workers.stages) > 1:
         return None
     work = np.where(np.isnan(profile.own), median(profile.own), profile.own)
@@ -107,9 +107,9 @@ def _replica_work(problem: Problem) -> Floats | None:
     return work if work.shape[1] >= _FEWEST_REPLICAS else None
 
 
-def _whole_transfer(case: Case) -> float:
-    actual = case.model.transfers().actual
+def _whole_transfer(evidence: Evidence) -> float:
+    actual = evidence.model.transfers().actual
     links = np.count_nonzero(~np.isnan(actual), axis=1)
-    if isinstance(case.model, GraphModel) and links.any():
+    if isinstance(evidence.model, GraphModel) and links.any():
         return mean(np.nanmax(actual[links > 0], axis=1))
-    return median(case.model.replayed - np.fmax.reduce(case.profile.own, axis=1))
+    return median(evidence.model.replayed - np.fmax.reduce(evidence.profile.own, axis=1))

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from laggard.analysis.causes.case import Case, Suspicion
+from laggard.analysis.diagnosis.claims import Claim
+from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.replay.model import Saving
 from laggard.simulate.advice.packing import Packing
 
@@ -32,10 +33,10 @@ class Remedy:
     split: list[float] | None = None
     ranks: tuple[int, ...] = ()
 
-    def saved_ns(self, case: Case) -> float:
+    def saved_ns(self, evidence: Evidence) -> float:
         if self.modelled_ns is not None:
             return self.modelled_ns
-        model = case.model
+        model = evidence.model
         return float((model.replayed - model.step_times(self.saving)).sum()) - self.added_ns
 
 
@@ -43,6 +44,6 @@ class Remedy:
 class Problem:
     """One finding in one window of the job."""
 
-    case: Case
-    found: Suspicion
+    evidence: Evidence
+    found: Claim
     facts: Facts

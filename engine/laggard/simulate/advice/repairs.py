@@ -2,58 +2,25 @@
 
 from collections.abc import Iterator
 
+from laggard.analysis.diagnosis.causes import cause_named
 from laggard.simulate.advice.remedy import Problem, Remedy
-
-_RESTART = "One restart from a checkpoint."
-# The mitigation, its price and its risk, for causes whose finding already says what to do.
-_REPAIRS = {
-    "slow_worker": (
-        "replace_node",
-        f"A spare for each slow node. {_RESTART}",
-        "Low. Test the node before it returns.",
-    ),
-    "data_loading": (
-        "fix_loader",
-        "More CPU, host memory or storage bandwidth.",
-        "Low. The gain needs the whole wait to go.",
-    ),
-    "host_stall": (
-        "fix_host",
-        "Time to find the host's extra work.",
-        "Low. The trace does not say what it is.",
-    ),
-    "checkpoint": (
-        "save_asynchronously",
-        "Host memory for a copy of the state.",
-        "The copy itself still stalls, so the gain is an upper bound.",
-    ),
-    "network": (
-        "repair_network",
-        f"A fabric repair, or other nodes. {_RESTART}",
-        "Congestion may be another job's.",
-    ),
-    "unknown": (
-        "investigate",
-        "An engineer's time.",
-        "The cause is not known, so the gain is an upper bound.",
-    ),
-}
 
 
 def is_repair(remedy: Remedy) -> bool:
-    return remedy.cause in _REPAIRS and remedy.mitigation == _REPAIRS[remedy.cause][0]
+    offered = cause_named(remedy.cause).repair
+    return offered is not None and remedy.mitigation == offered.mitigation
 
 
 def repair(problem: Problem) -> Iterator[Remedy]:
+    """The finding's own action, for causes whose finding already says what to do."""
     found = problem.found
-    if found.cause in _REPAIRS:
-        mitigation, price, risk = _REPAIRS[found.cause]
+    if offered := cause_named(found.cause).repair:
         yield Remedy(
-            mitigation=mitigation,
+            mitigation=offered.mitigation,
             cause=found.cause,
             action=found.action,
-            price=price,
-            risk=risk,
+            price=offered.price,
+            risk=offered.risk,
             saving=found.saving,
             ranks=found.ranks,
         )
@@ -64,7 +31,7 @@ def plan_gc(problem: Problem) -> Iterator[Remedy]:
     if found.cause != "gc_pause":
         return
     # Each rank still collects for as long as it did, but all at the same time.
-    pausing = len(found.ranks) or len(problem.case.profile.workers.rank)
+    pausing = len(found.ranks) or len(problem.evidence.profile.workers.rank)
     yield Remedy(
         mitigation="plan_gc",
         cause=found.cause,

@@ -1,0 +1,64 @@
+"""What every cause declares. Nothing outside its own file knows more about a cause than this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from laggard.analysis.diagnosis.excess.shapes import OF_RANKS, Excess
+from laggard.analysis.diagnosis.results import Confidence
+
+if TYPE_CHECKING:
+    from laggard.analysis.diagnosis.evidence import Evidence
+
+# In an action, this stands for the culprits and their hosts.
+PLACE = "{place}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    confidence: Confidence
+    action: str
+    # What sets this cause apart from others, as a sentence.
+    evidence: str = ""
+    # Whether the ranks that have the extra time are culprits. By default, if it keeps to them.
+    names_ranks: bool | None = None
+    # Whether the cause's own evidence establishes an excess that chance could otherwise explain.
+    establishes: bool = False
+
+    def blames(self, excess: Excess) -> bool:
+        return excess.shape in OF_RANKS if self.names_ranks is None else self.names_ranks
+
+
+@dataclass(frozen=True)
+class Repair:
+    """How `advise` offers the finding's own action."""
+
+    mitigation: str
+    price: str
+    risk: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    name: str
+    # As a report calls it.
+    title: str
+    # Gives None for an excess that this cause does not explain.
+    explain: "Callable[[Excess, Evidence], Explanation | None]"
+    # Whether a finding counts against the hosts that it names. "maybe" needs more, such as
+    # telemetry or the same finding in other jobs.
+    host_at_fault: Literal["yes", "maybe", "no"]
+    # The goodput categories in which the culprits' own extra time lies, likeliest first.
+    own_time: tuple[str, ...]
+    # The details from telemetry that can bring it about. None stands for a reading with no name.
+    details: frozenset[str | None]
+    # None if `advise` has mitigations of its own for it.
+    repair: Repair | None
+    # Whether it says only that time was lost, so that other evidence may improve on it.
+    vague: bool = False
+
+
+GPU_FAULTS = frozenset({"thermal_throttle", "power_cap", "ecc", "xid", "pcie", None})
+FABRIC_FAULTS = frozenset({"socket_fallback", "link_errors", "congestion", "pcie"})
+ANY_FAULT = GPU_FAULTS | FABRIC_FAULTS | {"storage", "cpu_contention"}
+RESTART = "One restart from a checkpoint."

@@ -1,0 +1,45 @@
+"""Sound GPUs of a slower model than their peers'."""
+
+from typing import TYPE_CHECKING
+
+from laggard.analysis.diagnosis.causes.cause import (
+    PLACE,
+    RESTART,
+    Cause,
+    Explanation,
+    Repair,
+)
+from laggard.analysis.diagnosis.excess.shapes import (
+    Excess,
+    Shape,
+)
+
+if TYPE_CHECKING:
+    from laggard.analysis.diagnosis.evidence import Evidence
+
+
+def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
+    if excess.shape is not Shape.GPU_MODEL:
+        return None
+    own, other = (evidence.gpu_models[side.columns[0]] for side in (excess.slow, excess.sound))
+    action = f"Run the job on one model of GPU, or give {PLACE} less work. No machine is at fault."
+    alone = len(excess.slow.columns) == 1
+    if alone:
+        action += " To confirm that, benchmark it beside another GPU of its model."
+    return Explanation(
+        "likely" if alone else "confirmed",
+        action,
+        f"The slower ranks run on {own}, and the faster ones on {other}.",
+        names_ranks=True,
+    )
+
+
+CAUSE = Cause(
+    name="mixed_hardware",
+    title="a slower model of GPU",
+    explain=_explain,
+    host_at_fault="no",
+    own_time=("productive",),
+    details=frozenset(),
+    repair=Repair("match_hardware", f"Nodes of the faster model. {RESTART}", "Low."),
+)

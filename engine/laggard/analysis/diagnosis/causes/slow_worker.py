@@ -1,0 +1,82 @@
+"""A machine that takes longer over the same work. Only this cause gets a node drained."""
+
+from typing import TYPE_CHECKING
+
+from laggard.analysis.diagnosis import thresholds
+from laggard.analysis.diagnosis.causes.cause import (
+    GPU_FAULTS,
+    PLACE,
+    RESTART,
+    Cause,
+    Explanation,
+    Repair,
+)
+from laggard.analysis.diagnosis.excess.shapes import (
+    Excess,
+    Shape,
+)
+from laggard.analysis.replay.profile import Part, median
+
+if TYPE_CHECKING:
+    from laggard.analysis.diagnosis.evidence import Evidence
+
+_DRAIN = f"Drain {PLACE} at the next checkpoint and test it: clocks, temperature, power and ECC."
+_CHECK_THE_LINK = (
+    f"Drain {PLACE} at the next checkpoint and check its PCIe link (lspci -vv) and NUMA binding."
+)
+_CONFIRM = (
+    f"Confirm it before taking {PLACE} out of service: check its GPU's clocks, temperature and "
+    "power, or profile a few steps with record_shapes=True, which tells a slow GPU from more work."
+)
+_CONFIRM_BRIEF = (
+    f"Confirm it before taking {PLACE} out of service: check its GPU's clocks, temperature and "
+    "power, or record {} steps or more to see that it lasts."
+)
+
+
+def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
+    if excess.part is not Part.COMPUTE or excess.shape not in (Shape.LASTING, Shape.RECURRING):
+        return None
+    lasted = excess.slow.rows.sum() >= thresholds.FEWEST_STEPS
+    unsure = _CONFIRM if lasted else _CONFIRM_BRIEF.replace("{}", str(thresholds.FEWEST_STEPS))
+    if (found := evidence.compare_kernels(excess)) and evidence.on_slow_devices(excess).any():
+        equal = "of equal shape" if found.sized.all() else "of the same name"
+        said = (
+            f"Most different kernels are slower there: those {equal} take "
+            f"{median(found.ratio):.2f} times as long."
+        )
+        if lasted and found.conclusive.all():
+            return Explanation("confirmed", _DRAIN, said)
+        return Explanation("likely", unsure, said)
+    if copies := evidence.slower_copies(excess):
+        equal = " of equal size" if copies.sized.all() else ""
+        said = f"Copies{equal} take {median(copies.ratio):.1f} times as long there."
+        if lasted and copies.sized.all():
+            return Explanation("confirmed", _CHECK_THE_LINK, said)
+        action = (
+            f"Confirm it before taking {PLACE} out of service: check its PCIe link (lspci -vv)."
+        )
+        return Explanation("likely", action, said)
+    if evidence.kernels or evidence.may_be_a_stage(excess):
+        return None
+    # Without operators, more work that tokens do not show looks the same.
+    if len(excess.slow.columns) > 1 and excess.stage is None:
+        unsure += " If the job is a pipeline, add a stage column: they may be its heaviest stage."
+    if evidence.profile.tokens is None:
+        return Explanation("likely", unsure, "The input gives no tokens, so equal work is assumed.")
+    return Explanation("likely", unsure, "It processes no more tokens than its peers do.")
+
+
+CAUSE = Cause(
+    name="slow_worker",
+    title="a slow worker",
+    explain=_explain,
+    host_at_fault="yes",
+    own_time=("productive",),
+    details=GPU_FAULTS | {"cpu_contention"},
+    repair=Repair(
+        "replace_node",
+        f"A spare for each slow node. {RESTART}",
+        "Low. Test the node before it returns.",
+    ),
+)

@@ -1,0 +1,194 @@
+"""Extra time that is no one rank's: slow periods, slow input everywhere, and uneven work."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from laggard.analysis.diagnosis import thresholds
+from laggard.analysis.diagnosis.evidence import Evidence
+from laggard.analysis.diagnosis.excess import periods, statistics
+from laggard.analysis.diagnosis.excess.shapes import Cells, Doubt, Excess, Sample, Shape
+from laggard.analysis.diagnosis.excess.statistics import Peers
+from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
+from laggard.analysis.diagnosis.uneven_input import uneven_input
+from laggard.analysis.replay.profile import Part, mean, median, of_ranks, row_medians
+from laggard.timeline.columns import Floats, Integers, Mask
+
+
+def slow_periods(left: Unclaimed) -> list[Excess]:
+    """Stretches in which a whole stage, or the whole job, is slower than it was."""
+    found = []
+    for part in left.parts:
+        rises = [
+            excess
+            for index, (columns, peers) in enumerate(left.groups(part))
+            for excess in _slow_period(left.evidence, part, index, columns, peers)
+        ]
+        found += [_of_one_stage(left.evidence, *rises)] if len(rises) == 1 else rises
+    return found
+
+
+def raised_level(
+    evidence: Evidence, key: object, series: Floats, calm: Mask | None = None
+) -> tuple[Mask, float] | None:
+    """The steps in which a series stays above its level in `calm` steps, and that level."""
+    fewest = evidence.fewest_steps
+    if statistics.known(series) < fewest + 2:
+        return None
+    if calm is None or calm.sum() < 2 * fewest:
+        calm = evidence.every_step
+    usual = min(
+        periods.lowest_level(series[calm], fewest), evidence.earlier_levels.get(key, np.inf)
+    )
+    least = max(evidence.least_ns, thresholds.DRIFT * usual)
+    excess = np.where(evidence.warm, series - usual, np.nan)
+    rows = periods.raised_rows(excess, least, fewest, evidence.unrest)
+    # A slow start that passes is warming up.
+    start = int(np.argmin(rows | ~evidence.warm))
+    if not evidence.warm[0] and start <= max(fewest, evidence.job.info.steps // 10):
+        rows[:start] = False
+    if not rows.any():
+        return None
+    outside = series[~rows & calm]
+    level = median(outside) if statistics.known(outside) >= fewest else usual
+    return rows, level if level < (usual + median(series[rows])) / 2 else usual
+
+
+def levels_held(everything: Unclaimed) -> dict[object, float]:
+    """The lowest level of each series so far, against which later windows are measured."""
+    evidence, transfers = everything.evidence, everything.evidence.transfers
+    series: dict[object, Floats] = dict(zip(transfers.links, transfers.actual.T, strict=True))
+    for part in everything.parts:
+        series |= {(part, i): peers.typical for i, (_, peers) in enumerate(everything.groups(part))}
+    lowest = {
+        key: periods.lowest_level(values, evidence.fewest_steps)
+        for key, values in series.items()
+        if statistics.known(values) >= 2 * evidence.fewest_steps
+    }
+    earlier = evidence.earlier_levels
+    return dict(earlier) | {key: min(ns, earlier.get(key, ns)) for key, ns in lowest.items()}
+
+
+def _slow_period(
+    evidence: Evidence, part: Part, index: int, columns: Integers, peers: Peers
+) -> Iterator[Excess]:
+    rise = raised_level(evidence, (part, index), peers.typical)
+    if rise is None:
+        return
+    rows, usual = rise
+    extra = np.maximum(peers.typical[rows] - usual, 0)[:, None]
+    excess = Excess(
+        shape=Shape.PERIOD,
+        part=part,
+        cells=Cells.block(rows, columns, np.minimum(extra, np.maximum(peers.values[rows], 0))),
+        slow=Sample(columns, rows),
+        sound=Sample(columns, ~rows & evidence.warm),
+        level_ns=median(peers.typical[rows]),
+        usual_ns=usual,
+    )
+    if part is not evidence.work_part or _takes_longer_over_equal_work(evidence, excess):
+        yield excess
+
+
+def _takes_longer_over_equal_work(evidence: Evidence, excess: Excess) -> bool:
+    """A larger batch is no lost time, and kernels beside a long collective are only its symptom."""
+    if evidence.kernels:
+        found = evidence.kernels.compare(excess.slow, excess.sound, clear_only=True)
+        slower = (median(found.overall_ratio) - 1) * excess.usual_ns
+        return slower > thresholds.EXPLAINS * excess.extra_ns
+    if evidence.profile.tokens is None:
+        return True
+    return bool(excess.sound.rows.any() and not evidence.more_tokens(excess).any())
+
+
+def _of_one_stage(evidence: Evidence, excess: Excess) -> Excess:
+    """With no replica to compare them with, a stage's ranks have their own past for a peer."""
+    stage = evidence.stage_of(excess.slow.columns)
+    if stage is None:
+        return excess
+    alone = evidence.may_be_one_machine(excess.slow.columns) and excess.part is not Part.DATALOAD
+    lasting = alone or len(excess.slow.columns) == 1
+    return replace(excess, stage=stage, shape=Shape.LASTING if lasting else Shape.PERIOD)
+
+
+def starved_input(left: Unclaimed) -> list[Excess]:
+    """A loader that is slow on every rank. Nobody is late, yet the devices starve."""
+    evidence = left.evidence
+    if Part.DATALOAD not in left.parts:
+        return []
+    spent = left.parts[Part.DATALOAD]
+    columns, peers = max(left.groups(Part.DATALOAD), key=lambda group: median(group[1].typical))
+    waiting = median(peers.typical)
+    certain = evidence.loader_is_marked and evidence.shows_idle_device
+    notable = mean(peers.values[evidence.warm]) >= thresholds.NOTABLE_LOADING * evidence.step_ns
+    if waiting < evidence.least_ns or not (notable or evidence.loader_is_marked):
+        return []
+    doubt = None if certain or notable else Doubt.MAY_OVERLAP
+    # The first step also waits for the loader to start.
+    lost = np.where(evidence.warm[:, None], spent, np.minimum(spent, waiting))
+    excess = Excess(
+        shape=Shape.SHARED,
+        part=Part.DATALOAD,
+        cells=Cells.of(lost),
+        slow=Sample(columns, evidence.every_step),
+        sound=Sample(columns[:0], evidence.every_step),
+        level_ns=waiting,
+        usual_ns=0.0,
+        doubt=Doubt.FEW_STEPS if len(spent) < 2 else doubt,
+    )
+    return [excess]
+
+
+def uneven_work(left: Unclaimed) -> list[Excess]:
+    """Input of uneven size, which makes a different rank late in every step."""
+    evidence, part = left.evidence, left.evidence.work_part
+    compute = left.parts[part]
+    if uneven_input(evidence, compute) is None:
+        return []
+    above = np.empty_like(compute)
+    for columns in evidence.peer_groups:
+        own = of_ranks(compute, columns)
+        counts = np.maximum(np.count_nonzero(own == own, axis=1), 1)
+        above[:, columns] = own - (np.nansum(own, axis=1) / counts)[:, None]
+    return [_everywhere(evidence, Shape.UNEVEN, part, above, compute)]
+
+
+def noise(left: Unclaimed) -> list[Excess]:
+    """What is left, if the slowest rank of most steps trails by more than ordinary noise gives."""
+    evidence, own = left.evidence, left.own
+    ordinary = statistics.ordinary_excess(len(evidence.every_rank))
+    groups = [(c, Peers(np.ascontiguousarray(of_ranks(own, c)))) for c in evidence.peer_groups]
+    beyond = np.fmax.reduce([peers.highest - (1 + ordinary) * peers.typical for _, peers in groups])
+    if median(beyond[evidence.warm]) < evidence.min_loss * evidence.step_ns:
+        return []
+    extra = np.empty_like(own)
+    for columns, peers in groups:
+        extra[:, columns] = np.maximum(peers.values - peers.typical[:, None], 0)
+    rows = statistics.sampled_rows(own)
+    slowest = np.argmax(np.nan_to_num(extra[rows]), axis=1)
+
+    def held_by(part: Part) -> float:
+        spent = left.parts[part][rows]
+        return mean(spent[np.arange(len(spent)), slowest] - row_medians(spent))
+
+    return [_everywhere(evidence, Shape.NOISE, max(left.parts, key=held_by), extra, None)]
+
+
+def _everywhere(
+    evidence: Evidence, shape: Shape, part: Part, extra: Floats, to_share: Floats | None
+) -> Excess:
+    everything = Sample(evidence.every_rank, evidence.every_step)
+    usual = evidence.level(evidence.profile.parts[part], everything)
+    brief = evidence.job.info.steps < thresholds.FEWEST_TO_RULE_OUT
+    return Excess(
+        shape=shape,
+        part=part,
+        cells=Cells.of(extra),
+        slow=everything,
+        sound=everything,
+        level_ns=usual + mean(np.fmax.reduce(extra, axis=1)),
+        usual_ns=usual,
+        doubt=Doubt.FEW_STEPS if brief and shape is Shape.NOISE else None,
+        to_share=to_share,
+    )

@@ -1,0 +1,120 @@
+"""Prices claims by replay, and keeps those that cost enough."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from laggard.analysis.diagnosis.causes import cause_named
+from laggard.analysis.diagnosis.claims import Claim, merged, slow_together
+from laggard.analysis.diagnosis.evidence import Evidence
+from laggard.analysis.replay.model import Gain
+from laggard.analysis.replay.profile import median
+from laggard.timeline.columns import Mask
+
+
+@dataclass(frozen=True)
+class Priced:
+    claim: Claim
+    gain: Gain
+    # If another finding hides it, the share of the time that fixing it alone saves.
+    alone: float | None = None
+
+
+def price(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
+    """The claims that cost `min_loss` of the steps they span. Suspects are priced apart."""
+    suspects = merged([claim for claim in claims if not claim.established], slow_together)
+    priced = _findings(evidence, [claim for claim in claims if claim.established])
+    for claim in suspects:
+        if _costs_enough(evidence, claim, gain := evidence.model.gain(claim.saving)):
+            priced.append(Priced(claim, gain))
+    return [replace(each, gain=_with_its_errors(evidence, each)) for each in priced]
+
+
+def _findings(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
+    """Together, findings never cost more than fixing them all would save."""
+    gains = [evidence.model.gain(claim.saving) for claim in claims]
+    kept = [
+        claim
+        for claim, gain in zip(claims, gains, strict=True)
+        if _costs_enough(evidence, claim, gain) or _is_hidden(evidence, claim, claims)
+    ]
+    kept = merged(kept, slow_together)
+    if len(kept) != len(claims):
+        gains = [evidence.model.gain(claim.saving) for claim in kept]
+    priced = [Priced(*each) for each in zip(kept, gains, strict=True)]
+    if len(kept) < 2:
+        return priced
+    joint = evidence.model.gain(np.asarray(sum(claim.saving for claim in kept)))
+    claimed = sum(max(gain.total, 0) for gain in gains)
+    if claimed > joint.total:
+        scale = max(joint.total, 0) / max(claimed, 1)
+        return [
+            Priced(p.claim, Gain(p.gain.saved * scale, p.gain.low * scale, p.gain.high))
+            for p in priced
+        ]
+    hidden = [p for p in priced if not _costs_enough(evidence, p.claim, p.gain)]
+    weights = {id(p): max(_gain_last(evidence, p.claim, kept).total, 1) for p in hidden}
+    unclaimed = joint.saved - np.sum([gain.saved for gain in gains], axis=0)
+    whole, total = sum(weights.values()), float(evidence.model.replayed.sum())
+    for index, each in enumerate(priced):
+        if share := weights.get(id(each), 0) / max(whole, 1):
+            saved = each.gain.saved + unclaimed * share
+            high = float(saved.sum()) + (joint.high - joint.total) * share
+            alone = max(each.gain.total / total, 0)
+            priced[index] = Priced(each.claim, Gain(saved, each.gain.low, high), alone)
+    return priced
+
+
+def _is_hidden(evidence: Evidence, claim: Claim, claims: list[Claim]) -> bool:
+    """Some noise always surfaces once everything else is fixed, which makes it no finding."""
+    definite = claim.ranks or not (cause_named(claim.cause).vague or claim.confidence == "likely")
+    if len(claims) < 2 or not definite:
+        return False
+    return _costs_enough(evidence, claim, _gain_last(evidence, claim, claims))
+
+
+def _gain_last(evidence: Evidence, claim: Claim, claims: list[Claim]) -> Gain:
+    """What it would cost if it were the only thing wrong."""
+    others = np.asarray(sum(other.saving for other in claims if other is not claim))
+    return evidence.model.gain(claim.saving, given=others)
+
+
+def _costs_enough(evidence: Evidence, claim: Claim, gain: Gain) -> bool:
+    spanned = evidence.model.replayed[_judged_steps(claim)].sum()
+    return bool(gain.total > 0 and gain.total >= evidence.min_loss * spanned)
+
+
+def _judged_steps(claim: Claim) -> Mask:
+    if not claim.episodic:
+        return claim.affected
+    rows, index = np.flatnonzero(claim.affected), np.arange(len(claim.affected))
+    pauses = int(np.count_nonzero(np.diff(rows) > 1))
+    if pauses < 2:
+        return np.ones_like(claim.affected)
+    # Each episode is spread over the quiet steps that follow it.
+    reach = (rows[-1] - rows[0]) // pauses
+    first = min(rows[0], len(index) - 1 - reach - rows[-1] + rows[0])
+    return np.asarray((index >= first) & (index <= rows[-1] + reach))
+
+
+def unrecorded_steps(evidence: Evidence, claim: Claim) -> Mask:
+    """The steps that lack all of its culprits; none if it has no culprit."""
+    own = evidence.profile.own[:, evidence.profile.workers.rank.searchsorted(claim.ranks)]
+    return np.asarray(np.isnan(own).all(axis=1) & bool(claim.ranks))
+
+
+def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
+    """Adds the steps that lack the culprit, and the error in the extra time that was measured."""
+    claim, gain, saved = priced.claim, priced.gain, priced.gain.saved
+    absent = unrecorded_steps(evidence, claim)
+    seen = claim.affected & ~absent
+    if not claim.episodic and absent.any() and seen.any():
+        # There it costs as usual if its peers wait as usual.
+        waited = np.nan_to_num(evidence.least_wait - median(evidence.least_wait[seen]))
+        guess = np.clip(waited, 0, max(median(saved[seen]), 0))
+        saved = np.where(absent, np.maximum(guess, saved), saved)
+    total = float(saved.sum())
+    error = claim.excess.error * total
+    below = np.hypot(gain.total - gain.low, error)
+    above = np.hypot(gain.high - gain.total, error)
+    return Gain(saved, max(total - float(below), 0), total + float(above))
