@@ -62,3 +62,18 @@ def test_ranks_are_compared_within_their_stage_and_slack_is_free(tmp_path):
 
     assert run(late=1) == []
     assert run(late=6) == [("straggling", [6])]
+
+
+@pytest.mark.parametrize("back", [0, 10])
+@pytest.mark.parametrize("one_poll", [True, False])
+def test_the_host_that_ran_the_slow_steps_is_named_and_not_its_replacement(job, back, one_poll):
+    job.run(54, slow=[5], factor=1.5)
+    alerts = [] if one_poll else job.poll()
+    job.step -= back
+    for rank, lines in enumerate(job.lines(25)):
+        job.write(f"rank-{rank}.csv", "".join(lines).replace("node-1", "spare"))
+    alerts += job.poll()
+    assert [(alert.state, alert.hosts) for alert in alerts] == [
+        ("straggling", ["node-1"]),
+        ("healthy", []),
+    ]

@@ -11,11 +11,12 @@ import polars as pl
 import pyarrow as pa
 
 from laggard.analysis.diagnosis.results import Diagnosis
-from laggard.analysis.overview.job import culprits, telling_steps
+from laggard.analysis.overview.job import culprits, profiled_step, telling_steps
 from laggard.analysis.overview.summary import overview
 from laggard.analysis.series import bubbles, skew
 from laggard.analysis.step.merged_timeline import merged_spans
 from laggard.analysis.step.timeline import ranks_to_show
+from laggard.analysis.views import at_step, in_detail
 from laggard.api.diagnose import diagnose
 from laggard.api.targets import Location, Target, resolve
 from laggard.errors import InputError, UsageError
@@ -97,6 +98,7 @@ def export_trace(
     job = resolve(target, lake=lake)
     diagnosis = diagnose(job)
     steps = steps or _telling_step(job, diagnosis)
+    job = at_step(job, steps[0]) if steps[0] == steps[1] else in_detail(job, steps)
     shown = _traced_ranks(job, steps, ranks, culprits(diagnosis))
     spans = merged_spans(job, steps, shown["rank"].to_list())
     with atomic_output(out) as stream:
@@ -145,7 +147,7 @@ def _job_tables() -> list[str]:
 def _telling_step(job: StoredJob, diagnosis: Diagnosis) -> tuple[int, int]:
     if (seen := overview(job)) is None:
         raise InputError(job.id, "it has no timed steps to trace")
-    step = telling_steps(seen, diagnosis)[0]
+    step = (profiled_step(job, diagnosis) or telling_steps(seen, diagnosis))[0]
     logging.getLogger("laggard").info("tracing step %d; --steps chooses others", step)
     return step, step
 
@@ -164,7 +166,7 @@ def _traced_ranks(
         rows = ranks_to_show(rows, ranks, blamed)
         log.info("tracing ranks %s; --ranks chooses others", ranges(rows["rank"], len(rows)))
     shown = ranks.join(rows, on="rank", how="semi").sort("rank")
-    has_clocks = job.info.source != "op_log" and not rows["start_ns"].has_nulls()
+    has_clocks = not job.files("logged_ops") and not rows["start_ns"].has_nulls()
     if has_clocks and shown["clock_uncertainty_ns"].has_nulls() and len(shown) > 1:
         log.warning("some ranks' clocks could not be aligned; they keep their own times")
     return shown

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from laggard.analysis.series.metrics import with_metric
 from laggard.analysis.series.tails import SERIES_SCHEMA, Rolling, Tails
 from laggard.api.streams import as_stream
 from laggard.api.targets import Location, Target, resolve
@@ -21,7 +22,7 @@ def tails(
     device: str = "auto",
 ) -> Tails:
     """The job's p50, p95, p99 and variance, where they changed, and each rank's own windows."""
-    job = resolve(target, lake=lake)
+    job = with_metric(resolve(target, lake=lake), metric)
     return Rolling(
         job, metric=metric, window=window, ranks=ranks, steps=steps, device=device
     ).summary()
@@ -38,6 +39,6 @@ def tail_series(
     device: str = "auto",
 ) -> pa.RecordBatchReader:
     """Streams the window that ends at each rank and step. `pl.DataFrame(reader)` collects them."""
-    job = resolve(target, lake=lake)
+    job = with_metric(resolve(target, lake=lake), metric)
     rolling = Rolling(job, metric=metric, window=window, ranks=ranks, steps=steps, device=device)
     return as_stream(rolling.series(), SERIES_SCHEMA)

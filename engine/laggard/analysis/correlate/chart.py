@@ -6,6 +6,7 @@ from laggard.analysis.correlate import readings, signals
 from laggard.analysis.correlate.clues import NEARBY_NS, Suspects
 from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.views import attempts_of
 from laggard.lake import StoredJob
 
 _POINTS = 150
@@ -29,6 +30,7 @@ def culprit_telemetry(job: StoredJob, finding: Finding) -> pl.DataFrame:
     The signals of the finding's detail come first. Empty without culprits or telemetry.
     """
     empty = pl.DataFrame(schema=_SCHEMA)
+    job = attempts_of(job, finding)[0]
     start, end = job.info.start_ns, job.info.end_ns
     if not finding.ranks or not start or not end or not job.lake.cluster().files("telemetry"):
         return empty

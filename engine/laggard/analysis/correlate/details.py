@@ -29,6 +29,7 @@ from laggard.analysis.correlate.signals import (
     rows_of,
 )
 from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.views import attempts_of
 from laggard.lake import StoredJob
 
 # In the order in which they win over each other.
@@ -81,6 +82,17 @@ def add_details(job: StoredJob, findings: list[Finding]) -> list[Finding]:
     cluster = job.lake.cluster()
     if not any(cluster.files(table) for table in ("telemetry", "cluster_events", "placements")):
         return findings
+    # Telemetry is looked up for the hosts and times of the attempt that a finding is about.
+    views = [attempts_of(job, finding)[0] for finding in findings]
+    detailed = list(findings)
+    for attempt, view in {view.attempt: view for view in views}.items():
+        own = [index for index, each in enumerate(views) if each.attempt == attempt]
+        for index, found in zip(own, _detailed(view, [findings[i] for i in own]), strict=True):
+            detailed[index] = found
+    return detailed
+
+
+def _detailed(job: StoredJob, findings: list[Finding]) -> list[Finding]:
     places = rank_places(job).drop_nulls("host")
     if places.is_empty():
         return findings
@@ -131,7 +143,7 @@ def _clues(
     job: StoredJob, places: pl.DataFrame, finding: Finding, suspects: Suspects, when: Periods | None
 ) -> list[Clue]:
     # Without kernels to compare, a slow worker is only a late one.
-    vague = finding.cause == "slow_worker" and job.info.source != "trace"
+    vague = finding.cause == "slow_worker" and "trace" not in job.recordings
     possible = _EXPLAINS["unknown" if vague else finding.cause]
     first, last = when.span if when else (0, 0)
     margin = max(last - first, 2 * NEARBY_NS)

@@ -107,7 +107,9 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
         gpu_hours=hours,
         useful_steps_per_hour=useful_steps / wall_hours if wall_hours else None,
         tokens_per_hour=_tokens(job, totals) / wall_hours if has_tokens and wall_hours else None,
-        restarts=max(relaunches, outside.rollbacks, int(redone.height > 0)),
+        restarts=max(
+            relaunches, outside.rollbacks, int(redone.height > 0), len(job.attempts()) - 1
+        ),
         node_replacements=replacements if allocations.height else None,
         energy_kwh=None if gpus.joules is None else gpus.joules / 3.6e6,
         energy_coverage=None if gpus.joules is None else min(gpus.metered_ns / allocated, 1.0),

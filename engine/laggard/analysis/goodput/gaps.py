@@ -85,7 +85,8 @@ def _before_first_step(
     lead = (began - pl.col("start_ns")).clip(0).cast(pl.Float64)
     running, over = held.filter(pl.col("end_ns") > began), held.filter(pl.col("end_ns") <= began)
     if first_step > _EARLY_STEP:
-        resumed = job.info.source == "step_table"
+        # A table or a log records the whole of an attempt, and a profile only a few steps.
+        resumed = job.history_kind in ("step_table", "training_log")
         running = running.filter(lead <= _LONGEST_RESUME_NS) if resumed else running.clear()
         return float(running.select((lead * pl.col("gpus")).sum()).item()), 0.0
     unrecorded = max(first_step - 1, 0) * float(np.median(runs["step_ns"].to_numpy()))

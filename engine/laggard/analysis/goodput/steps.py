@@ -6,6 +6,7 @@ import polars as pl
 
 from laggard import limits
 from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.views import measuring
 from laggard.lake import StoredJob
 
 # Each part takes what the ones before it left, so that a row's parts add up to its step. A row
@@ -63,6 +64,8 @@ def divide_steps(
     """Rank-nanoseconds by kind. Time that a finding costs is taken from where it was spent."""
     parts = {name: float(totals[name].sum()) for name in _PARTS}
     recorded = sum(parts.values())
+    if (profile := measuring(job, "work_ns")) is not job:
+        parts = _divided_as_profiled(parts, job, rank_totals(profile))
     blamed: dict[str, float] = {}
     for finding in findings:
         cost = max(finding.lost_fraction or 0.0, 0.0) * recorded
@@ -80,6 +83,17 @@ def divide_steps(
     waiting = parts.pop("waiting")
     parts["bubbles" if pipelined else "communication"] += waiting
     return {name: parts.get(name, 0.0) + blamed.get(name, 0.0) for name in parts | blamed}
+
+
+def _divided_as_profiled(
+    parts: dict[str, float], job: StoredJob, profiled: pl.DataFrame
+) -> dict[str, float]:
+    """What a table did not measure is shared out as in the job's profile."""
+    timed = {"data_loading": "dataload_ns", "checkpoint": "checkpoint_ns", "gc_pause": "gc_ns"}
+    kept = {name: parts[name] for name, column in timed.items() if column in job.info.measured}
+    shares = {name: float(profiled[name].sum()) for name in parts if name not in kept}
+    scale = (sum(parts.values()) - sum(kept.values())) / max(sum(shares.values()), 1)
+    return {name: kept[name] if name in kept else shares[name] * scale for name in parts}
 
 
 def _take(parts: dict[str, float], sources: Sequence[str], amount: float) -> float:

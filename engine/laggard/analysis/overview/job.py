@@ -15,6 +15,7 @@ from laggard.analysis.replay.whatif import whatif
 from laggard.analysis.series.bubbles import idle_time
 from laggard.analysis.step.lateness import work_is_measured
 from laggard.analysis.step.timeline import RANKS_SHOWN, StepTimeline, step_timelines
+from laggard.analysis.views import at_step, attempts_of, in_detail, measuring, profiles
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 
@@ -88,8 +89,9 @@ def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) 
     """`step` is the step whose timeline comes first; else one that shows the costliest finding."""
     charts = job_charts(job, diagnosis)
     steps = telling_steps(charts.overview, diagnosis) if charts.overview else []
+    steps = list(dict.fromkeys([*profiled_step(job, diagnosis), *steps]))
     if step is not None:
-        if job.read("steps", ["step"], steps=(step, step)).is_empty():
+        if at_step(job, step).read("steps", ["step"], steps=(step, step)).is_empty():
             raise UsageError(f"job {job.id} has no step {step}")
         steps = list(dict.fromkeys([step, *steps]))
     timelines = step_timelines(
@@ -103,6 +105,7 @@ def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) 
 
 
 def job_charts(job: StoredJob, diagnosis: Diagnosis, zoom: Zoom | None = None) -> JobCharts:
+    job = measuring(job, "work_ns")
     # Where a whole stage is at fault, only a comparison across stages shows it.
     within_stage = culprit_stage(diagnosis) is None
     seen = overview(job, featured=culprits(diagnosis), within_stage=within_stage, zoom=zoom)
@@ -114,7 +117,7 @@ def job_costs(job: StoredJob, diagnosis: Diagnosis) -> JobCosts:
     telemetry = culprit_telemetry(job, named).partition_by("metric") if named else []
     has_steps = bool(job.info.steps and job.files("steps"))
     replay = _if_possible(lambda: whatif(job)) if has_steps and is_priced(diagnosis) else None
-    divisible = has_steps and work_is_measured(job)
+    divisible = has_steps and work_is_measured(measuring(job, "work_ns"))
     return JobCosts(
         whatif=_worker_grid(job, replay.by_rank) if replay else None,
         bubbles=_pipeline_bubbles(job),
@@ -159,6 +162,18 @@ def telling_steps(seen: Overview, diagnosis: Diagnosis) -> list[int]:
     return list(dict.fromkeys([*steps, *points["step"]]))
 
 
+def profiled_step(job: StoredJob, diagnosis: Diagnosis) -> list[int]:
+    """Beside a longer history, the profiled step that best shows the costliest finding, if any."""
+    top = next(iter(diagnosis.findings), None)
+    views = profiles(attempts_of(job, top)[0] if top else job) if len(job.recordings) > 1 else []
+    if not views or (seen := overview(views[-1])) is None:
+        return []
+    step = telling_steps(seen, diagnosis)[0]
+    if top is None or top.first_step is None or top.last_step is None:
+        return [step]
+    return [step] if top.first_step <= step <= top.last_step else []
+
+
 def _if_possible(analysis: Callable[[], T]) -> T | None:
     """A page leaves out the section that its input cannot fill, and says why."""
     try:
@@ -169,12 +184,14 @@ def _if_possible(analysis: Callable[[], T]) -> T | None:
 
 
 def _timelines_affordable(job: StoredJob) -> int:
+    job = in_detail(job)
     spans = sum(file.rows for file in job.files("events"))
     each = spans * min(RANKS_SHOWN / max(job.info.ranks_seen, 1), 1) / max(job.info.steps, 1)
     return min(max(int(_SPANS_FOR_TIMELINES / max(each, 1)), 1), _MOST_TIMELINES)
 
 
 def _pipeline_bubbles(job: StoredJob) -> pl.DataFrame | None:
+    job = in_detail(job)
     if job.info.layout.get("pipeline", 1) < 2 or not job.files("events") or not job.files("steps"):
         return None
     return idle_time(job, ["stage"], device="cpu")

@@ -11,6 +11,7 @@ from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.model import Model
 from laggard.analysis.replay.profile import Workers
 from laggard.analysis.replay.windows import windows
+from laggard.analysis.views import with_graph
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -46,6 +47,7 @@ class WhatIf(Result):
 
 
 def whatif(job: StoredJob, fixes: Sequence[Fix] = ()) -> WhatIf:
+    job = with_graph(job, [str(fix.value) for fix in fixes if fix.kind == "host"])
     if not job.info.steps:
         raise InputError(job.id, "the job has no whole step, so there is nothing to replay")
     first = next(iter(windows(job))).model
@@ -135,7 +137,7 @@ def _totals(job: StoredJob, model: Model, fixes: Sequence[Fix]) -> dict[str, flo
 
 def _worst_workers(job: StoredJob, workers: Workers, totals: dict[str, Floats]) -> np.ndarray:
     score = totals["rank"]
-    if job.info.source == "op_log":
+    if job.history_kind == "op_log":
         # The paper's choice, so that M_W is its figure: the smaller of the row's and the column's.
         score = np.minimum(
             totals["stage"][_dense(workers.stage)], totals["replica"][_dense(workers.replica)]
@@ -151,6 +153,10 @@ def _dense(ids: np.ndarray) -> Integers:
 
 def _warnings(job: StoredJob) -> list[str]:
     info, warnings = job.info, []
+    if job.is_partial:
+        part = "the profile" if job.history_kind == "trace" else f"attempt {job.attempt}"
+        which = "" if job.attempt is None else f" of {part}"
+        warnings.append(f"Only steps {info.first_step} to {info.last_step}{which} are replayed.")
     if info.missing_ranks:
         warnings.append(
             f"{len(info.missing_ranks):,} ranks are missing; waits for them count as transfer."

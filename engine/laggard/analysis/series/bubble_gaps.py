@@ -79,7 +79,7 @@ def gap_batches(
     device: str = "auto",
     events_per_batch: int = EVENTS_PER_BATCH,
 ) -> Iterator[Batch]:
-    phases = job.sql(_PHASES_BY_NAME if job.info.source == "op_log" else _PHASES_BY_TRANSFER)
+    phases = job.sql(_PHASES_BY_NAME if job.files("logged_ops") else _PHASES_BY_TRANSFER)
     windows = (
         job.sql(_WINDOWS, {"first": steps[0], "last": steps[1]})
         .join(phases, on=["rank", "step"], how="left", maintain_order="left")

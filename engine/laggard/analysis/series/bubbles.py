@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from laggard.analysis.series.bubble_gaps import EVENTS_PER_BATCH, LABELS, PHASES, gap_batches
+from laggard.analysis.views import in_detail
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 
@@ -49,6 +50,7 @@ def idle_time(
 
     Phases and labels divide the idle time but not the span, so their shares add up to the whole.
     """
+    job = in_detail(job, steps)
     keys = list(dict.fromkeys(by)) or ["stage" if _stages(job) > 1 else "rank"]
     if unknown := [key for key in keys if key not in KEYS]:
         raise UsageError(f"cannot group by {unknown[0]!r}; choose among {', '.join(KEYS)}")
@@ -75,6 +77,7 @@ def gaps(
     device: str = "auto",
 ) -> Iterator[pl.DataFrame]:
     """The gaps themselves, by rank and time, each labelled with what covers most of it."""
+    job = in_detail(job, steps)
     if not job.files("events"):
         raise InputError(job.id, _no_spans(job, "single gaps"))
     return (

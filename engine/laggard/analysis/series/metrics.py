@@ -6,10 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard.analysis.step_matrix import seen_ranks
+from laggard.analysis.views import measuring
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 
 METRICS = ("step", "work", "wait", "comm", "compute", "dataload", "gc", "checkpoint")
+
+
+def with_metric(job: StoredJob, metric: str) -> StoredJob:
+    """The job, or its profile if only that measures the metric."""
+    return measuring(job, f"{metric.removesuffix('_ns').removesuffix('_time')}_ns")
 
 
 def metric_column(job: StoredJob, metric: str) -> str:

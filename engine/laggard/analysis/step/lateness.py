@@ -13,7 +13,7 @@ PeerGroups = list[NDArray[np.intp] | slice]
 
 def work_column(job: StoredJob) -> str:
     """An op log leaves some waits unlogged, and they would pass for work."""
-    return "compute_ns" if job.info.source == "op_log" else "work_ns"
+    return "compute_ns" if job.history_kind == "op_log" else "work_ns"
 
 
 def work_is_measured(job: StoredJob) -> bool:

@@ -9,6 +9,7 @@ from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.expired import expiry_note
 from laggard.analysis.step.critical_path import critical_path
 from laggard.analysis.step.story_layers import Span, events_around, telemetry_around
+from laggard.analysis.views import at_step
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -51,6 +52,7 @@ class StepStory(Result):
 
 
 def step_story(job: StoredJob, step: int) -> StepStory:
+    job = at_step(job, step)
     rows = job.read("steps", steps=(step, step))
     if rows.is_empty():
         first, last = job.info.first_step, job.info.last_step

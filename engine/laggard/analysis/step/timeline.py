@@ -9,6 +9,7 @@ import polars as pl
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.step.critical_path import ideal_timeline
 from laggard.analysis.step.lateness import with_lateness
+from laggard.analysis.views import at_step
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Integers
 
@@ -84,6 +85,27 @@ def step_timelines(
     replay: bool = False,
 ) -> list[StepTimeline]:
     """Timelines of the featured ranks, each step's latest and busiest, and some of their peers."""
+    # Steps of one attempt and recording are drawn together.
+    groups: dict[tuple[int | None, tuple[str, ...]], tuple[StoredJob, list[int]]] = {}
+    for step in steps:
+        view = at_step(job, step)
+        groups.setdefault((view.attempt, view.recordings), (view, []))[1].append(step)
+    found = [
+        timeline
+        for view, own in groups.values()
+        for timeline in _timelines(view, own, featured, within_stage=within_stage, replay=replay)
+    ]
+    return sorted(found, key=lambda timeline: steps.index(timeline.step))
+
+
+def _timelines(
+    job: StoredJob,
+    steps: Sequence[int],
+    featured: Sequence[int],
+    *,
+    within_stage: bool,
+    replay: bool,
+) -> list[StepTimeline]:
     ranks = job.read("ranks")
     whole = {
         step: with_lateness(job, job.read("steps", steps=(step, step)), ranks, within_stage)
@@ -107,7 +129,7 @@ def step_timelines(
     timelines = []
     for rows in windows:
         step = rows["step"][0]
-        one_clock = traced and (job.info.source == "op_log" or rows["rank"].is_in(fitted).all())
+        one_clock = traced and (bool(job.files("logged_ops")) or rows["rank"].is_in(fitted).all())
         starts = on_one_clock(job, rows)["start_ns"] if one_clock else pl.Series([0] * len(rows))
         extents = rows.with_columns(start_ns=starts - starts.min()).select(
             "rank", "start_ns", duration_ns="step_ns"
@@ -126,7 +148,7 @@ def ideal_spans(job: StoredJob, steps: Sequence[int]) -> dict[int, pl.DataFrame]
     affordable = max(int(_SPANS_FOR_REPLAYS / max(spans, job.info.ranks_seen, 1)), 1)
     # Whatever else the replay names is an operation that moves data.
     activity = pl.col("activity").replace_strict(_REPLAYED, default="transfer")
-    if job.info.source == "trace":
+    if job.files("trace_segments"):
         # There the replay does not part kernels from the host's gaps between them.
         activity = activity.replace("compute", "own_work")
     replays = {step: ideal_timeline(job, step) for step in steps[:affordable]}
@@ -179,7 +201,7 @@ def _recorded_spans(job: StoredJob, windows: pl.DataFrame) -> pl.DataFrame:
         "steps": windows["step"].to_list(),
         "starts": windows["start_ns"].to_list(),
         "ends": (windows["start_ns"] + windows["step_ns"]).to_list(),
-        "named_passes": job.info.source == "op_log",
+        "named_passes": bool(job.files("logged_ops")),
     }
     return job.sql(_SPANS, params)
 

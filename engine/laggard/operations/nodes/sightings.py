@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
+from laggard.analysis.views import sees_work
 from laggard.lake import StoredJob
 
 # A state above `watch` takes this many slow windows in a row.
@@ -125,8 +126,3 @@ class Sighting:
         for spell in self.spells:
             totals[spell.finding] += spell.slowdown or 1
         return totals
-
-
-def sees_work(job: StoredJob) -> bool:
-    """Whether its steps tell a rank's own time from its waiting."""
-    return not {"comm_ns", "compute_ns"}.isdisjoint(job.info.measured)

@@ -14,9 +14,9 @@ from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.analysis.replay.profile import median, row_medians
 from laggard.analysis.step_matrix import StepMatrix, read_steps
-from laggard.analysis.views import attempts_of
+from laggard.analysis.views import attempts_of, sees_work
 from laggard.lake import StoredJob
-from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell, sees_work
+from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell
 from laggard.timeline.columns import Floats, Integers, Mask
 
 # The rest are the workload's or the network's.

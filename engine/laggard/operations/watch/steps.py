@@ -19,13 +19,15 @@ _COLUMNS = (
     *("step", "rank", "step_ns", "comm_ns", "compute_ns", "dataload_ns"),
     *("gc_ns", "checkpoint_ns", "tokens", "stage", "world_size"),
 )
-_SCHEMA = dict.fromkeys(_COLUMNS, pl.Int64)
+_SCHEMA = pl.Schema({**dict.fromkeys(_COLUMNS, pl.Int64), "host": pl.String})
 _log = logging.getLogger("laggard")
 
 
 class Progress(msgspec.Struct):
     last_step: dict[int, int] = {}
+    # Where each rank is now, and where it ran the steps that were judged last.
     hosts: dict[int, str] = {}
+    judged_hosts: dict[int, str] = {}
     # The ranks whose rows are waited for.
     expected: set[int] = set()
     judged: int = -1
@@ -33,11 +35,15 @@ class Progress(msgspec.Struct):
 
 
 class StepJoiner:
-    """Yields frames of whole blocks of steps, in order, with `work_ns` added."""
+    """Yields frames of whole blocks of steps, in order, with `work_ns` added.
+
+    Within a frame, no rank changes its host.
+    """
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._held = pl.read_ipc(progress.held) if progress.held else pl.DataFrame(schema=_SCHEMA)
+        held = [pl.read_ipc(progress.held)] if progress.held else []
+        self._held = pl.concat([pl.DataFrame(schema=_SCHEMA), *held], how="diagonal")
 
     def add(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """`rows` must be in the order that each rank wrote them."""
@@ -46,7 +52,7 @@ class StepJoiner:
         if "host" in rows:
             hosts = rows.drop_nulls("host").group_by("rank").agg(pl.col("host").last())
             self._progress.hosts.update(hosts.rows())
-        rows = pl.concat([self._held.clear(), rows], how="diagonal_relaxed").select(_COLUMNS)
+        rows = pl.concat([self._held.clear(), rows], how="diagonal_relaxed").select(_SCHEMA.names())
         attempts = rows.with_columns(attempt=self._restarts().cum_sum().over("rank"))
         for (attempt,), part in sorted(attempts.partition_by("attempt", as_dict=True).items()):
             if attempt:
@@ -110,8 +116,26 @@ class StepJoiner:
         steps = self._held["step"].unique().sort()
         if not everything:
             steps = steps.filter(steps <= self._complete_step())
-        if count := len(steps) - len(steps) % BLOCK_STEPS:
-            self._progress.judged = steps[count - 1]
-            ready = pl.col("step") <= self._progress.judged
-            rows, self._held = self._held.filter(ready), self._held.filter(~ready)
-            yield with_work_and_wait(rows, pl.DataFrame({"stage": [0]}))
+        while len(steps):
+            moved_at = self._first_move(steps[0], steps[-1])
+            alike = steps if moved_at is None else steps.filter(steps < moved_at)
+            if count := len(alike) - len(alike) % BLOCK_STEPS:
+                rows = self._take_through(alike[count - 1])
+                yield with_work_and_wait(rows, pl.DataFrame({"stage": [0]}))
+            if moved_at is None:
+                return
+            # Too few steps are left on the old hosts to fill a block.
+            self._take_through(alike[-1])
+            steps = steps[len(alike) :]
+
+    def _first_move(self, first: int, last: int) -> int | None:
+        """The first step in that range in which a rank is on another host than before."""
+        rows = self._held.filter(pl.col("step").is_between(first, last)).drop_nulls("host")
+        stays = rows.group_by("rank", "host").agg(pl.min("step")).sort("step")
+        moves = stays.filter(~pl.col("rank").is_first_distinct())
+        return moves["step"][0] if moves.height else None
+
+    def _take_through(self, step: int) -> pl.DataFrame:
+        self._progress.judged, ready = step, pl.col("step") <= step
+        rows, self._held = self._held.filter(ready), self._held.filter(~ready)
+        return rows

@@ -1,7 +1,7 @@
 """Follows one job's folder, and alerts once for each change of state."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,7 @@ from laggard.operations.watch.tail import Cursor, Tail
 from laggard.operations.watch.traces import Diagnose, NewTraces
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
-from laggard.units import listed
+from laggard.units import listed, ranks_named
 
 Source = Literal["steps", "traces"]
 
@@ -105,8 +105,36 @@ class Watcher:
             )
 
     def _judged(self, blocks: Iterable[pl.DataFrame]) -> Iterator[Condition]:
+        trend, judged_hosts = self.memory.trend, self.memory.progress.judged_hosts
         for rows in blocks:
-            yield from follow(self.memory.trend, rows, self._settings.slowdown)
+            hosts = dict(rows.select("rank", "host").drop_nulls().unique().rows())
+            if moved := {r for r, host in hosts.items() if judged_hosts.get(r, host) != host}:
+                yield from self._after_a_move(moved, rows.select(pl.min("step")).item())
+            judged_hosts |= hosts
+            for condition in follow(trend, rows, self._settings.slowdown):
+                trend.condition = self._on_hosts(condition)
+                yield trend.condition
+
+    def _on_hosts(self, condition: Condition) -> Condition:
+        """Names the hosts that ran the judged steps, which may have been replaced since."""
+        now, then = self.memory.progress.hosts, self.memory.progress.judged_hosts
+        told = {r: host for r, host in self._settings.hosts.items() if now.get(r) == then.get(r)}
+        known = then | told
+        return replace(condition, hosts=sorted({known[r] for r in condition.ranks if r in known}))
+
+    def _after_a_move(self, moved: set[int], step: int) -> Iterator[Condition]:
+        """A rank's new host is judged by its own steps alone."""
+        trend = self.memory.trend
+        trend.window = []
+        if gone := sorted(moved.intersection(trend.stragglers)):
+            trend.stragglers = [rank for rank in trend.stragglers if rank not in moved]
+            message = f"{ranks_named(gone)} moved to another host, which is being watched"
+            trend.condition = (
+                self._on_hosts(replace(trend.condition, ranks=trend.stragglers))
+                if trend.stragglers
+                else Condition("healthy", message, step)
+            )
+            yield trend.condition
 
     def _hang_limit_s(self) -> float:
         trend = self.memory.trend
