@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from laggard.errors import InputError, LaggardError, LakeError, UsageError
     from laggard.lake import Lake
     from laggard.readers.base import ReadOptions
+    from laggard.server.run import serve
+    from laggard.server.single_pass import ingest_each
 
 __version__ = VERSION
 
@@ -97,6 +99,8 @@ _HOMES = {
     "errors": ["InputError", "LaggardError", "LakeError", "UsageError"],
     "lake": ["Lake"],
     "readers.base": ["ReadOptions"],
+    "server.run": ["serve"],
+    "server.single_pass": ["ingest_each"],
 }
 _PACKAGES = ("kernels", "recorder", "simulate")
 
@@ -128,6 +132,7 @@ __all__ = [
     "fleet",
     "goodput",
     "ingest",
+    "ingest_each",
     "ingest_prometheus",
     "jobs",
     "lake_files",
@@ -142,6 +147,7 @@ __all__ = [
     "record_node_action",
     "remove_job",
     "repair_lake",
+    "serve",
     "skew",
     "skew_series",
     "sql",

@@ -71,6 +71,28 @@ SchedulerOption = Annotated[
 StepsOption = Annotated[
     str | None, _option("--steps", "FIRST[-LAST]", "Only these steps, such as 120 or 120-130.")
 ]
+IntervalOption = Annotated[
+    str, typer.Option("--interval", metavar="DURATION", help="The time between looks.")
+]
+SlowdownOption = Annotated[
+    float,
+    typer.Option(
+        "--slowdown", metavar="FRACTION", help="The smallest slowdown to be sure to flag."
+    ),
+]
+HangAfterOption = Annotated[
+    str | None,
+    _option("--hang-after", "DURATION", "Silence that means a hang; else learnt, from 60s."),
+]
+WebhookOption = Annotated[
+    str | None, _option("--webhook", "URL", "A Slack-compatible webhook.", envvar="LAGGARD_WEBHOOK")
+]
+UrlOption = Annotated[
+    str | None,
+    _option(
+        "--url", "URL", "Where readers reach the server; alerts link there.", envvar="LAGGARD_URL"
+    ),
+]
 RanksOption = Annotated[str | None, _option("--ranks", "LIST", "Only these ranks, as in 0,8-15.")]
 
 
@@ -126,6 +148,13 @@ class Inputs:
             decimal=self.decimal,
             date_order=self.date_order,
         )
+
+    def refuse_one_job_options(self) -> None:
+        if self.job or self.hosts:
+            raise UsageError(
+                "--job and --hosts are for one job. Here each folder names its job, and may hold "
+                "a hosts.csv"
+            )
 
     def resolve(self, targets: str | list[str]) -> "StoredJob":
         """The job that the targets name, after ingesting any raw input among them."""

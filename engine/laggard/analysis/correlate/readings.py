@@ -1,9 +1,12 @@
 """A job's telemetry and events, with its own host names and on its reference clock."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from laggard.analysis.correlate.hosts import HOST_KEY_SQL, gpus_by_address, host_key, with_our_hosts
 from laggard.lake import StoredJob
+from laggard.lake.cluster import Cluster
 
 SERIES = ("host", "gpu", "device", "metric")
 
@@ -53,23 +56,30 @@ def samples(
     A host's cores are averaged.
     """
     clocks = _clocks(places)
-    first, last = _widened(span, clocks)
-    cluster, period = job.lake.cluster().between(first, last), {"first": first, "last": last}
-    # Matching the few names costs far less than matching every row.
-    names = cluster.sql(f"SELECT DISTINCT metric {IN_SPAN}", period)["metric"]
-    names = names.filter(names.str.contains(metrics))
-    chosen = {
-        "hosts": sorted({host_key(host) for host in clocks["host"]}) or [""],
-        "whole": [name for name in names if not name.startswith("cpu_")],
-        "by_core": [name for name in names if name.startswith("cpu_")],
-    }
-    rows = cluster.sql(_SAMPLES, period | chosen | {"bucket": max(bucket_ns, 1)})
+    rows = thinned(job.lake.cluster(), clocks["host"], _widened(span, clocks), bucket_ns, metrics)
     # A server's clock is taken to agree with most hosts.
     usual = int(clocks["offset"].quantile(0.5, "lower") or 0)
     offset = pl.when("server_clock").then(usual).otherwise("offset")
     rows = _on_job(job, rows, places).with_columns(pl.col("time_ns") - offset)
     rows = rows.filter(pl.col("time_ns").is_between(*span))
     return rows.select(*SERIES, "time_ns", "value").sort(*SERIES, "time_ns")
+
+
+def thinned(
+    cluster: Cluster, hosts: Iterable[str], span: tuple[int, int], bucket_ns: int, metrics: str
+) -> pl.DataFrame:
+    """The last sample of each series in each bucket, with names and times as they were stored."""
+    first, last = span
+    cluster, period = cluster.between(first, last), {"first": first, "last": last}
+    # Matching the few names costs far less than matching every row.
+    names = cluster.sql(f"SELECT DISTINCT metric {IN_SPAN}", period)["metric"]
+    names = names.filter(names.str.contains(metrics))
+    chosen = {
+        "hosts": sorted({host_key(host) for host in hosts}) or [""],
+        "whole": [name for name in names if not name.startswith("cpu_")],
+        "by_core": [name for name in names if name.startswith("cpu_")],
+    }
+    return cluster.sql(_SAMPLES, period | chosen | {"bucket": max(bucket_ns, 1)})
 
 
 def events(job: StoredJob, places: pl.DataFrame, span: tuple[int, int]) -> pl.DataFrame:

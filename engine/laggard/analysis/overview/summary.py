@@ -47,8 +47,8 @@ class Overview:
     points: pl.DataFrame
     window: int
     change_steps: list[int]
-    # Per rank: rank, host, gpu, stage, replica, mean step_ms, work_ms and late_ms, and its
-    # worst_late_ms at worst_step.
+    # Per rank: rank, host, gpu, stage, replica, mean step_ms, work_ms and late_ms, its
+    # worst_late_ms at worst_step, and the unmeasured_fraction of its steps whose work is unknown.
     ranks: pl.DataFrame
     # Whether peers are the ranks of one stage, not the whole job.
     within_stage: bool
@@ -245,7 +245,9 @@ class _Lateness:
     def totals(self) -> pl.DataFrame:
         means = {name: _mean(total) for name, total in self._totals.items()}
         worst = {"worst_late_ns": self._peak, "worst_step": self._peak_step}
-        return _with_ms(pl.DataFrame({**means, "late_ns": self._overall(), **worst}))
+        timed, measured = (self._totals[name][1] for name in ("step_ns", "work_ns"))
+        blind = {"unmeasured_fraction": 1 - measured / np.maximum(timed, np.maximum(measured, 1))}
+        return _with_ms(pl.DataFrame({**means, "late_ns": self._overall(), **worst, **blind}))
 
     def columns(self) -> pl.DataFrame:
         schema = {"first_step": int, "last_step": int, "step": int, "rank": int, "late_ns": float}

@@ -107,10 +107,8 @@ def _timelines(
     replay: bool,
 ) -> list[StepTimeline]:
     ranks = job.read("ranks")
-    whole = {
-        step: with_lateness(job, job.read("steps", steps=(step, step)), ranks, within_stage)
-        for step in steps
-    }
+    read = {step: job.read("steps", steps=(step, step)) for step in steps}
+    whole = {s: with_lateness(job, r, ranks, within_stage) for s, r in read.items() if len(r)}
     chosen = [
         ranks_to_show(rows.sort("rank"), ranks, [*featured[:_FEATURED], *rows["rank"].head(1)])
         for rows in whole.values()
@@ -137,7 +135,7 @@ def _timelines(
         own = spans.filter(step=step).join(extents.select("rank", shift="start_ns"), on="rank")
         placed = own.with_columns(pl.col("start_ns") + pl.col("shift"))
         ideal = _flatten_ideal(replays[step], rows["rank"]) if step in replays else None
-        segments = _flatten(placed, extents)
+        segments = _with_unmeasured(_flatten(placed, extents), rows)
         timelines.append(StepTimeline(step, whole[step], segments, one_clock, not traced, ideal))
     return timelines
 
@@ -153,6 +151,14 @@ def ideal_spans(job: StoredJob, steps: Sequence[int]) -> dict[int, pl.DataFrame]
         activity = activity.replace("compute", "own_work")
     replays = {step: ideal_timeline(job, step) for step in steps[:affordable]}
     return {step: rows.with_columns(activity) for step, rows in replays.items() if len(rows)}
+
+
+def _with_unmeasured(segments: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Where a rank's records are lost, a stretch without any is no proof of idleness."""
+    blind = pl.col("rank").is_in(rows.filter(pl.col("work_ns").is_null())["rank"].implode())
+    activity = pl.col("activity")
+    renamed = pl.when(blind & (activity == "idle")).then(pl.lit("unmeasured")).otherwise(activity)
+    return segments.with_columns(activity=renamed)
 
 
 def _flatten_ideal(spans: pl.DataFrame, ranks: pl.Series) -> pl.DataFrame:

@@ -1,11 +1,14 @@
 import logging
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from laggard.cli.options import FormatOption, Inputs, OutOption
+from laggard.cli.messages import FAILED
+from laggard.cli.options import FormatOption, Inputs, OutOption, UrlOption, WebhookOption
 from laggard.cli.output import emit
 from laggard.errors import UsageError
+from laggard.report.exports.formats import Format
 
 
 def ingest(
@@ -13,6 +16,11 @@ def ingest(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="PATH...", help="Files, folders or s3:// URLs.")
     ] = None,
+    each: Annotated[
+        bool, typer.Option("--each", help="Ingest and diagnose each subfolder as a job.")
+    ] = False,
+    webhook: WebhookOption = None,
+    url: UrlOption = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="URL", help="Pull telemetry from this server.")
     ] = None,
@@ -31,14 +39,22 @@ def ingest(
 ) -> None:
     """Put traces, step tables, logs and telemetry in the lake.
 
+    With --each and a webhook, it also alerts on each job, as one round of `laggard serve` does.
+
     Example:
       laggard ingest traces/run-17 --job run-17
+      laggard ingest /shared/steps --each
       laggard ingest --prometheus http://localhost:9090 --since 2h
     """
     from laggard.api.ingest import ingest, ingest_prometheus
     from laggard.report.text.ingest import ingest_text
     from laggard.report.text.progress import progress_bar
 
+    if each:
+        if not paths or len(paths) > 1 or prometheus:
+            raise UsageError("--each takes one folder, which holds a subfolder for each job")
+        _ingest_each(paths[0], inputs, webhook, url, format, out)
+        return
     if paths and prometheus is None:
         with progress_bar() as progress:
             done = ingest(
@@ -64,3 +80,27 @@ def ingest(
     for warning in done.warnings:
         logging.getLogger("laggard").warning(warning)
     emit(done, format, out, text=ingest_text)
+
+
+def _ingest_each(
+    root: str,
+    inputs: Inputs,
+    webhook: str | None,
+    url: str | None,
+    format: Format | None,
+    out: Path | None,
+) -> None:
+    from laggard.server.single_pass import ingest_each
+
+    inputs.refuse_one_job_options()
+    jobs = ingest_each(
+        root,
+        webhook=webhook,
+        url=url,
+        lake=inputs.lake,
+        options=inputs.options,
+        scheduler=inputs.scheduler,
+    )
+    emit(jobs, format, out)
+    if jobs["error"].count():
+        raise typer.Exit(FAILED)

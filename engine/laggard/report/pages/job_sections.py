@@ -49,8 +49,13 @@ def charts(page: JobCharts) -> Section:
         "has_percentiles": seen is not None and seen.steps >= 2 * seen.window,
         "overview": seen and _overview_data(seen),
     }
-    values = {"charts": page, "work_bars": _work_bars(page), "diagnosis": diagnosis}
-    return Section(values | {"has_percentiles": data["has_percentiles"]}, data)
+    values = {
+        "charts": page,
+        "diagnosis": diagnosis,
+        "work_bars": _work_bars(page),
+        "has_percentiles": data["has_percentiles"],
+    }
+    return Section(values, data)
 
 
 def costs(page: JobCosts, diagnosis: Diagnosis, advice: Advice) -> Section:
@@ -157,15 +162,23 @@ def _work_bars(page: JobCharts) -> list[_WorkBar]:
             rank=row["rank"],
             label=f"rank {row['rank']}"
             + ("" if row["stage"] is None else f", stage {row['stage']}"),
-            parts=[
-                ("work", row["work_ms"] / longest),
-                ("waiting", max(row["step_ms"] - row["work_ms"], 0) / longest),
-            ],
+            parts=_bar_parts(row["work_ms"], row["step_ms"], row["unmeasured_fraction"], longest),
             value=duration(row["work_ms"] * 1e6),
             culprit=row["blamed"],
         )
         for row in ranks.iter_rows(named=True)
     ]
+
+
+def _bar_parts(
+    work_ms: float, step_ms: float, unmeasured: float, longest_ms: float
+) -> list[tuple[str, float]]:
+    parts = {
+        "work": work_ms * (1 - unmeasured),
+        "waiting": max(step_ms - work_ms, 0) * (1 - unmeasured),
+        "unmeasured": step_ms * unmeasured,
+    }
+    return [(name, ms / longest_ms) for name, ms in parts.items()]
 
 
 def _goodput_bars(page: JobCosts) -> list[tuple[str, float]]:

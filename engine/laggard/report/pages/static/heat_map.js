@@ -57,7 +57,7 @@ function latenessFigure(charts, overview, grid, width) {
     zmax: top * unit.perMs,
     text: each(({ rank, steps, late }) => `rank ${rank}, step ${steps}<br>late by ${duration(late)}`),
     customdata: each(({ rank, step }) => [rank, step]),
-    xgap: grid.steps.length <= 40 ? 1 : 0,
+    xgap: grid.steps.length * 10 < width - 130 ? 1 : 0,
     ygap: grid.ranks.length <= 32 ? 1 : 0,
   });
   const rowOf = (rank) => placeIn(grid.ranks, rank);

@@ -1,0 +1,1 @@
+"""Follows every job folder under a root, and serves pages, JSON and metrics about them."""

@@ -1,0 +1,87 @@
+"""Finds the job folders under a root, and tells cheaply whether one has changed."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from laggard.api.watch_state import path_digest, state_home
+from laggard.errors import InputError, UsageError
+from laggard.lake import Lake, layout
+from laggard.operations.watch.files import visible_files
+
+# Hosts for input that names none, as `--hosts` takes them.
+HOSTS_FILE = "hosts.csv"
+
+
+@dataclass(frozen=True)
+class Listing:
+    # Of the names, sizes and times of its files.
+    digest: str
+    size: int
+    # Unix times of the latest change to a file, and to the folder itself, which is all that
+    # shows when the recorder replaces a hidden status file.
+    changed_s: float
+    folder_changed_s: float
+
+
+def checked_root(root: str | os.PathLike[str]) -> Path:
+    path = Path(root)
+    if not path.is_dir():
+        raise InputError(root, "not a folder" if os.path.lexists(root) else "no such folder")
+    if (path / layout.FORMAT_KEY).exists():
+        raise InputError(root, "is a lake; give the folder that jobs write to, and this as --lake")
+    return path.resolve()
+
+
+def state_folder(root: Path, lake: Lake) -> Path:
+    """Where the watchers of a root keep their places, which takes a local disk."""
+    name = f"serve-{path_digest(root)}"
+    if lake.store.is_local:
+        return Path(lake.location) / "_watchers" / name
+    return state_home() / f"{name}-{path_digest(lake.location)}"
+
+
+def job_folders(root: Path, own: set[Path]) -> dict[str, Path]:
+    """By job id, each visible subfolder that is neither a lake nor holds one of `own`."""
+    ours = {path.relative_to(root).parts[:1] for path in own if path.is_relative_to(root)}
+    folders = {}
+    with os.scandir(root) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if entry.name.startswith(".") or (entry.name,) in ours or not entry.is_dir():
+                    continue
+                if not os.access(f"{entry.path}/{layout.FORMAT_KEY}", os.F_OK):
+                    folders[job_id(entry.name)] = Path(entry.path)
+    return folders
+
+
+def loose_files(root: Path) -> list[str]:
+    return sorted(path.name for path in root.iterdir() if path.is_file() and path.name[0] != ".")
+
+
+def job_id(folder_name: str) -> str:
+    """The folder's own name, or one like it if that cannot be a job's id."""
+    try:
+        layout.job_scope(folder_name)
+    except UsageError:
+        readable = "".join(c if c.isprintable() else "_" for c in folder_name)
+        return f"{readable[:18]}-{path_digest(folder_name)[:8]}"
+    return folder_name
+
+
+def list_folder(folder: Path) -> Listing:
+    files = []
+    for entry in visible_files(os.fsencode(folder)):
+        with suppress(FileNotFoundError):
+            status = entry.stat()
+            files.append((entry.path, status.st_size, status.st_mtime_ns))
+    digest = hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:32]
+    folder_changed_s = folder.stat().st_mtime
+    changed_s = max((time_ns / 1e9 for *_, time_ns in files), default=folder_changed_s)
+    return Listing(digest, sum(size for _, size, _ in files), changed_s, folder_changed_s)
+
+
+def hosts_file(folder: Path) -> Path | None:
+    return path if (path := folder / HOSTS_FILE).is_file() else None
