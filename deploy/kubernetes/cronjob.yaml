@@ -1,3 +1,4 @@
+# Writes the fleet's page and metrics as files, from a lake that server.yaml or the jobs fill.
 # Build an image in which Laggard is installed, and create the claim. For a lake on S3, change
 # LAGGARD_LAKE and put the AWS_* variables in the secret.
 apiVersion: batch/v1

@@ -2,27 +2,20 @@
 
 import re
 import shlex
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from laggard.api.fleet import fleet
+from laggard.api.synth import Recording, synth
 from laggard.report.exports.fleet_metrics import fleet_metrics
+from support.cli import laggard
 from support.fleets import DAY
+from support.programs import check
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 RULES = DEPLOY / "prometheus" / "alerts.yml"
-
-
-def check(program, *arguments, **options):
-    if not shutil.which(program):
-        pytest.skip(f"needs {program} on the PATH")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 def samples_of(text):
@@ -71,6 +64,11 @@ def test_the_rules_fire_on_real_metrics_and_only_when_they_should(site, tmp_path
     check("promtool", "test", "rules", tmp_path / "test.yml")
 
 
+def test_the_shipped_tests_of_the_rules_pass_and_prometheus_takes_the_configuration():
+    check("promtool", "test", "rules", RULES.with_name("alerts_test.yml"))
+    check("promtool", "check", "config", RULES.with_name("prometheus.yml"))
+
+
 def test_systemd_accepts_the_units():
     units = sorted((DEPLOY / "systemd").iterdir())
     assert "laggard" not in check("systemd-analyze", "verify", *units)
@@ -92,3 +90,14 @@ def test_each_scheduled_command_runs(site, tmp_path, command):
     run = site.cli(*(re.sub(r"(^|=)/", rf"\1{tmp_path}/", word) for word in command))
     assert run.status == 0, run.stderr
     assert len([*tmp_path.rglob("fleet.html"), *tmp_path.rglob("laggard.prom")]) == 2
+
+
+def test_the_scheduled_ingests_make_a_job_of_each_folder(tmp_path):
+    service = (DEPLOY / "systemd" / "laggard-fleet.service").read_text()
+    scrontab = (DEPLOY / "slurm" / "scrontab").read_text()
+    for name in "ab":
+        synth(tmp_path / "shared" / "steps" / name, steps=12, recording=Recording(kind="csv"))
+    for text in (service, scrontab):
+        command = re.search(r"laggard (ingest .*)", text)[1].replace(" /", f" {tmp_path}/")
+        jobs = laggard(*command.split(), "--format", "json").json()
+        assert [(job["job"], job["steps"]) for job in jobs] == [("a", 12), ("b", 12)]

@@ -23,7 +23,7 @@ def test_the_page_shows_the_fleet_and_leads_to_its_jobs(site, tmp_path):
         assert MARKUP in page.inner_text("#nodes")
         assert "consecutive windows" in page.inner_text("#nodes")
         assert "replace now" in page.inner_text("#nodes")
-        assert "_" not in page.inner_text("#nodes").replace("slow_worker", "")
+        assert "_" not in page.inner_text("#nodes")
         assert "damaged" in page.inner_text("#broken")
         assert page.evaluate("document.querySelector('#jobs a').href") == job_page.as_uri()
 

@@ -16,6 +16,7 @@ from laggard.ingestion.telemetry.pull import pull_prometheus
 from laggard.lake import Lake
 from laggard.readers.durations import parse_duration
 from support.cli import laggard
+from support.programs import running_prometheus
 from support.telemetry import S, stored
 
 # Whole blocks of two hours, so that promtool writes few of them.
@@ -40,26 +41,8 @@ def prometheus(tmp_path_factory):
     (folder / "config.yml").write_text("{}")
     fill = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
     subprocess.run(fill, cwd=folder, check=True, capture_output=True)
-    flags = ["--config.file=config.yml", "--storage.tsdb.path=data", "--query.max-samples=100"]
-    with (folder / "log").open("w") as log:
-        command = ["prometheus", *flags, "--web.listen-address=127.0.0.1:0"]
-        server = subprocess.Popen(command, cwd=folder, stderr=log)
-    try:
-        yield _when_ready(server, folder / "log")
-    finally:
-        server.terminate()
-        server.wait()
-
-
-def _when_ready(server, log):
-    deadline = time.monotonic() + 120
-    while server.poll() is None and time.monotonic() < deadline:
-        text = log.read_text()
-        address = re.search(r"Listening on.*address=(127\.0\.0\.1:\d+)", text)
-        if address and "ready to receive" in text:
-            return f"http://{address[1]}"
-        time.sleep(0.1)
-    raise AssertionError(log.read_text())
+    with running_prometheus(folder, "--query.max-samples=100") as url:
+        yield url
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,9 @@ from laggard.api.watch import watch
 from laggard.operations.watch import webhook
 from support.cli import laggard
 from support.live_job import LiveJob
+from support.webhooks import SECRET, webhook_server
 
 EXAMPLE = Path(__file__).parents[2] / "data/gloo-slow-rank"
-SECRET = "T0SECRET0"
 
 
 @pytest.fixture(autouse=True)
@@ -37,28 +35,8 @@ def job(tmp_path):
 
 @pytest.fixture
 def slack():
-    """Answers with its `statuses` in turn, then 200; 0 drops the connection."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status = server.statuses.pop(0) if server.statuses else 200
-            if status == 200:
-                server.texts.append(body["text"])
-            if status:
-                self.send_response(status)
-                self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.statuses, server.texts = [], []
-    server.url = f"http://me:{SECRET}@127.0.0.1:{server.server_port}/services/{SECRET}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with webhook_server() as server:
+        yield server
 
 
 def once(job, *options):

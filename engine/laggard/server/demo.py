@@ -60,14 +60,9 @@ _JOBS = (
 )
 
 
-@dataclass(frozen=True)
-class DemoFleet:
-    root: Path
-    lake: Path
-
-
 @contextmanager
-def demo_fleet() -> Iterator[DemoFleet]:
+def demo_fleet() -> Iterator[tuple[Path, str]]:
+    """Its root and its lake, both in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="laggard-demo-", ignore_cleanup_errors=True) as name:
         scratch, stopping = Path(name), threading.Event()
         root = scratch / "jobs"
@@ -80,7 +75,7 @@ def demo_fleet() -> Iterator[DemoFleet]:
         trainer = threading.Thread(target=_train, args=(running, stopping), daemon=True)
         trainer.start()
         try:
-            yield DemoFleet(root, scratch / "lake")
+            yield root, str(scratch / "lake")
         finally:
             stopping.set()
             trainer.join()

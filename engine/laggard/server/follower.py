@@ -24,6 +24,8 @@ _HISTORY_S = 3600.0
 _RESTING_SHARE = 0.1
 # Work that can wait takes at most this share of its thread's time.
 _ROUTINE_SHARE, _REPORT_SHARE = 0.5, 0.1
+# A job that has just slowed down is treated as if it had waited this much longer.
+_HEAD_START_S = 120.0
 _JOBS_AT_ONCE = 16
 _IDLE_S = 0.1
 # The server is unhealthy once files, or a round of its watcher, have waited this long.
@@ -246,7 +248,8 @@ class Follower:
 
 def _priority(job: JobFolder) -> tuple[bool, bool, float]:
     """Alerts first, then jobs that have just started, then whichever has waited longest."""
-    return not job.urgent, bool(job.updated_s) or not job.is_active, job.waiting_since_s or 0.0
+    since_s = (job.waiting_since_s or 0.0) - _HEAD_START_S * job.is_off_pace
+    return not job.urgent, bool(job.updated_s) or not job.is_active, since_s
 
 
 def _newest_last(jobs: list[JobFolder]) -> list[JobFolder]:

@@ -135,6 +135,15 @@ class JobFolder:
         standing = (latest[source] for source in ("steps", "traces") if source in latest)
         return next((a for a in standing if a.state in TROUBLE and self._is_recent(a)), None)
 
+    @property
+    def is_off_pace(self) -> bool:
+        """Whether its latest steps are slower than a healthy verdict leads one to expect."""
+        entry, kept = self._how.catalog.entries.get(self.name), self._kept
+        found = entry.sighting.diagnosis if entry and entry.sighting else None
+        if not (kept and found and found.step_s and found.verdict == "healthy"):
+            return False
+        return kept.memory.early_step_ns / 1e9 > found.step_s * (1 + self._how.slowdown)
+
     def look(self) -> bool:
         """Lists the folder, and says whether the watcher has anything to do."""
         before, now_s = self.listing, time.time()

@@ -150,22 +150,25 @@ class Server:
         await server.close_all_connections()
 
 
-def serve_until_signalled(start: Callable[[], Server], clean_up: Callable[[], None]) -> None:
-    """For a process of our own, which SIGTERM or Ctrl-C ends with status 0."""
+def serve_until_signalled(start: Callable[[ExitStack], Server]) -> None:
+    """For a process of our own, which SIGTERM or Ctrl-C ends with status 0.
+
+    `start` is given a stack for whatever must be cleaned up after the server has stopped.
+    """
     signalled = threading.Event()
 
     def note_signal(*_: Any) -> None:
         signalled.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, note_signal)
-    # A page makes many short calls into libraries, and waits this long for its turn after each.
-    sys.setswitchinterval(0.0005)
-    server = start()
-    _log.info("serving at %s/", server.url)
-    signalled.wait()
-    ended = server.stop()
-    clean_up()
+    with ExitStack() as held:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            held.callback(signal.signal, number, signal.signal(number, note_signal))
+        server = start(held)
+        # A page makes many short calls into libraries, and waits this long for its turn after each.
+        sys.setswitchinterval(0.0005)
+        _log.info("serving at %s/", server.url)
+        signalled.wait()
+        ended = server.stop()
     if not ended:
         _log.info("an analysis was cut off, and will be made again at the next start")
         sys.stdout.flush()

@@ -57,34 +57,34 @@ def serve(
     """
     from laggard.readers.durations import parse_duration
     from laggard.server.demo import demo_fleet
-    from laggard.server.run import serve, serve_until_signalled
+    from laggard.server.run import Server, serve, serve_until_signalled
 
     inputs.refuse_one_job_options()
     if demo == (root is not None):
         raise UsageError("give either ROOT, the folder that holds the jobs' folders, or --demo")
-    with ExitStack() as held:
-        fleet = held.enter_context(demo_fleet()) if root is None else None
-        serve_until_signalled(
-            lambda: serve(
-                fleet.root if fleet else root or "",
-                port=port,
-                host=host,
-                url=url,
-                allow_hosts=allow_host or (),
-                interval_s=parse_duration(interval) / 1e9,
-                slowdown=slowdown,
-                hang_after_s=parse_duration(hang_after) / 1e9 if hang_after else None,
-                # Nobody should be paged about generated jobs.
-                webhook=None if fleet else webhook,
-                capture=capture,
-                state=state,
-                lake=fleet.lake if fleet else inputs.lake,
-                options=inputs.options,
-                scheduler=inputs.scheduler,
-                on_alert=_print,
-            ),
-            held.close,
+
+    def start(held: ExitStack) -> Server:
+        folder, lake = (root, inputs.lake) if root else held.enter_context(demo_fleet())
+        return serve(
+            folder,
+            port=port,
+            host=host,
+            url=url,
+            allow_hosts=allow_host or (),
+            interval_s=parse_duration(interval) / 1e9,
+            slowdown=slowdown,
+            hang_after_s=parse_duration(hang_after) / 1e9 if hang_after else None,
+            # Nobody should be paged about generated jobs.
+            webhook=None if demo else webhook,
+            capture=capture,
+            state=state,
+            lake=lake,
+            options=inputs.options,
+            scheduler=inputs.scheduler,
+            on_alert=_print,
         )
+
+    serve_until_signalled(start)
 
 
 def _print(alert: Alert) -> None:

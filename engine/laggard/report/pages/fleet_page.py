@@ -21,10 +21,9 @@ def fleet_page(report: Fleet, top: int, links: Mapping[str, str]) -> bytes:
         end_ms=pl.col("end_ns") / 1e6,
     )
     previous = report.previous and report.previous.waste_fraction
-    changes = fleet_text.to_the_second(report.node_changes, "time_ns").reverse()
-    changes = changes.with_columns(_in_words(pl.col("previous_state", "state")))
+    changes = report.node_changes.reverse()
     offenders = report.repeat_offenders.with_columns(
-        pl.col("causes").list.eval(_in_words(pl.element()))
+        pl.col("causes").list.eval(pl.element().str.replace_all("_", " "))
     )
     return render_page(
         "fleet.html",
@@ -40,7 +39,3 @@ def fleet_page(report: Fleet, top: int, links: Mapping[str, str]) -> bytes:
         nodes=report.unhealthy_nodes.head(_NODES_SHOWN).to_dicts(),
         changes=changes.head(top).to_dicts(),
     )
-
-
-def _in_words(names: pl.Expr) -> pl.Expr:
-    return names.str.replace_all("_", " ")

@@ -12,10 +12,14 @@ import jinja2
 from markupsafe import Markup, escape
 
 from laggard import units
+from laggard.analysis.correlate.signals import SIGNALS
+from laggard.analysis.diagnosis.results import CAUSES
 from laggard.analysis.overview.job import lost_fraction
 from laggard.report import wording
 from laggard.report.exports.documents import json_text
 from laggard.report.pages.links import FileLinks
+
+_CAUSES_AND_DETAILS = {*CAUSES, *(signal.detail for signal in SIGNALS if signal.detail)}
 
 
 def render_page(template: str, scripts: Sequence[str], data: Any, /, **values: Any) -> bytes:
@@ -53,7 +57,9 @@ def templates() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(units=units, wording=wording, lost_fraction=lost_fraction)
-    environment.filters.update(with_commands=_with_commands, in_words=_in_words, script=_as_script)
+    environment.filters.update(
+        with_commands=_with_commands, in_words=_in_words, reason=_reason_in_words, script=_as_script
+    )
     return environment
 
 
@@ -73,6 +79,13 @@ def _with_commands(text: str) -> Markup:
 def _in_words(name: str) -> str:
     """For our own names of states and causes, never for a user's."""
     return name.replace("_", " ")
+
+
+def _reason_in_words(reason: str) -> str:
+    """The reason for a host's state holds the name of a cause, which scripts rely on."""
+    for name in _CAUSES_AND_DETAILS:
+        reason = reason.replace(f" {name} in ", f" {_in_words(name)} in ", 1)
+    return reason
 
 
 def _as_script(data: Any) -> Markup:
