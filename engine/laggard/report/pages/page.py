@@ -13,13 +13,13 @@ from markupsafe import Markup, escape
 
 from laggard import units
 from laggard.analysis.correlate.signals import SIGNALS
-from laggard.analysis.diagnosis.results import CAUSES
+from laggard.analysis.diagnosis.causes import CAUSES
 from laggard.analysis.overview.job import lost_fraction
 from laggard.report import wording
 from laggard.report.exports.documents import json_text
 from laggard.report.pages.links import FileLinks
 
-_CAUSES_AND_DETAILS = {*CAUSES, *(signal.detail for signal in SIGNALS if signal.detail)}
+_CAUSES_AND_DETAILS = {cause.name for cause in CAUSES} | {s.detail for s in SIGNALS if s.detail}
 
 
 def render_page(template: str, scripts: Sequence[str], data: Any, /, **values: Any) -> bytes:
