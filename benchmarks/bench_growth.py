@@ -112,7 +112,7 @@ def jobs(setting: Setting) -> Iterator[Figure]:
 
         return _first_and_next("node report", report)
 
-    return _growth(setting, "jobs", setting.size(200, quick=1), run)
+    return _growth(setting, "jobs", setting.size(100, quick=1), run)
 
 
 @benchmark

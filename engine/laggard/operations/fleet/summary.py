@@ -9,6 +9,7 @@ import polars as pl
 from laggard.operations.fleet.costs import Span
 from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.survey import Survey
+from laggard.operations.nodes.collector import collector_paused
 from laggard.operations.nodes.health import Health, frame_of
 from laggard.operations.nodes.sightings import Sighting
 from laggard.operations.nodes.states import STATES
@@ -35,6 +36,7 @@ _OFFENDER_COLUMNS = {
 }
 
 
+@collector_paused()
 def summarise(survey: Survey, health: Health, since_ns: int | None, until_ns: int) -> Fleet:
     sightings = survey.sightings
     earliest = min((seen.start_ns for seen in sightings), default=until_ns)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Snapshot
 from laggard.operations.nodes.blame import Charge, charges
+from laggard.operations.nodes.collector import collector_paused
 from laggard.operations.nodes.faults import read_faults
 from laggard.operations.nodes.sightings import Sighting
 from laggard.operations.nodes.states import STATES, Change, Node
@@ -49,6 +50,7 @@ class Health:
     ran: dict[str, list[Sighting]]
     faults: pl.DataFrame
 
+    @collector_paused()
     def rows(self) -> pl.DataFrame:
         """A row for each host, those most in need of attention first."""
         blamed = {(c.host, c.sighting.job.id) for c in self.charges if c.blame != "workload"}
@@ -86,6 +88,7 @@ def frame_of(rows: Sequence[Sequence[object]], columns: Mapping[str, pl.DataType
     return pl.DataFrame(pa.Table.from_arrays(arrays, schema=schema))
 
 
+@collector_paused()
 def node_health(
     sightings: Sequence[Sighting], cluster: Snapshot, until_ns: int | None = None
 ) -> Health:
