@@ -144,7 +144,7 @@ def test_a_ranks_operators_are_those_of_the_lake_on_a_phone(browser, site):
         assert page.inner_text("h1") == "Rank 2, a culprit"
         name, _, here, peers, _ = page.locator("#operators tr:nth-child(2) td").all_inner_texts()
         times = dict(each.filter(name=name)["rank", "total_ns"].rows())
-        assert (here, peers) == (duration(times.pop(2)), duration(sorted(times.values())[1]))
+        assert (here, peers) == (duration(times.pop(2)), duration(sum(times.values()) / 3))
         assert len(trace(page, "rank-history")["y"]) == job.info.steps
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 

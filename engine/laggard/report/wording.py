@@ -134,10 +134,14 @@ def failure(diagnosis: Diagnosis) -> str | None:
     return f"rank {failed.rank}{where} failed first: {failed.error}"
 
 
+def spent_on(part: str) -> str:
+    return _SPENT.get(part, part)
+
+
 def time_spent(diagnosis: Diagnosis) -> str | None:
     """Where the time of all ranks went."""
     shown = [
-        f"{_SPENT.get(name, name)} {share:.0%}"
+        f"{spent_on(name)} {share:.0%}"
         for name, share in diagnosis.time_shares.items()
         if round(share, 2)
     ]

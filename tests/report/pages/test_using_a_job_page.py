@@ -9,8 +9,9 @@ import polars as pl
 import pytest
 
 from laggard.analysis.diagnosis.results import Failure, Frame, Operator
-from laggard.analysis.overview.job import job_overview
+from laggard.analysis.overview.job import job_overview, timelines_of
 from laggard.api.report import write_report
+from laggard.api.synth import Recording, synth
 from laggard.api.targets import resolve
 from laggard.report.pages.job_page import job_page
 from laggard.simulate.advice.ranking import advise
@@ -157,6 +158,26 @@ def test_step_times_alone_are_drawn_as_unmeasured_with_no_heat_map(browser, tmp_
     assert "Lateness" not in laggard("report", tmp_path / "t.csv").stdout
 
 
+def test_a_compute_column_that_holds_the_wait_is_drawn_as_unmeasured(browser, tmp_path):
+    hiding = Recording(kind="csv", compute_holds_wait=True)
+    synth(tmp_path / "job", steps=40, faults=["data_loading:ranks=3"], recording=hiding)
+    job = resolve(tmp_path / "job")
+    with opened(browser, write_report(job, tmp_path / "job.html")) as page:
+        parts = {name for rank in timeline_totals(page).values() for name in rank}
+        assert parts == {"data loading", "unmeasured"}
+        assert {rank for (rank, _), late in heat_cells(page).items() if late > 20} == {3}
+        assert page.inner_text("#time-shares li").startswith("unmeasured")
+        assert not any(word in page.inner_text("main") for word in ("productive", "own work"))
+
+
+def test_a_step_whose_kernels_were_lost_is_not_drawn_as_idle(tmp_path):
+    synth(tmp_path / "job", ranks=4, steps=9, recording=Recording(lost_kernel_ranks=[1]))
+    job = resolve(tmp_path / "job")
+    [timeline] = timelines_of(job, diagnosis(steps=9), [1], replay=False)
+    drawn = set(timeline.segments.filter(rank=1)["activity"])
+    assert "unmeasured" in drawn and "idle" not in drawn
+
+
 def test_one_rank_gets_no_heat_map(tmp_path):
     rows = (f"{step},0,1.5,0.2" for step in range(20))
     (tmp_path / "t.csv").write_text("\n".join(["step,rank,step_time,wait_time", *rows]))
@@ -177,6 +198,7 @@ def test_the_page_says_how_sure_it_is_and_names_the_code(browser, tmp_path):
     told = diagnosis(found, steps=12)
     told = dataclasses.replace(
         told,
+        lost_fraction=0.2,
         suspects=[finding(ranks=[3], lost_fraction=0.5)],
         failure=Failure(rank=1, host="node-1", error="killed by <signal> 9"),
         coverage=dataclasses.replace(told.coverage, unmeasured_fraction=0.07),
@@ -188,7 +210,7 @@ def test_the_page_says_how_sure_it_is_and_names_the_code(browser, tmp_path):
         verdict = page.inner_text("#verdict")
         assert all(text in verdict for text in ("18.0% to 23.0%", "confirmed", "a drill"))
         assert page.inner_text("#unmeasured") == "7.0%"
-        assert "node-1 was the first to die: killed by <signal> 9" in page.inner_text("#failure")
+        assert "node-1 failed first: killed by <signal> 9" in page.inner_text("#failure")
         cells = page.locator("#finding-1 td").all_inner_texts()
         assert cells[:2] + cells[3:] == [
             "gemm<float>",

@@ -271,21 +271,28 @@ def _spread(values: NDArray[np.integer], most: int) -> NDArray[np.integer]:
     return values if len(values) <= most else values[:: len(values) // most | 1]
 
 
+def compare_by_name(own: pl.DataFrame, peers: pl.DataFrame) -> pl.DataFrame:
+    """From rows of `kernels` and `copies`: name, own_ns and peers_ns a step, ratio and extra_ns."""
+
+    def by_name(rows: pl.DataFrame, column: str) -> pl.DataFrame:
+        cells = max(rows.select(pl.struct("rank", "step").n_unique()).item(), 1)
+        return rows.group_by("name").agg((pl.sum("total_ns") / cells).alias(column))
+
+    both = by_name(own, "own_ns").join(by_name(peers, "peers_ns"), on="name", how="left")
+    here, elsewhere = pl.col("own_ns"), pl.col("peers_ns")
+    extra = (here - elsewhere.fill_null(0)).round().cast(pl.Int64)
+    return both.with_columns(ratio=here / elsewhere.replace(0, None), extra_ns=extra)
+
+
 def extra_operators(
     job: StoredJob, profile: Profile, slow: Sample, sound: Sample
 ) -> list[Operator]:
     """The kernels and copies that hold the extra time of `slow`, most first."""
 
-    def by_name(sample: Sample) -> pl.DataFrame:
-        rows = pl.concat(read_sample(job, profile, sample, name) for name in ("kernels", "copies"))
-        cells = max(rows.select(pl.struct("rank", "step").n_unique()).item(), 1)
-        return rows.group_by("name").agg(time=pl.sum("total_ns") / cells)
+    def calls(sample: Sample) -> pl.DataFrame:
+        return pl.concat(read_sample(job, profile, sample, name) for name in ("kernels", "copies"))
 
-    both = by_name(slow).join(by_name(sound), on="name", how="left", suffix="_sound")
-    extra = (pl.col("time") - pl.col("time_sound").fill_null(0)).round().cast(pl.Int64)
-    rows = both.select(
-        "name", ratio=pl.col("time") / pl.col("time_sound").replace(0, None), extra_ns=extra
-    )
+    rows = compare_by_name(calls(slow), calls(sound)).select("name", "ratio", "extra_ns")
     rows = rows.filter(pl.col("extra_ns") > pl.col("extra_ns").clip(0).sum() / _SMALLEST_LISTED)
     rows = rows.sort("extra_ns", "name", descending=True).head(_MOST_LISTED)
     return [Operator(**row) for row in rows.iter_rows(named=True)]

@@ -19,7 +19,7 @@ class Attempt:
     left: list[str]
 
 
-def attempts_of(job: StoredJob) -> list[Attempt]:
+def attempt_history(job: StoredJob) -> list[Attempt]:
     rows = job.read("attempts")
     found: list[Attempt] = []
     for number, period in periods_of(rows).items():

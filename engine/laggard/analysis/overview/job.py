@@ -1,7 +1,7 @@
 """Gathers everything that a job's page shows."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from laggard.analysis.goodput import Goodput, goodput
 from laggard.analysis.overview.summary import Overview, Zoom, overview
 from laggard.analysis.replay.whatif import whatif
 from laggard.analysis.series.bubbles import idle_time
-from laggard.analysis.step.lateness import work_is_measured
+from laggard.analysis.step.lateness import doubted_columns, work_is_measured
 from laggard.analysis.step.timeline import RANKS_SHOWN, StepTimeline, step_timelines
 from laggard.analysis.views import at_step, attempts_of, in_detail, measuring, profiles
 from laggard.errors import InputError, UsageError
@@ -94,22 +94,45 @@ def job_overview(job: StoredJob, diagnosis: Diagnosis, step: int | None = None) 
         if at_step(job, step).read("steps", ["step"], steps=(step, step)).is_empty():
             raise UsageError(f"job {job.id} has no step {step}")
         steps = list(dict.fromkeys([step, *steps]))
-    timelines = step_timelines(
-        job,
-        steps[: _timelines_affordable(job)],
-        charts.culprits,
-        within_stage=culprit_stage(diagnosis) is None,
-        replay=is_priced(diagnosis),
-    )
+    timelines = timelines_of(job, diagnosis, steps[: _timelines_affordable(job)], replay=True)
     return JobOverview(job, charts, job_costs(job, diagnosis), timelines)
 
 
 def job_charts(job: StoredJob, diagnosis: Diagnosis, zoom: Zoom | None = None) -> JobCharts:
+    measured = measuring(job, "work_ns")
+    seen = overview(
+        measured,
+        featured=culprits(diagnosis),
+        # Where a whole stage is at fault, only a comparison across stages shows it.
+        within_stage=culprit_stage(diagnosis) is None,
+        doubted=doubted_columns(measured, diagnosis),
+        zoom=zoom,
+    )
+    return JobCharts(diagnosis, seen, sees_own_time(job, diagnosis))
+
+
+def timelines_of(
+    job: StoredJob,
+    diagnosis: Diagnosis,
+    steps: Sequence[int],
+    chosen_rank: int | None = None,
+    *,
+    replay: bool,
+) -> list[StepTimeline]:
+    """They show the culprits, and as much of each step as the diagnosis believed."""
+    return step_timelines(
+        job,
+        steps,
+        [*([] if chosen_rank is None else [chosen_rank]), *culprits(diagnosis)],
+        within_stage=culprit_stage(diagnosis) is None,
+        doubted=doubted_columns(job, diagnosis),
+        replay=replay and is_priced(diagnosis) and sees_own_time(job, diagnosis),
+    )
+
+
+def sees_own_time(job: StoredJob, diagnosis: Diagnosis) -> bool:
     job = measuring(job, "work_ns")
-    # Where a whole stage is at fault, only a comparison across stages shows it.
-    within_stage = culprit_stage(diagnosis) is None
-    seen = overview(job, featured=culprits(diagnosis), within_stage=within_stage, zoom=zoom)
-    return JobCharts(diagnosis, seen, work_is_measured(job))
+    return work_is_measured(job, doubted_columns(job, diagnosis))
 
 
 def job_costs(job: StoredJob, diagnosis: Diagnosis) -> JobCosts:
@@ -117,20 +140,13 @@ def job_costs(job: StoredJob, diagnosis: Diagnosis) -> JobCosts:
     telemetry = culprit_telemetry(job, named).partition_by("metric") if named else []
     has_steps = bool(job.info.steps and job.files("steps"))
     replay = _if_possible(lambda: whatif(job)) if has_steps and is_priced(diagnosis) else None
-    divisible = has_steps and work_is_measured(measuring(job, "work_ns"))
+    divisible = has_steps and sees_own_time(job, diagnosis)
     return JobCosts(
         whatif=_worker_grid(job, replay.by_rank) if replay else None,
         bubbles=_pipeline_bubbles(job),
         telemetry=telemetry[:_METRICS_SHOWN],
         goodput=_if_possible(lambda: goodput(job, diagnosis)) if divisible else None,
     )
-
-
-def lost_fraction(diagnosis: Diagnosis) -> float | None:
-    """The share of the time that the findings cost; None where the verdict has no price."""
-    if not is_priced(diagnosis):
-        return None
-    return min(sum(finding.lost_fraction or 0.0 for finding in diagnosis.findings), 1.0)
 
 
 def is_priced(diagnosis: Diagnosis) -> bool:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from laggard.analysis.diagnosis.operators import compare_by_name
 from laggard.analysis.diagnosis.results import Diagnosis, Frame, Operator
 from laggard.analysis.operators import extra_frames, extra_host_operators
 from laggard.analysis.overview.job import culprits
+from laggard.analysis.views import profiles
 from laggard.lake import StoredJob
 
 _MOST_PEERS = 32
@@ -19,22 +21,20 @@ _OPERATORS_SHOWN = 25
 class RankProfile:
     steps: list[int]
     peers: list[int]
-    # Kernels and copies by name, most extra time first: own_ns a step, the peers' median peers_ns,
-    # ratio and extra_ns. Without peers those three are null, and the longest comes first.
+    # Kernels and copies as `compare_by_name` gives them, most extra time first.
     operators: pl.DataFrame
     host_operators: list[Operator]
     frames: list[Frame]
 
 
 def rank_profile(job: StoredJob, diagnosis: Diagnosis, rank: int) -> RankProfile | None:
-    """None if no profile holds a measured step of the rank."""
-    trace = job.recording("trace")
-    if trace is None:
+    """From the latest attempt that shows it slow, or else the latest. None if none was profiled."""
+    seen = [(trace, _measured_steps(trace, rank)) for trace in profiles(job)]
+    slow = [(trace, _slow_steps(steps, diagnosis, rank)) for trace, steps in seen]
+    found = [(trace, steps) for trace, steps in [*seen, *slow] if len(steps)]
+    if not found:
         return None
-    measured = trace.read("steps", ["step", "work_ns"], ranks=[rank]).drop_nulls()["step"]
-    steps = _slow_steps(measured, diagnosis, rank).tail(_MOST_STEPS).to_list()
-    if not steps:
-        return None
+    trace, steps = found[-1][0], found[-1][1].tail(_MOST_STEPS).to_list()
     peers, chosen = _peers(trace, rank, culprits(diagnosis)), np.array(steps, np.int64)
     return RankProfile(
         steps,
@@ -45,14 +45,18 @@ def rank_profile(job: StoredJob, diagnosis: Diagnosis, rank: int) -> RankProfile
     )
 
 
+def _measured_steps(trace: StoredJob, rank: int) -> pl.Series:
+    return trace.read("steps", ["step", "work_ns"], ranks=[rank]).drop_nulls()["step"]
+
+
 def _slow_steps(steps: pl.Series, diagnosis: Diagnosis, rank: int) -> pl.Series:
-    """Those of a finding about the rank, which healthy steps would dilute; else all."""
+    """Those of a finding about the rank, which healthy steps would dilute."""
     for finding in diagnosis.findings:
         if rank in finding.ranks and None not in (finding.first_step, finding.last_step):
             during = steps.filter(steps.is_between(finding.first_step, finding.last_step))
             if len(during):
                 return during
-    return steps
+    return steps.clear()
 
 
 def _peers(trace: StoredJob, rank: int, blamed: list[int]) -> list[int]:
@@ -67,32 +71,13 @@ def _peers(trace: StoredJob, rank: int, blamed: list[int]) -> list[int]:
 
 
 def _operators(trace: StoredJob, rank: int, peers: list[int], steps: list[int]) -> pl.DataFrame:
-    def read(table: str, column: str, *more: str) -> pl.DataFrame:
-        rows = trace.read(
-            table,
-            ["rank", "step", column, *more],
-            steps=(steps[0], steps[-1]),
-            ranks=[rank, *peers],
-        )
-        return rows.filter(pl.col("step").is_in(steps))
+    def calls(ranks: list[int]) -> pl.DataFrame:
+        span = steps[0], steps[-1]
+        rows = pl.concat(trace.read(t, steps=span, ranks=ranks) for t in ("kernels", "copies"))
+        # A step whose records are lost would make its operators look quick.
+        measured = trace.read("steps", ["rank", "step", "work_ns"], steps=span, ranks=ranks)
+        kept = measured.drop_nulls().filter(pl.col("step").is_in(steps))
+        return rows.join(kept, on=["rank", "step"], how="semi")
 
-    cells = read("steps", "work_ns").drop_nulls().select("rank", "step")
-    counts = cells.group_by("rank").len()
-    calls = pl.concat(read(table, "total_ns", "name") for table in ("kernels", "copies"))
-    totals = calls.join(cells, on=["rank", "step"]).group_by("rank", "name").agg(pl.sum("total_ns"))
-    # An operator that a rank never runs takes it no time.
-    every = counts.join(totals.select("name").unique(), how="cross")
-    each = pl.col("total_ns").fill_null(0) / pl.col("len")
-    own, others = pl.col("own_ns"), pl.col("peers_ns")
-    return (
-        every.join(totals, on=["rank", "name"], how="left")
-        .group_by("name")
-        .agg(
-            own_ns=each.filter(pl.col("rank") == rank).sum(),
-            peers_ns=each.filter(pl.col("rank") != rank).median(),
-        )
-        .filter(own > 0)
-        .with_columns(ratio=pl.when(others > 0).then(own / others), extra_ns=own - others)
-        .sort("extra_ns", "own_ns", "name", descending=[True, True, False])
-        .head(_OPERATORS_SHOWN)
-    )
+    compared = compare_by_name(calls([rank]), calls(peers))
+    return compared.sort("extra_ns", "name", descending=[True, False]).head(_OPERATORS_SHOWN)

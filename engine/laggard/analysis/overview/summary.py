@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from laggard import kernels
 from laggard.analysis.series.change_points import find_change_points
-from laggard.analysis.step.lateness import lateness, peer_groups, work_column
+from laggard.analysis.step.lateness import lateness, peer_groups, work_columns
 from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.lake import StoredJob
 
@@ -72,6 +72,7 @@ def overview(
     *,
     featured: Sequence[int] = (),
     within_stage: bool = True,
+    doubted: frozenset[str] = frozenset(),
     zoom: Zoom | None = None,
     steps_per_chunk: int | None = None,
 ) -> Overview | None:
@@ -83,7 +84,7 @@ def overview(
     ranks = job.read("ranks", ["rank", "host", "gpu", "stage", "replica"]).sort("rank")
     if not job.files("steps") or ranks.is_empty() or not job.info.steps:
         return None
-    peers, work = peer_groups(ranks, within_stage), work_column(job)
+    peers, work = peer_groups(ranks, within_stage), work_columns(job, doubted)
     shown = _positions(ranks["rank"], zoom.ranks)
     ranks, steps = ranks[shown], _steps_in(job, zoom.steps)
     if ranks.is_empty() or not steps:
@@ -91,9 +92,12 @@ def overview(
     series, by_rank = _StepSeries(steps), _Lateness(steps, ranks["rank"].to_numpy())
     seen = 0
     for whole in read_steps(
-        job, ["step_ns", work], steps=zoom.steps, steps_per_chunk=steps_per_chunk
+        job, ["step_ns", *work], steps=zoom.steps, steps_per_chunk=steps_per_chunk
     ):
-        values = {"step_ns": whole.values["step_ns"], "work_ns": whole.values[work]}
+        values = {
+            "step_ns": whole.values["step_ns"],
+            "work_ns": _summed([whole.values[name] for name in work]),
+        }
         late = lateness(values["work_ns"], peers)[:, shown]
         chunk = StepMatrix(
             whole.steps, whole.ranks[shown], {name: of[:, shown] for name, of in values.items()}
@@ -127,6 +131,12 @@ def overview(
         spikes=_spikes(columns, hottest, typical_step_ms),
         history_ms=by_rank.histories(featured),
     )
+
+
+def _summed(parts: list[Floats]) -> Floats:
+    if len(parts) == 1:
+        return parts[0]
+    return np.where(np.isnan(parts).all(axis=0), np.nan, np.nansum(parts, axis=0))
 
 
 def _positions(ranks: pl.Series, wanted: tuple[int, int] | None) -> slice:

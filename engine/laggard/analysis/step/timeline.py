@@ -8,7 +8,7 @@ import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.step.critical_path import ideal_timeline
-from laggard.analysis.step.lateness import with_lateness
+from laggard.analysis.step.lateness import believed, with_lateness
 from laggard.analysis.views import at_step
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Integers
@@ -82,6 +82,7 @@ def step_timelines(
     featured: Sequence[int] = (),
     *,
     within_stage: bool = True,
+    doubted: frozenset[str] = frozenset(),
     replay: bool = False,
 ) -> list[StepTimeline]:
     """Timelines of the featured ranks, each step's latest and busiest, and some of their peers."""
@@ -93,7 +94,9 @@ def step_timelines(
     found = [
         timeline
         for view, own in groups.values()
-        for timeline in _timelines(view, own, featured, within_stage=within_stage, replay=replay)
+        for timeline in _timelines(
+            view, own, featured, within_stage=within_stage, doubted=doubted, replay=replay
+        )
     ]
     return sorted(found, key=lambda timeline: steps.index(timeline.step))
 
@@ -104,10 +107,11 @@ def _timelines(
     featured: Sequence[int],
     *,
     within_stage: bool,
+    doubted: frozenset[str],
     replay: bool,
 ) -> list[StepTimeline]:
     ranks = job.read("ranks")
-    read = {step: job.read("steps", steps=(step, step)) for step in steps}
+    read = {step: believed(job, job.read("steps", steps=(step, step)), doubted) for step in steps}
     whole = {s: with_lateness(job, r, ranks, within_stage) for s, r in read.items() if len(r)}
     chosen = [
         ranks_to_show(rows.sort("rank"), ranks, [*featured[:_FEATURED], *rows["rank"].head(1)])

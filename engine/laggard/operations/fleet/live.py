@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
-from laggard.analysis.overview.job import lost_fraction
 from laggard.lake.info import JobInfo
 from laggard.operations.watch.alerts import TROUBLE, Alert
 
@@ -36,9 +35,9 @@ class JobRow:
     def top_finding(self) -> Finding | None:
         return self.diagnosis.findings[0] if self.diagnosis and self.diagnosis.findings else None
 
-    @cached_property
+    @property
     def lost_fraction(self) -> float | None:
-        return lost_fraction(self.diagnosis) if self.diagnosis else None
+        return self.diagnosis.lost_fraction if self.diagnosis else None
 
     @cached_property
     def lost_gpu_hours(self) -> float | None:

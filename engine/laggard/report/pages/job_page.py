@@ -3,7 +3,7 @@
 import shlex
 
 from laggard.analysis.expired import expiry_note
-from laggard.analysis.overview.attempts import attempts_of
+from laggard.analysis.overview.attempts import attempt_history
 from laggard.analysis.overview.job import JobOverview
 from laggard.lake import Lake, StoredJob
 from laggard.report.pages import job_sections
@@ -28,7 +28,7 @@ def job_page(page: JobOverview, advice: Advice) -> bytes:
         data,
         **(charts.values | costs.values),
         job=page.job,
-        attempts=attempts_of(page.job),
+        attempts=attempt_history(page.job),
         expiry_note=expiry_note(page.job),
     )
 

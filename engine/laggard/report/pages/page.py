@@ -14,7 +14,6 @@ from markupsafe import Markup, escape
 from laggard import units
 from laggard.analysis.correlate.signals import SIGNALS
 from laggard.analysis.diagnosis.causes import CAUSES
-from laggard.analysis.overview.job import lost_fraction
 from laggard.report import wording
 from laggard.report.exports.documents import json_text
 from laggard.report.pages.links import FileLinks
@@ -56,7 +55,7 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(units=units, wording=wording, lost_fraction=lost_fraction)
+    environment.globals.update(units=units, wording=wording)
     environment.filters.update(
         with_commands=_with_commands, in_words=_in_words, reason=_reason_in_words, script=_as_script
     )

@@ -6,22 +6,19 @@ import polars as pl
 
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis
 from laggard.analysis.expired import expiry_note
-from laggard.analysis.overview.attempts import attempts_of
+from laggard.analysis.overview.attempts import attempt_history
 from laggard.analysis.overview.job import (
     JobCharts,
-    culprit_stage,
-    culprits,
-    is_priced,
     job_charts,
     job_costs,
+    sees_own_time,
+    timelines_of,
 )
 from laggard.analysis.overview.rank import rank_profile
 from laggard.analysis.overview.summary import Zoom
-from laggard.analysis.step.lateness import work_is_measured
 from laggard.analysis.step.story import step_story
-from laggard.analysis.step.timeline import StepTimeline, step_timelines
+from laggard.analysis.step.timeline import StepTimeline
 from laggard.analysis.step_matrix import read_steps
-from laggard.analysis.views import measuring
 from laggard.errors import LaggardError
 from laggard.lake import StoredJob
 from laggard.operations.fleet.live import JobRow
@@ -53,7 +50,7 @@ class JobPages:
 
     def page(self) -> bytes:
         return self._page(
-            "job.html", attempts=attempts_of(self.job), expiry_note=expiry_note(self.job)
+            "job.html", attempts=attempt_history(self.job), expiry_note=expiry_note(self.job)
         )
 
     def charts(self, zoom: Zoom) -> bytes:
@@ -82,7 +79,7 @@ class JobPages:
         )
 
     def step_story(self, step: int, rank: int | None) -> bytes:
-        timeline = self._timeline(step, rank, replay=is_priced(self.diagnosis))
+        timeline = self._timeline(step, rank, replay=True)
         data = job_sections.timeline_data(timeline, self._bare_charts())
         return self.site.part(
             "served/step_story.html",
@@ -125,12 +122,10 @@ class JobPages:
         return self.site.page(template, version=self.version, **shared, **values)
 
     def _bare_charts(self) -> JobCharts:
-        return JobCharts(self.diagnosis, None, work_is_measured(measuring(self.job, "work_ns")))
+        return JobCharts(self.diagnosis, None, sees_own_time(self.job, self.diagnosis))
 
     def _timeline(self, step: int, rank: int | None, *, replay: bool) -> StepTimeline:
-        featured = [*([] if rank is None else [rank]), *culprits(self.diagnosis)]
-        within_stage = culprit_stage(self.diagnosis) is None
-        found = step_timelines(self.job, [step], featured, within_stage=within_stage, replay=replay)
+        found = timelines_of(self.job, self.diagnosis, [step], rank, replay=replay)
         if not found:
             info = self.job.info
             held = f"; it has steps from {info.first_step} to {info.last_step}" * bool(info.steps)
