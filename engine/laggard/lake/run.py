@@ -102,7 +102,7 @@ class Run:
         )
         if (moved := _moved_in_traces(own, ranks)) is not None:
             return with_schema(moved, "stays")
-        stays = _stays_in_notes(with_schema(ranks, "stays"), part)
+        stays = _stays_in_notes(with_schema(ranks, "stays"), part, own)
         once = not stays["rank"].is_duplicated().any()
         return with_schema(_dated(stays, info) if once else stays, "stays")
 
@@ -126,7 +126,7 @@ def _moved_in_traces(own: Snapshot, ranks: pl.DataFrame) -> pl.DataFrame | None:
     return windows.drop("world_size").join(ranks.select("rank", "stage", "world_size"), on="rank")
 
 
-def _stays_in_notes(stays: pl.DataFrame, part: Part) -> pl.DataFrame:
+def _stays_in_notes(stays: pl.DataFrame, part: Part, own: Snapshot) -> pl.DataFrame:
     """The first format noted when each rank of a table ran and moved, but not its earlier host."""
     first, last, rank = pl.col("first_step"), pl.col("last_step"), pl.col("rank")
     if spans := part.notes.get("rank_spans"):
@@ -145,6 +145,8 @@ def _stays_in_notes(stays: pl.DataFrame, part: Part) -> pl.DataFrame:
         before = stays.with_columns(last_step=pl.when(changes).then(since - 1).otherwise(last))
         stays = pl.concat([before.filter(first <= last), after])
     moves = {int(rank): step for rank, step in part.notes.get("host_since_step", {}).items()}
+    if not moves:
+        return stays
     moved = rank.replace_strict(moves, default=None, return_dtype=pl.Int64)
     # If the rank was slow before it moved, `laggard nodes` noted its host.
     slow_on = {
@@ -154,6 +156,13 @@ def _stays_in_notes(stays: pl.DataFrame, part: Part) -> pl.DataFrame:
         if (period["last_step"] or 0) < moves.get(slow_rank, 0) or period.get("former_finding")
     }
     host = rank.replace_strict(slow_on, default=attempts.UNKNOWN_HOST, return_dtype=pl.String)
-    before = stays.filter(first < moved).with_columns(pl.min_horizontal(last, moved - 1), host=host)
+    # The earlier host also ran the steps that were done again on the later one.
+    step, gap = pl.col("step"), pl.col("step").diff()
+    redone = own.read("redone_steps", ["rank", "step"], ranks=moves).filter(step >= moved)
+    unbroken = (gap > gap.min()).fill_null(step > moved).cum_sum() == 0
+    redone = redone.unique().sort("step").filter(unbroken.over("rank"))
+    reached = dict(redone.group_by("rank").agg(step.max()).rows())
+    left = rank.replace_strict(reached, default=moved - 1, return_dtype=pl.Int64)
+    before = stays.filter(first < moved).with_columns(pl.min_horizontal(last, left), host=host)
     after = stays.with_columns(pl.max_horizontal(first, moved))
-    return pl.concat([before, after.filter(first <= last)]) if moves else stays
+    return pl.concat([before, after.filter(first <= last)])
