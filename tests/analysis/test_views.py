@@ -53,6 +53,11 @@ def test_a_host_is_repaired_in_the_attempt_that_it_ran(restarted):
     assert gains == pytest.approx([49 / 152, 0], abs=0.02)
 
 
+def test_advice_names_the_host_that_was_slow(restarted, without_waits):
+    for job in (restarted, without_waits):
+        assert "b (rank 1)" in laggard.advise(job).options[0].action
+
+
 def test_idle_time_comes_from_the_profile_where_there_is_one(restarted):
     assert laggard.bubbles(restarted, by="step")["step"].to_list() == list(range(20, 28))
     assert laggard.bubbles(restarted, by="step", steps=(70, 71))["step"].to_list() == [70, 71]

@@ -10,6 +10,7 @@ from laggard.analysis.operators.changes import OperatorChange, operator_changes,
 from laggard.analysis.replay.profile import Part, Profile, median, robust_sigma
 from laggard.analysis.replay.windows import step_models
 from laggard.analysis.step_matrix import read_steps
+from laggard.analysis.views import in_detail
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -71,7 +72,9 @@ def compare(before: StoredJob, after: StoredJob) -> Comparison:
     untraced = [job.id for job in (before, after) if not records_operators(job)]
     if not untraced:
         firsts = old.first_step, new.first_step
-        operators = operator_changes(before, after, firsts, float(old.steps.mean()))
+        operators = operator_changes(
+            in_detail(before), in_detail(after), firsts, float(old.steps.mean())
+        )
     elif len(untraced) == 1:
         warnings.append(f"Job {untraced[0]} has no profiler trace, so operators are not compared.")
     low = high = None
@@ -143,7 +146,7 @@ def _activities(job: StoredJob, profile: Profile, tells_waiting: bool) -> dict[s
 def _waits(job: StoredJob, steps: Integers, blocked: Floats) -> Floats:
     """Where waits are not known, whatever a rank is held up beyond the least."""
     beyond_least = blocked - np.fmin.reduce(blocked, axis=1, keepdims=True)
-    if job.info.source == "step_table" or "wait_ns" not in job.info.measured:
+    if job.history_kind == "step_table" or "wait_ns" not in job.info.measured:
         return np.asarray(beyond_least)
     span = int(steps[0]), int(steps[-1])
     chunk = next(read_steps(job, ["wait_ns"], steps_per_chunk=len(steps), steps=span))

@@ -13,7 +13,6 @@ import polars as pl
 
 from laggard.lake import attempts
 from laggard.lake.attempts import Period, with_schema
-from laggard.lake.info import JobInfo
 from laggard.lake.manifest import DataFile, Manifest, Part, ViewFile
 from laggard.lake.snapshot import Snapshot, Storage
 from laggard.lake.tables.job import OWN
@@ -103,8 +102,9 @@ class Run:
         if (moved := _moved_in_traces(own, ranks)) is not None:
             return with_schema(moved, "stays")
         stays = _stays_in_notes(with_schema(ranks, "stays"), part, own)
-        once = not stays["rank"].is_duplicated().any()
-        return with_schema(_dated(stays, info) if once else stays, "stays")
+        if stays["rank"].is_duplicated().any():
+            return _dated_by_their_steps(stays, own)
+        return with_schema(stays.with_columns(start_ns=info.start_ns, end_ns=info.end_ns), "stays")
 
     def _may_have_restarted(self) -> bool:
         """For a manifest without parts. It spares most jobs the reading of any file."""
@@ -114,8 +114,23 @@ class Run:
         return bool(changed) or "redone_steps" in tables or windows > self.parts[""].info.ranks_seen
 
 
-def _dated(stays: pl.DataFrame, info: JobInfo) -> pl.DataFrame:
-    return stays.with_columns(start_ns=info.start_ns, end_ns=info.end_ns)
+def _dated_by_their_steps(stays: pl.DataFrame, own: Snapshot) -> pl.DataFrame:
+    """Of two runs of a step, the earlier ends a stay and the later begins the next."""
+    first, last, start = pl.col("first_step"), pl.col("last_step"), pl.col("start_ns")
+    runs = pl.concat(
+        own.read(table, ["rank", "step", "start_ns", "step_ns"], steps=(step, step))
+        for step in {*stays["first_step"], *stays["last_step"]}
+        for table in ("steps", "redone_steps")
+    )
+    end = start + pl.col("step_ns")
+    starts = runs.group_by("rank", first_step="step").agg(began=start.min(), resumed=start.max())
+    ends = runs.group_by("rank", last_step="step").agg(stopped=end.min(), ended=end.max())
+    stays = stays.join(starts, on=["rank", "first_step"], how="left")
+    stays = stays.join(ends, on=["rank", "last_step"], how="left").with_columns(
+        start_ns=pl.when(first == first.min().over("rank")).then("began").otherwise("resumed"),
+        end_ns=pl.when(last == last.max().over("rank")).then("ended").otherwise("stopped"),
+    )
+    return with_schema(stays, "stays")
 
 
 def _moved_in_traces(own: Snapshot, ranks: pl.DataFrame) -> pl.DataFrame | None:

@@ -13,6 +13,7 @@ from laggard.analysis.goodput.allocations import attempts, job_allocations
 from laggard.analysis.goodput.energy import reported
 from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, reached_after_rollback, runs_of
 from laggard.analysis.goodput.steps import divide_steps, rank_totals
+from laggard.analysis.views import measuring, sees_work
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -183,7 +184,9 @@ def _caveats(job: StoredJob, diagnosis: Diagnosis, allocations: pl.DataFrame) ->
             f"The job held {gpus:,} GPUs and the input speaks for {job.info.world_size:,}; the "
             "others are unobserved"
         )
-    if not {"comm_ns", "compute_ns"} & set(job.info.measured):
+    if measuring(job, "work_ns") is not job:
+        caveats.append("The step table has no waits, so its steps are divided as the profile's are")
+    elif not sees_work(job):
         caveats.append(
             "The input measures neither compute nor communication, so all that is left of a step "
             "counts as productive, and goodput is an upper bound"

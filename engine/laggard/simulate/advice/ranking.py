@@ -9,6 +9,7 @@ import polars as pl
 from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.results import Diagnosis, Verdict
 from laggard.analysis.diagnosis.windows import priced_windows
+from laggard.analysis.views import measuring
 from laggard.lake import StoredJob
 from laggard.result import Result
 from laggard.simulate.advice import pipelines, relaxed, repairs
@@ -30,7 +31,7 @@ _TOGETHER = 3
 # A modelled option must save this share of what the findings cost.
 _WORTHWHILE = 0.1
 
-_Key = tuple[str, tuple[int, ...]]
+_Key = tuple[str, tuple[int, ...], tuple[str | None, ...]]
 _Offers = dict[_Key, tuple[Problem, Remedy]]
 
 
@@ -131,13 +132,22 @@ def _offers(
     job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float
 ) -> Iterator[tuple[Evidence, _Offers]]:
     causes = {finding.cause for finding in diagnosis.findings}
-    for evidence, claims in priced_windows(job, min_loss):
-        offered: _Offers = {}
-        for priced in (each for each in claims if each.claim.established):
-            problem = Problem(evidence, priced.claim, facts)
-            for mitigation in MITIGATIONS if priced.claim.cause in causes else ():
-                offered |= {(r.mitigation, r.ranks): (problem, r) for r in mitigation(problem)}
-        yield evidence, offered
+    # Each attempt has its own hosts, so a repair in one is not a repair in another.
+    for attempt in (view for view in job.attempts() if view.info.steps):
+        for evidence, claims in priced_windows(measuring(attempt, "work_ns"), min_loss):
+            offered: _Offers = {}
+            for priced in (each for each in claims if each.claim.established):
+                problem = Problem(evidence, priced.claim, facts)
+                for mitigation in MITIGATIONS if priced.claim.cause in causes else ():
+                    for remedy in mitigation(problem):
+                        hosts = _hosts_of(evidence, remedy.ranks)
+                        offered[remedy.mitigation, remedy.ranks, hosts] = (problem, remedy)
+            yield evidence, offered
+
+
+def _hosts_of(evidence: Evidence, ranks: tuple[int, ...]) -> tuple[str | None, ...]:
+    workers = evidence.model.profile.workers
+    return tuple(workers.host[place] for place in np.flatnonzero(np.isin(workers.rank, ranks)))
 
 
 def _saved_together(evidence: Evidence, offered: _Offers, chosen: list[_Key]) -> float:
