@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from laggard.analysis.diagnosis.claims import Claim
 from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.results import Diagnosis, Verdict
 from laggard.analysis.diagnosis.windows import priced_windows
@@ -137,12 +138,25 @@ def _offers(
         for evidence, claims in priced_windows(measuring(attempt, "work_ns"), min_loss):
             offered: _Offers = {}
             for priced in (each for each in claims if each.claim.established):
-                problem = Problem(evidence, priced.claim, facts)
-                for mitigation in MITIGATIONS if priced.claim.cause in causes else ():
+                claim = priced.claim
+                claim = claim if claim.cause in causes else _as_diagnosed(claim, diagnosis)
+                problem = Problem(evidence, claim, facts)
+                for mitigation in MITIGATIONS if claim.cause in causes else ():
                     for remedy in mitigation(problem):
                         hosts = _hosts_of(evidence, remedy.ranks)
                         offered[remedy.mitigation, remedy.ranks, hosts] = (problem, remedy)
             yield evidence, offered
+
+
+def _as_diagnosed(claim: Claim, diagnosis: Diagnosis) -> Claim:
+    """A profile may have found the cause of what the table shows only as extra time."""
+    for finding in diagnosis.findings:
+        if claim.ranks and (tuple(finding.ranks), tuple(finding.hosts)) == (
+            claim.ranks,
+            claim.hosts,
+        ):
+            return replace(claim, cause=finding.cause, advice=finding.action)
+    return claim
 
 
 def _hosts_of(evidence: Evidence, ranks: tuple[int, ...]) -> tuple[str | None, ...]:
