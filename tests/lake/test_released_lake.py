@@ -17,7 +17,8 @@ from support.lockstep import EPOCH_US
 from support.released_inputs import later_attempt, slow_attempt, write_hang
 
 ATTEMPTS = """
-SELECT job, attempt, string_agg(coalesce(host, '?'), '' ORDER BY rank), min(first_step), max(last_step)
+SELECT job, attempt, string_agg(coalesce(host, '?'), '' ORDER BY rank),
+    min(first_step), max(last_step)
 FROM attempts GROUP BY ALL ORDER BY ALL
 """
 

@@ -19,8 +19,8 @@ from laggard.operations.fleet.survey import survey
 from laggard.operations.nodes import remedies
 from laggard.operations.nodes.failure_rate import Failures, failure_rate
 from laggard.operations.nodes.health import Health, node_health
+from laggard.operations.nodes.job_evidence import JobEvidence
 from laggard.operations.nodes.remedies import Manager
-from laggard.operations.nodes.sightings import Sighting
 from laggard.readers.durations import parse_duration
 
 Action = Literal["repair", "quarantine", "release"]
@@ -115,7 +115,7 @@ def _seconds(text: str | None) -> float:
 
 def _health(
     lake: Lake | Location | None, scheduler: str | None = None
-) -> tuple[Health, list[Sighting]]:
+) -> tuple[Health, list[JobEvidence]]:
     lake, log = lake_to_read(lake), logging.getLogger("laggard")
     found = survey(lake, scheduler)
     for broken in found.broken:

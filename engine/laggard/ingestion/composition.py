@@ -144,8 +144,8 @@ def _placed(run: Run, attempt: _Attempt) -> pl.DataFrame:
     ]
     if len(frames) == 1:
         return frames[0]
-    rows = pl.concat(frames).group_by("rank", maintain_order=True)
-    rows = rows.agg(pl.col(_FILLED_IN).drop_nulls().first(), pl.exclude(_FILLED_IN).first())
+    by_rank = pl.concat(frames).group_by("rank", maintain_order=True)
+    rows = by_rank.agg(pl.col(_FILLED_IN).drop_nulls().first(), pl.exclude(_FILLED_IN).first())
     return with_schema(rows.sort("rank"), "attempts")
 
 

@@ -117,8 +117,8 @@ def joined_up(stays: pl.DataFrame) -> pl.DataFrame:
     elsewhere = (begins >= reach.shift()) & facts.ne_missing(latest)
     stays = stays.with_columns(visit=elsewhere.fill_null(False).cum_sum().over("rank"))
     start = pl.when(_START.null_count() == 0).then(_START.min())
-    stays = stays.group_by("rank", "visit", *FACTS, maintain_order=True)
-    return with_schema(stays.agg(_FIRST.min(), _LAST.max(), start, _END.max()), "stays")
+    visits = stays.group_by("rank", "visit", *FACTS, maintain_order=True)
+    return with_schema(visits.agg(_FIRST.min(), _LAST.max(), start, _END.max()), "stays")
 
 
 def _moves(stays: pl.DataFrame, rollbacks: pl.DataFrame) -> pl.DataFrame:
@@ -157,8 +157,8 @@ def _rollbacks(
     # Only the redone steps, those that follow them, and the last step can show a restart.
     steps, after = redone["step"].append(pl.Series([whole.last_step])), int(2 * stride) + 1
     near = (_STEP.diff() > _NEAR_STEPS + after).fill_null(False).cum_sum()
-    spans = steps.unique().sort().to_frame().group_by(near=near)
-    spans = spans.agg(first=_STEP.min(), last=_STEP.max() + after).drop("near").rows()
+    stretches = steps.unique().sort().to_frame().group_by(near=near)
+    spans = stretches.agg(first=_STEP.min(), last=_STEP.max() + after).drop("near").rows()
     kept = pl.concat(job.read("steps", columns, steps=span, ranks=ranks) for span in spans)
     rows = pl.concat([redone, kept])
     if rows["start_ns"].has_nulls():

@@ -87,9 +87,10 @@ class Draft:
         """Stores each part's files under the names by which the job shows them, or out of sight."""
         run = self.run()
         whole = Selection(run)
-        shown = {table: whole.providers(table) for table in SHARED} | {"ranks": [], "attempts": []}
-        if len(whole.history) > 1:
-            shown |= {table: [] for table in HISTORY_TABLES}
+        shown = {table: whole.providers(table) for table in SHARED}
+        # These are composed from the parts, so no part's own rows are shown.
+        for table in ("ranks", "attempts", *(HISTORY_TABLES if len(whole.history) > 1 else ())):
+            shown[table] = []
         files, staged = [], {}
         for view in self._files:
             hidden = view.part and view.part not in shown.get(view.table, [view.part])

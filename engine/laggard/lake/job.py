@@ -101,7 +101,7 @@ class StoredJob(Snapshot):
         """A view of an inclusive range of steps. None leaves that end open."""
         first = EVERY_STEP[0] if first_step is None else max(first_step, EVERY_STEP[0])
         last = EVERY_STEP[1] if last_step is None else min(last_step, EVERY_STEP[1])
-        periods, spans = self._selection.run.periods, {}
+        periods, spans = self._selection.run.periods, dict[int, Steps]()
         for number, (low, high) in self._spans().items():
             period = periods[number]
             if period.first_step is not None:

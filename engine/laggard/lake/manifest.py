@@ -67,7 +67,8 @@ class ViewFile(DataFile, frozen=True):
 
     @classmethod
     def of(cls, file: DataFile, table: str, **changes: Any) -> "ViewFile":
-        return cls(**(msgspec.structs.asdict(file) | {"shown_as": table} | changes))
+        fields: dict[str, Any] = {**msgspec.structs.asdict(file), "shown_as": table, **changes}
+        return cls(**fields)
 
 
 def local_content(file: DataFile) -> bytes | str | None:

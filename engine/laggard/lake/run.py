@@ -41,8 +41,8 @@ class Run:
         """By key: in the order of `KINDS`, and then from the earliest to the latest."""
         listing = self.listing
         if listing.parts or listing.info is None:
-            order = lambda part: (kind_order(part.kind), part.attempts)  # noqa: E731
-            return dict(sorted(listing.parts.items(), key=lambda item: order(item[1])))
+            order = {key: (kind_order(p.kind), p.attempts) for key, p in listing.parts.items()}
+            return {key: listing.parts[key] for key in sorted(order, key=order.__getitem__)}
         is_log = any(source.format == TRAINING_LOG_FORMAT for source in listing.sources)
         kind = "training_log" if is_log else listing.info.source
         notes = {name: note for name, note in listing.notes.items() if name not in CONCLUSIONS}

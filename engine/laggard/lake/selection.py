@@ -245,7 +245,7 @@ class Selection:
         return self._history_files("steps")
 
     def _with_its_steps(self, info: JobInfo) -> JobInfo:
-        run, count, ends = self.run, 0, []
+        run, count, ends = self.run, 0, list[int]()
         own = run.parts[self.history[0]].info
         unbroken = own.steps == (own.last_step or 0) - (own.first_step or 0) + 1
         for file in self.step_files:

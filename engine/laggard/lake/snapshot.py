@@ -180,7 +180,7 @@ class Snapshot:
             first, last = bounds.get("step", steps)
             bounds = bounds | {"step": (max(first, steps[0]), min(last, steps[1]))}
             whole = msgspec.structs.replace(file, cut=False)
-            for part in self._row_groups(whole, pl.Schema({**schema, "step": pl.Int64}), bounds):
+            for part in self._row_groups(whole, pl.Schema({**schema, "step": pl.Int64()}), bounds):
                 yield part.filter(pl.col("step").is_between(*steps)).select(*schema)
             return
         with self.open(file) as parquet, self.reading(file):

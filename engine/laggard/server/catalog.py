@@ -16,7 +16,7 @@ from laggard.operations.fleet.results import BrokenJob, Fleet
 from laggard.operations.fleet.summary import summarise
 from laggard.operations.fleet.survey import Survey, survey
 from laggard.operations.nodes.health import Health, node_health
-from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.job_evidence import JobEvidence
 
 _WEEK_NS = 7 * 86_400 * 10**9
 # The period of the report moves on even when no job changes.
@@ -30,7 +30,7 @@ class Entry:
     """`job` is None if its manifest is damaged. `sighting` may be of an earlier revision."""
 
     job: StoredJob | None
-    sighting: Sighting | None = None
+    sighting: JobEvidence | None = None
     error: str | None = None
 
 

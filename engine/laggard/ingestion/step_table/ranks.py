@@ -9,6 +9,8 @@ from laggard.lake.attempts import FACTS, joined_up, with_schema
 from laggard.units import listed, ranks_named
 
 _FIRST, _LAST = pl.col("first_step"), pl.col("last_step")
+_STEPS = pl.min("step").alias("first_step"), pl.max("step").alias("last_step")
+_TIMES = pl.min("start_ns"), (pl.col("start_ns") + pl.col("step_ns")).max().alias("end_ns")
 _RECORDER_FILE = re.compile(r"rank-[0-9]+-([0-9]{8}T[0-9]{6}-[0-9]+)\.csv")
 _MAX_FRAMES = 64
 
@@ -29,29 +31,26 @@ class Roster:
         self.files: dict[int, str] = {}
 
     def add(self, rows: pl.DataFrame, file: str, process: str | None) -> None:
-        start = pl.col("start_ns")
-        times = {"start_ns": start.min(), "end_ns": (start + pl.col("step_ns")).max()}
-        seen = rows.lazy().group_by(name for name in ("rank", *FACTS) if name in rows)
-        seen = seen.agg(
-            first_step=pl.min("step"),
-            last_step=pl.max("step"),
-            **times if "start_ns" in rows else {},
-        )
-        stays = with_schema(
-            seen.with_columns(process=pl.lit(process, pl.String)).collect(), "stays"
-        )
+        keys = [name for name in ("rank", *FACTS) if name in rows]
+        span = [*_STEPS, *(_TIMES if "start_ns" in rows else ())]
+        stays = rows.lazy().group_by(keys).agg(span).collect()
+        if process:
+            stays = stays.hstack([pl.Series("process", [process] * stays.height)])
         for rank in stays["rank"].to_list():
             self.files.setdefault(rank, file)
         (self._unfinished if "unfinished" in rows else self._whole).append(stays)
         if len(self._whole) > _MAX_FRAMES:
-            self._whole = [joined_up(pl.concat(self._whole))]
+            self._whole = [joined_up(_stacked(self._whole))]
 
     def stays(self) -> pl.DataFrame:
-        whole, cut = pl.concat(self._whole), pl.concat(self._unfinished)
+        whole, cut = _stacked(self._whole), _stacked(self._unfinished)
         # A half-written line may have a name cut short, so that counts only if there is no other.
         alone = ~pl.col("rank").is_in(whole["rank"].implode())
-        cut = cut.with_columns(pl.when(alone).then(pl.col(FACTS)))
-        return joined_up(pl.concat([whole, cut]))
+        return joined_up(pl.concat([whole, cut.with_columns(pl.when(alone).then(pl.col(FACTS)))]))
+
+
+def _stacked(stays: list[pl.DataFrame]) -> pl.DataFrame:
+    return with_schema(pl.concat(stays, how="diagonal_relaxed"), "stays")
 
 
 def rank_spans(stays: pl.DataFrame) -> pl.DataFrame:

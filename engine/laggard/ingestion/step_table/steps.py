@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -107,15 +108,19 @@ def _take(item: Input, frames: Iterable[pl.DataFrame], reading: _Reading, spill:
         reading.roster.add(rows, file.name, process)
         if not (item.piece or reading.files or first_steps) and (doubt := _unit_doubt(rows)):
             reading.context.warn(file, doubt)
-        first_steps.append(rows["step"].min())
+        first_steps.append(cast(int, rows["step"].min()))
         if "unfinished" in rows:
             reading.unfinished += map(list, rows.select(KEY).rows())
         elif "job" in rows:
             reading.job_names.update(rows["job"].unique().drop_nulls())
         if "gpus_per_rank" in rows:
-            reading.gpus_per_rank = max(reading.gpus_per_rank, rows["gpus_per_rank"].max())
+            reading.gpus_per_rank = max(
+                reading.gpus_per_rank, cast(int, rows["gpus_per_rank"].max())
+            )
         if "microbatches" in rows:
-            reading.microbatches = max(reading.microbatches, rows["microbatches"].max() or 0)
+            reading.microbatches = max(
+                reading.microbatches, cast(int, rows["microbatches"].max() or 0)
+            )
         if len(reading.job_names) > 1:
             names = listed([shown(name) for name in sorted(reading.job_names)])
             raise InputError(file.name, f"two jobs are mixed: the job column holds {names}")

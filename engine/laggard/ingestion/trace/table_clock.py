@@ -42,7 +42,7 @@ class TableClock:
         if self._key is None or not dated or not self._run.parts[self._key].info.has_wall_clock:
             return {}
         places = self._run.own_attempts(self._key)
-        periods, fits = periods_of(places), {}
+        periods, fits = periods_of(places), dict[Window, Fit]()
         for capture in _captures(dated):
             span = Period(0, 0, min(_times(capture)), max(_times(capture)))
             gaps = {n: one_run.gap_ns(period, span) or 0 for n, period in periods.items()}

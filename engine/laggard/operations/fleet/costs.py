@@ -7,7 +7,7 @@ from typing import get_args
 
 from laggard.analysis.diagnosis.results import Finding, Verdict
 from laggard.operations.fleet.results import Period
-from laggard.operations.nodes.sightings import Sighting, Stretch
+from laggard.operations.nodes.job_evidence import JobEvidence, Stretch
 
 SLOW_JOB = 1.1
 _NS_PER_HOUR = 3.6e12
@@ -25,28 +25,28 @@ class Span:
             return float(self.start_ns < end_ns <= self.end_ns)
         return max(min(end_ns, self.end_ns) - max(start_ns, self.start_ns), 0) / (end_ns - start_ns)
 
-    def jobs(self, sightings: Sequence[Sighting]) -> list[Sighting]:
+    def jobs(self, sightings: Sequence[JobEvidence]) -> list[JobEvidence]:
         return [seen for seen in sightings if any(self._shares(seen.stretches))]
 
-    def gpu_hours(self, seen: Sighting) -> float:
+    def gpu_hours(self, seen: JobEvidence) -> float:
         return sum(self._recorded_ns([part]) * part.gpus for part in seen.stretches) / _NS_PER_HOUR
 
-    def lost_to(self, seen: Sighting, finding: Finding) -> float:
+    def lost_to(self, seen: JobEvidence, finding: Finding) -> float:
         parts = _stretches_of(finding, seen)
         share = self._recorded_ns(parts) / max(sum(part.recorded_ns for part in parts), 1)
         return (finding.lost_gpu_hours or 0) * share
 
-    def slowdown(self, seen: Sighting) -> float:
+    def slowdown(self, seen: JobEvidence) -> float:
         """The ideal step keeps what slows all ranks alike, as a slow loader; findings do not."""
         used = self.gpu_hours(seen)
         if used and min(self._shares(seen.stretches)) < 1:
             return 1 / max(1 - self.lost(seen) / used, 0.01)
         return max(seen.diagnosis.slowdown or 1, 1 / max(1 - seen.lost_fraction, 0.01))
 
-    def lost(self, seen: Sighting) -> float:
+    def lost(self, seen: JobEvidence) -> float:
         return sum((self.lost_to(seen, finding) for finding in seen.diagnosis.findings), 0.0)
 
-    def totals(self, sightings: Sequence[Sighting]) -> Period:
+    def totals(self, sightings: Sequence[JobEvidence]) -> Period:
         jobs = self.jobs(sightings)
         judged = [seen for seen in jobs if seen.judged]
         by_cause: dict[str, float] = {}
@@ -77,7 +77,7 @@ class Span:
         return sum(part.recorded_ns * self.share_of(part.start_ns, part.end_ns) for part in parts)
 
 
-def _stretches_of(finding: Finding, seen: Sighting) -> list[Stretch]:
+def _stretches_of(finding: Finding, seen: JobEvidence) -> list[Stretch]:
     """The job's stretches, cut down to the finding's steps."""
     if finding.first_step is None or finding.last_step is None:
         return seen.stretches

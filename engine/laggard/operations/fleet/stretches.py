@@ -6,7 +6,7 @@ from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.analysis.replay.profile import row_medians
 from laggard.analysis.step_matrix import StepMatrix, map_steps
 from laggard.lake import StoredJob
-from laggard.operations.nodes.sightings import Stretch
+from laggard.operations.nodes.job_evidence import Stretch
 from laggard.timeline.columns import Floats, Integers
 
 _BREAK_NS = 600e9

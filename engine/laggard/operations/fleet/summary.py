@@ -11,7 +11,7 @@ from laggard.operations.fleet.results import Fleet
 from laggard.operations.fleet.survey import Survey
 from laggard.operations.nodes.collector import collector_paused
 from laggard.operations.nodes.health import Health, frame_of
-from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.job_evidence import JobEvidence
 from laggard.operations.nodes.states import STATES
 
 _TREND_POINTS = 14
@@ -60,12 +60,12 @@ def summarise(survey: Survey, health: Health, since_ns: int | None, until_ns: in
     )
 
 
-def _busy_part(span: Span, jobs: Sequence[Sighting]) -> Span:
+def _busy_part(span: Span, jobs: Sequence[JobEvidence]) -> Span:
     last = max((seen.end_ns for seen in jobs), default=span.end_ns)
     return Span(span.start_ns, min(last, span.end_ns))
 
 
-def _trend(span: Span, jobs: Sequence[Sighting]) -> pl.DataFrame:
+def _trend(span: Span, jobs: Sequence[JobEvidence]) -> pl.DataFrame:
     length = span.end_ns - span.start_ns
     edges = {span.start_ns + length * i // _TREND_POINTS for i in range(_TREND_POINTS + 1)}
     schema = {"start_ns": _COUNT, "end_ns": _COUNT, **_HOURS}
@@ -73,7 +73,7 @@ def _trend(span: Span, jobs: Sequence[Sighting]) -> pl.DataFrame:
     return pl.DataFrame({name: [getattr(p, name) for p in periods] for name in schema}, schema)
 
 
-def _job_rows(span: Span, jobs: Sequence[Sighting]) -> pl.DataFrame:
+def _job_rows(span: Span, jobs: Sequence[JobEvidence]) -> pl.DataFrame:
     rows = []
     for seen in jobs:
         top = max(seen.diagnosis.findings, key=lambda f: span.lost_to(seen, f), default=None)
@@ -113,7 +113,8 @@ def _repeat_offenders(span: Span, health: Health) -> pl.DataFrame:
             health.nodes[host].state,
             len({charge.sighting.job.id for charge in own}),
             sum(
-                span.lost_to(c.sighting, c.finding) * c.sighting.share_of_cost(c.spell) for c in own
+                span.lost_to(c.sighting, c.finding) * c.sighting.share_of_cost(c.period)
+                for c in own
             ),
             sorted({charge.finding.detail or charge.finding.cause for charge in own}),
         )

@@ -18,12 +18,12 @@ from laggard.analysis.diagnosis.stored import (
 from laggard.errors import LaggardError
 from laggard.lake import Lake, StoredJob, layout, manifest
 from laggard.operations.fleet.results import BrokenJob
-from laggard.operations.nodes.sightings import Sighting, Spell, Stretch
+from laggard.operations.nodes.job_evidence import JobEvidence, SlowPeriod, Stretch
 
 
 @dataclass(frozen=True)
 class Survey:
-    sightings: list[Sighting]
+    sightings: list[JobEvidence]
     broken: list[BrokenJob]
     # Jobs on which this run had work to do.
     analysed: int
@@ -35,11 +35,11 @@ class _Machines:
 
     basis: str
     hosts: list[str]
-    spells: list[Spell]
+    periods: list[SlowPeriod]
     stretches: list[Stretch]
 
-    def sighting(self, job: StoredJob, found: Assessment) -> Sighting:
-        return Sighting(job, found.result, self.hosts, self.spells, self.stretches)
+    def sighting(self, job: StoredJob, found: Assessment) -> JobEvidence:
+        return JobEvidence(job, found.result, self.hosts, self.periods, self.stretches)
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,10 @@ def _stored_machines(job: StoredJob) -> _Machines | None:
 
 def _measure_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -> _Machines:
     from laggard.operations.fleet.stretches import stretches_of
-    from laggard.operations.nodes.spells import hosts_and_spells
+    from laggard.operations.nodes.slow_periods import hosts_and_slow_periods
 
-    hosts, spells = hosts_and_spells(job, found.result)
-    return _Machines(_basis(found, logs), hosts, spells, stretches_of(job, found.result))
+    hosts, periods = hosts_and_slow_periods(job, found.result)
+    return _Machines(_basis(found, logs), hosts, periods, stretches_of(job, found.result))
 
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from laggard.analysis.diagnosis.results import Finding
-from laggard.operations.nodes.sightings import Sighting, Spell
+from laggard.operations.nodes.job_evidence import JobEvidence, SlowPeriod
 
 Blame = Literal["host", "unclear", "workload"]
 
@@ -20,28 +20,28 @@ _JOBS_TO_BLAME_LOADING = 3
 
 
 @dataclass(eq=False)
-class Charge:
-    """A spell, and whose fault it is."""
+class HostBlame:
+    """A slow period, and whose fault it is."""
 
     host: str
-    sighting: Sighting
-    spell: Spell
+    sighting: JobEvidence
+    period: SlowPeriod
     blame: Blame = "host"
     # Why the blame is not the host's.
     doubt: str = ""
 
     @property
     def finding(self) -> Finding:
-        return self.sighting.finding_of(self.spell)
+        return self.sighting.finding_of(self.period)
 
     @property
     def end_ns(self) -> int:
-        return self.sighting.dated(self.spell.end_ns or self.sighting.job.info.end_ns)
+        return self.sighting.dated(self.period.end_ns or self.sighting.job.info.end_ns)
 
     @property
     def run(self) -> tuple[str, int]:
         """The job and attempt. A restart places the ranks afresh, and so is another trial."""
-        return self.sighting.job.id, self.spell.attempt
+        return self.sighting.job.id, self.period.attempt
 
     @property
     def in_hardware(self) -> bool:
@@ -49,10 +49,12 @@ class Charge:
 
 
 def charges(
-    sightings: Sequence[Sighting], name_of: Mapping[str, str], ran: Mapping[str, list[Sighting]]
-) -> list[Charge]:
+    sightings: Sequence[JobEvidence],
+    name_of: Mapping[str, str],
+    ran: Mapping[str, list[JobEvidence]],
+) -> list[HostBlame]:
     """`ran` has each host's jobs that could have shown it slow, in order of their end."""
-    found = [Charge(name_of[s.host], seen, s) for seen in sightings for s in seen.spells]
+    found = [HostBlame(name_of[s.host], seen, s) for seen in sightings for s in seen.periods]
     # Code hangs far more often than machines do.
     found = [c for c in found if c.finding.cause != "hang" or c.in_hardware]
     by_host, by_place = defaultdict(list), defaultdict(list)
@@ -63,25 +65,25 @@ def charges(
         _weigh_loading(own, ran.get(host, []))
     for charge in found:
         if charge.host not in followed and charge.blame == "host" and not charge.in_hardware:
-            by_place[charge.sighting.job.info.world_size, *charge.spell.ranks].append(charge)
+            by_place[charge.sighting.job.info.world_size, *charge.period.ranks].append(charge)
     usual_steps = _usual_steps(sightings)
     for (size, *_), same_place in by_place.items():
         _weigh_place(same_place, usual_steps[size])
     return found
 
 
-def _follows_host(own: list[Charge], ran: list[Sighting]) -> bool:
+def _follows_host(own: list[HostBlame], ran: list[JobEvidence]) -> bool:
     """Slow at different ranks of different jobs or attempts, and in most of its jobs meanwhile."""
     jobs = {charge.sighting.job.id for charge in own}
     ends = [charge.sighting.end_ns for charge in own]
     first, last = min(ends), max(ends)
     meanwhile = sum(first <= seen.end_ns <= last for seen in ran)
-    places = {tuple(charge.spell.ranks) for charge in own}
+    places = {tuple(charge.period.ranks) for charge in own}
     runs = {charge.run for charge in own}
     return len(runs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
 
 
-def _weigh_loading(own: list[Charge], ran: list[Sighting]) -> None:
+def _weigh_loading(own: list[HostBlame], ran: list[JobEvidence]) -> None:
     """Input is the workload's, unless telemetry or several jobs point at the machine."""
     loading = [c for c in own if (c.finding.cause, c.finding.detail) == ("data_loading", None)]
     follows = bool(loading) and _follows_host(loading, ran)
@@ -91,7 +93,7 @@ def _weigh_loading(own: list[Charge], ran: list[Sighting]) -> None:
             charge.doubt = "loading data may be slow by the job's doing"
 
 
-def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
+def _usual_steps(sightings: Sequence[JobEvidence]) -> dict[int, list[float]]:
     by_size = defaultdict(list)
     for seen in sorted(sightings, key=lambda seen: seen.usual_step_s):
         if seen.can_clear:
@@ -99,11 +101,11 @@ def _usual_steps(sightings: Sequence[Sighting]) -> dict[int, list[float]]:
     return by_size
 
 
-def _weigh_place(same_place: list[Charge], usual_steps: list[float]) -> None:
+def _weigh_place(same_place: list[HostBlame], usual_steps: list[float]) -> None:
     """Compares each charge with its twins: those as slow at the same ranks of similar jobs."""
     same_place = sorted(same_place, key=lambda charge: charge.sighting.usual_step_s)
     steps = [charge.sighting.usual_step_s for charge in same_place]
-    levels = np.array([charge.spell.slowdown or 0 for charge in same_place])
+    levels = np.array([charge.period.slowdown or 0 for charge in same_place])
     hosts = np.unique([charge.host for charge in same_place], return_inverse=True)[1]
     for charge, step, level in zip(same_place, steps, levels, strict=True):
         similar, similar_runs = _similar(steps, step), _similar(usual_steps, step)
@@ -117,9 +119,9 @@ def _similar(sorted_steps: list[float], step: float) -> slice:
     return slice(bisect_left(sorted_steps, low), bisect_right(sorted_steps, high))
 
 
-def _weigh(charge: Charge, hosts: int, mostly: bool) -> None:
+def _weigh(charge: HostBlame, hosts: int, mostly: bool) -> None:
     """`hosts` is how many its twins ran on, and `mostly` whether most similar jobs are twins."""
-    if charge.spell.moved_with_rank:
+    if charge.period.moved_with_rank:
         charge.blame = "workload"
         charge.doubt = "the rank was slow both before and after it changed host"
         return

@@ -8,7 +8,7 @@ import polars as pl
 
 from laggard.errors import UsageError
 from laggard.operations.nodes.health import Health
-from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.job_evidence import JobEvidence
 from laggard.result import Result
 
 
@@ -30,7 +30,9 @@ class Failures(Result):
     warnings: list[str]
 
 
-def failure_rate(health: Health, sightings: Sequence[Sighting], fleet_size: int | None) -> Failures:
+def failure_rate(
+    health: Health, sightings: Sequence[JobEvidence], fleet_size: int | None
+) -> Failures:
     faults, moments, warnings = _on_one_calendar(health, sightings)
     observed_s = (max(moments, default=0) - min(moments, default=0)) / 1e9
     by_host = _by_host(faults, observed_s)
@@ -58,7 +60,7 @@ def failure_rate(health: Health, sightings: Sequence[Sighting], fleet_size: int 
 
 
 def _on_one_calendar(
-    health: Health, sightings: Sequence[Sighting]
+    health: Health, sightings: Sequence[JobEvidence]
 ) -> tuple[pl.DataFrame, list[int], list[str]]:
     """The failures, and the times that bound the observation. Undated logs stand apart."""
     faults = pl.concat([health.faults, _flags(health)], how="diagonal")

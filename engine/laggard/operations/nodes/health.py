@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Snapshot
-from laggard.operations.nodes.blame import Charge, charges
+from laggard.operations.nodes.blame import HostBlame, charges
 from laggard.operations.nodes.collector import collector_paused
 from laggard.operations.nodes.faults import read_faults
-from laggard.operations.nodes.sightings import Sighting
+from laggard.operations.nodes.job_evidence import JobEvidence
 from laggard.operations.nodes.states import STATES, Change, Node
 
 _TEXT, _LINES = pl.String(), pl.List(pl.String)
@@ -45,9 +45,9 @@ _Events = dict[str, list[tuple[int, Callable[[int], None]]]]
 @dataclass(frozen=True)
 class Health:
     nodes: dict[str, Node]
-    charges: list[Charge]
+    charges: list[HostBlame]
     # By host: its jobs that could have shown it slow.
-    ran: dict[str, list[Sighting]]
+    ran: dict[str, list[JobEvidence]]
     faults: pl.DataFrame
 
     @collector_paused()
@@ -90,7 +90,7 @@ def frame_of(rows: Sequence[Sequence[object]], columns: Mapping[str, pl.DataType
 
 @collector_paused()
 def node_health(
-    sightings: Sequence[Sighting], cluster: Snapshot, until_ns: int | None = None
+    sightings: Sequence[JobEvidence], cluster: Snapshot, until_ns: int | None = None
 ) -> Health:
     """The states as they stood at `until_ns`, or as they stand."""
     sightings = sorted(sightings, key=lambda seen: (seen.end_ns, seen.job.id))
@@ -100,7 +100,7 @@ def node_health(
     )
     faults = faults.with_columns(pl.col("host").replace(name_of))
     nodes = {host: Node(host) for host in name_of.values()}
-    ran: dict[str, list[Sighting]] = {host: [] for host in nodes}
+    ran: dict[str, list[JobEvidence]] = {host: [] for host in nodes}
     for seen in sightings:
         for host in seen.hosts if seen.can_clear else ():
             ran[name_of[host]].append(seen)
@@ -126,11 +126,11 @@ def node_health(
     return Health(nodes, found, ran, faults)
 
 
-def _slow_events(nodes: dict[str, Node], found: list[Charge]) -> _Events:
-    """A spell counts once it is confirmed, and again at its end if a repair came in between."""
+def _slow_events(nodes: dict[str, Node], found: list[HostBlame]) -> _Events:
+    """A slow period counts once it is confirmed, and again at its end, in case of a repair."""
     events: _Events = defaultdict(list)
     for charge in found:
-        confirmed_ns = min(charge.spell.confirmed_ns or charge.end_ns, charge.end_ns)
+        confirmed_ns = min(charge.period.confirmed_ns or charge.end_ns, charge.end_ns)
         slow = partial(nodes[charge.host].slow, charge=charge)
         events[charge.host] += [(time_ns, slow) for time_ns in {confirmed_ns, charge.end_ns}]
     return events

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from laggard.operations.nodes.blame import Charge
-from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Sighting
+from laggard.operations.nodes.blame import HostBlame
+from laggard.operations.nodes.job_evidence import CONSECUTIVE_WINDOWS, JobEvidence
 from laggard.units import counted, ranks_named
 
 State = Literal[
@@ -19,8 +19,8 @@ OUT_OF_SERVICE: tuple[State, ...] = ("quarantined", "retired")
 _AT_CHECKPOINT, _NOW = 0.075, 0.195
 _FLAGS_TO_RETIRE, _WEEK_NS = 3, 7 * 86_400 * 10**9
 _CLEAN_JOBS_TO_CLEAR, _CLEAN_JOBS_TO_DOUBT = 2, 3
-# A spell that has passed counts only if it took this share of the job's steps.
-_LONG_SPELL = 0.25
+# A slow period that has passed counts only if it took this share of the job's steps.
+_LONG_PERIOD = 0.25
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,13 @@ class Node:
     _clean_jobs: list[str] = field(default_factory=list)
     _forgiven_flags: int = 0
 
-    def slow(self, time_ns: int, charge: Charge) -> None:
+    def slow(self, time_ns: int, charge: HostBlame) -> None:
         job = charge.sighting.job.id
         if charge.blame == "workload" and self.state == "healthy":
             self.reason, self.evidence = f"slow in {job}, but {charge.doubt}", _evidence(charge)
         if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
             return
-        ranks = frozenset(charge.spell.ranks)
+        ranks = frozenset(charge.period.ranks)
         earlier = self._other_jobs(charge.run, ranks)
         self._slow_jobs.add(job)
         if charge.blame == "host":
@@ -77,8 +77,8 @@ class Node:
         state, reason = _tier(charge, earlier)
         if STATES.index(state) < STATES.index(self.state):
             return
-        self.slowdown = charge.spell.slowdown
-        self.slow_now = charge.spell.ongoing and not _doubt(charge, earlier)
+        self.slowdown = charge.period.slowdown
+        self.slow_now = charge.period.ongoing and not _doubt(charge, earlier)
         if state in TO_REPLACE and self.state not in TO_REPLACE:
             self.flags_ns.append(time_ns)
             first = bisect_right(self.flags_ns, time_ns - _WEEK_NS, self._forgiven_flags)
@@ -86,7 +86,7 @@ class Node:
                 state, reason = "retired", f"flagged {recent} times in a week; {reason}"
         self._move(time_ns, state, reason, _evidence(charge), job)
 
-    def clean(self, time_ns: int, seen: Sighting) -> None:
+    def clean(self, time_ns: int, seen: JobEvidence) -> None:
         if self.state in ("healthy", *OUT_OF_SERVICE) or time_ns <= self._last_trouble_ns:
             return
         self.slow_now = False
@@ -146,48 +146,48 @@ class Node:
         self.state, self.reason, self.evidence = state, reason, evidence
 
 
-def _tier(charge: Charge, earlier: _OtherJobs) -> tuple[State, str]:
-    spell, finding = charge.spell, charge.finding
+def _tier(charge: HostBlame, earlier: _OtherJobs) -> tuple[State, str]:
+    period, finding = charge.period, charge.finding
     cause = "extra work time" if finding.cause == "unknown" else finding.cause
     what = f"{finding.detail or cause} in {charge.sighting.job.id}"
-    if spell.slowdown is None:
+    if period.slowdown is None:
         return "watch", f"named for {what}"
-    reason = f"slows steps by {spell.slowdown:.0%}: {what}"
-    if spell.slowdown < _AT_CHECKPOINT:
+    reason = f"slows steps by {period.slowdown:.0%}: {what}"
+    if period.slowdown < _AT_CHECKPOINT:
         return "watch", reason
     if doubt := _doubt(charge, earlier):
         return "watch", f"{reason}, but {doubt}"
-    if not spell.ongoing:
+    if not period.ongoing:
         return "replace_at_checkpoint", f"{reason}, though not at its end"
-    return "replace_now" if spell.slowdown >= _NOW else "replace_at_checkpoint", reason
+    return "replace_now" if period.slowdown >= _NOW else "replace_at_checkpoint", reason
 
 
-def _doubt(charge: Charge, earlier: _OtherJobs) -> str:
-    """Why this spell is not enough to take the machine out."""
-    spell = charge.spell
+def _doubt(charge: HostBlame, earlier: _OtherJobs) -> str:
+    """Why this slow period is not enough to take the machine out."""
+    period = charge.period
     if charge.blame != "host":
         return charge.doubt
     # Without a breakdown, step time is all there is to go by; but rank 0 has chores of its own.
-    by_step_time = spell.undivided and spell.ranks != [0]
+    by_step_time = period.undivided and period.ranks != [0]
     if charge.finding.cause != "slow_worker" and not (charge.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.
         if not earlier.slow_at_other_ranks:
             return "that may be the job's doing"
-    elif spell.windows < CONSECUTIVE_WINDOWS and (not earlier.slow or spell.share_of_steps < 0.5):
+    elif period.windows < CONSECUTIVE_WINDOWS and (not earlier.slow or period.share_of_steps < 0.5):
         return "for too few steps to be sure"
-    if not spell.ongoing and spell.share_of_steps < _LONG_SPELL and not earlier.slow:
+    if not period.ongoing and period.share_of_steps < _LONG_PERIOD and not earlier.slow:
         return "it soon recovered"
     return ""
 
 
-def _evidence(charge: Charge) -> list[str]:
-    spell = charge.spell
-    if spell.slowdown is None:
+def _evidence(charge: HostBlame) -> list[str]:
+    period = charge.period
+    if period.slowdown is None:
         return charge.finding.evidence
     measured = (
-        f"In {charge.sighting.job.id}, {ranks_named(spell.ranks)} trailed the peers' median in "
-        f"{counted(spell.windows, 'consecutive window')} of {spell.window_steps} "
-        f"steps (steps {spell.first_step} to {spell.last_step}), lately by {spell.slowdown:.1%} "
+        f"In {charge.sighting.job.id}, {ranks_named(period.ranks)} trailed the peers' median in "
+        f"{counted(period.windows, 'consecutive window')} of {period.window_steps} "
+        f"steps (steps {period.first_step} to {period.last_step}), lately by {period.slowdown:.1%} "
         "of a healthy step."
     )
     return [measured, *charge.finding.evidence]

@@ -13,7 +13,7 @@ CONSECUTIVE_WINDOWS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spell:
+class SlowPeriod:
     """A stretch of one job in which a host trailed its peers."""
 
     host: str
@@ -52,13 +52,13 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class JobEvidence:
     """A diagnosed job, its machines, and those of them that were slow."""
 
     job: StoredJob
     diagnosis: Diagnosis
     hosts: list[str]
-    spells: list[Spell]
+    periods: list[SlowPeriod]
     # Empty for a job that ran without a break.
     between_breaks: list[Stretch]
 
@@ -113,16 +113,16 @@ class Sighting:
         """The job's step without what its findings cost."""
         return (self.diagnosis.step_s or 0) * (1 - self.lost_fraction)
 
-    def finding_of(self, spell: Spell) -> Finding:
-        return self.diagnosis.findings[spell.finding]
+    def finding_of(self, period: SlowPeriod) -> Finding:
+        return self.diagnosis.findings[period.finding]
 
-    def share_of_cost(self, spell: Spell) -> float:
+    def share_of_cost(self, period: SlowPeriod) -> float:
         """Hosts that one finding names share its cost by how slow they are."""
-        return (spell.slowdown or 1) / self._slowdown_by_finding[spell.finding]
+        return (period.slowdown or 1) / self._slowdown_by_finding[period.finding]
 
     @cached_property
     def _slowdown_by_finding(self) -> dict[int, float]:
         totals: dict[int, float] = defaultdict(float)
-        for spell in self.spells:
-            totals[spell.finding] += spell.slowdown or 1
+        for period in self.periods:
+            totals[period.finding] += period.slowdown or 1
         return totals

@@ -16,7 +16,7 @@ from laggard.analysis.replay.profile import median, row_medians
 from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.analysis.views import attempts_of, sees_work
 from laggard.lake import StoredJob
-from laggard.operations.nodes.sightings import CONSECUTIVE_WINDOWS, Spell
+from laggard.operations.nodes.job_evidence import CONSECUTIVE_WINDOWS, SlowPeriod
 from laggard.timeline.columns import Floats, Integers, Mask
 
 # The rest are the workload's or the network's.
@@ -43,7 +43,9 @@ class _Windows:
     excess_ns: Floats
 
 
-def hosts_and_spells(job: StoredJob, diagnosis: Diagnosis) -> tuple[list[str], list[Spell]]:
+def hosts_and_slow_periods(
+    job: StoredJob, diagnosis: Diagnosis
+) -> tuple[list[str], list[SlowPeriod]]:
     """Every host that the job ran on, and when each was slow, attempt by attempt."""
     suspected = {
         index: finding
@@ -57,22 +59,24 @@ def hosts_and_spells(job: StoredJob, diagnosis: Diagnosis) -> tuple[list[str], l
         for index, finding in suspected.items()
     }
     hosts: set[str] = set()
-    spells: list[Spell] = []
+    periods: list[SlowPeriod] = []
     # These include attempts that a finding does not name, which can excuse a host but blame none.
-    measured: list[Spell] = []
+    measured: list[SlowPeriod] = []
     for attempt in job.attempts():
         host_of = _host_of_each_rank(attempt)
         hosts |= set(host_of.values())
         measured += (
-            own := _worst_by_host(_spells_of_attempt(attempt, diagnosis, suspected, host_of))
+            own := _worst_by_host(_periods_of_attempt(attempt, diagnosis, suspected, host_of))
         )
-        found = [spell for spell in own if spell.attempt in about[spell.finding]]
+        found = [period for period in own if period.attempt in about[period.finding]]
         if attempt.info.steps >= CONSECUTIVE_WINDOWS * _LONGEST_WINDOW:
             # A host that ran on after a restart is slow now only if it is slow in the new attempt.
-            stayed = set(host_of.values()) - {spell.host for spell in found}
-            spells = [replace(s, ongoing=s.ongoing and s.host not in stayed) for s in spells]
-        spells += found
-    moved = [replace(spell, moved_with_rank=_moved_with_rank(spell, measured)) for spell in spells]
+            stayed = set(host_of.values()) - {period.host for period in found}
+            periods = [replace(s, ongoing=s.ongoing and s.host not in stayed) for s in periods]
+        periods += found
+    moved = [
+        replace(period, moved_with_rank=_moved_with_rank(period, measured)) for period in periods
+    ]
     return sorted(hosts), moved
 
 
@@ -83,25 +87,25 @@ def _host_of_each_rank(job: StoredJob) -> dict[int, str]:
     return dict(places.select("rank", "host").drop_nulls().rows())
 
 
-def _moved_with_rank(spell: Spell, spells: list[Spell]) -> bool:
+def _moved_with_rank(period: SlowPeriod, periods: list[SlowPeriod]) -> bool:
     """Whether the same ranks were about as slow on another host, in another attempt."""
-    one_attempt = spells[0].attempt == spells[-1].attempt
+    one_attempt = periods[0].attempt == periods[-1].attempt
     return not one_attempt and any(
-        other.attempt != spell.attempt
-        and other.host != spell.host
-        and set(other.ranks) >= set(spell.ranks)
+        other.attempt != period.attempt
+        and other.host != period.host
+        and set(other.ranks) >= set(period.ranks)
         and other.windows >= CONSECUTIVE_WINDOWS
-        and (other.slowdown or 0) >= (spell.slowdown or 0) / 2
-        for other in spells
+        and (other.slowdown or 0) >= (period.slowdown or 0) / 2
+        for other in periods
     )
 
 
-def _spells_of_attempt(
+def _periods_of_attempt(
     attempt: StoredJob, diagnosis: Diagnosis, suspected: dict[int, Finding], host_of: dict[int, str]
-) -> list[Spell]:
+) -> list[SlowPeriod]:
     """Each finding is measured in the longest recording that shows it."""
     blanks = [
-        Spell(host=host_of[rank], ranks=[rank], finding=index, attempt=attempt.attempt or 1)
+        SlowPeriod(host=host_of[rank], ranks=[rank], finding=index, attempt=attempt.attempt or 1)
         for index, finding in suspected.items()
         for rank in finding.ranks
         if rank in host_of
@@ -112,13 +116,15 @@ def _spells_of_attempt(
     stepless = {i for i, f in suspected.items() if f.cause == "hang" or not recordings}
     found = [blank for blank in blanks if blank.finding in stepless]
     for view in sorted(recordings, key=lambda view: not sees_work(view)):
-        measured = {spell.finding for spell in found}
+        measured = {period.finding for period in found}
         left = [blank for blank in blanks if blank.finding not in measured]
-        found += _spells(view, diagnosis, left) if left else ()
+        found += _periods(view, diagnosis, left) if left else ()
     return found
 
 
-def _spells(job: StoredJob, diagnosis: Diagnosis, blanks: list[Spell]) -> Iterator[Spell]:
+def _periods(
+    job: StoredJob, diagnosis: Diagnosis, blanks: list[SlowPeriod]
+) -> Iterator[SlowPeriod]:
     places = job.read("ranks", ["rank", "stage"])
     seen = set(places["rank"])
     blanks = [blank for blank in blanks if blank.ranks[0] in seen]
@@ -132,20 +138,20 @@ def _spells(job: StoredJob, diagnosis: Diagnosis, blanks: list[Spell]) -> Iterat
     healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.work_ns, 1))
     for blank in blanks:
         slowdown = windows.excess_ns[:, windows.ranks.searchsorted(blank.ranks[0])] / healthy_step
-        spell = _spell(job, diagnosis.findings[blank.finding], blank, windows, slowdown)
-        if spell and not (spell.undivided and _has_more_tokens(job, spell)):
-            yield spell
+        period = _period(job, diagnosis.findings[blank.finding], blank, windows, slowdown)
+        if period and not (period.undivided and _has_more_tokens(job, period)):
+            yield period
 
 
-def _has_more_tokens(job: StoredJob, spell: Spell) -> bool:
-    if "tokens" not in job.info.measured or spell.last_step is None:
+def _has_more_tokens(job: StoredJob, period: SlowPeriod) -> bool:
+    if "tokens" not in job.info.measured or period.last_step is None:
         return False
-    first = max(spell.first_step or 0, spell.last_step - _TOKEN_STEPS)
-    rows = job.read("steps", ["rank", "tokens"], steps=(first, spell.last_step))
+    first = max(period.first_step or 0, period.last_step - _TOKEN_STEPS)
+    rows = job.read("steps", ["rank", "tokens"], steps=(first, period.last_step))
     by_rank = rows.group_by("rank").agg(pl.col("tokens").mean())
-    own = pl.col("tokens").filter(pl.col("rank").is_in(spell.ranks)).mean()
+    own = pl.col("tokens").filter(pl.col("rank").is_in(period.ranks)).mean()
     usual = pl.col("tokens").quantile(0.5, "lower")
-    return bool(by_rank.select(own > usual * (1 + (spell.slowdown or 0) / 2)).item())
+    return bool(by_rank.select(own > usual * (1 + (period.slowdown or 0) / 2)).item())
 
 
 def _measure(job: StoredJob, places: pl.DataFrame, findings: list[Finding]) -> _Windows | None:
@@ -209,9 +215,9 @@ def _less_what_bubbles_absorb(
     return replace(windows, excess_ns=windows.excess_ns * min(saved_ns / max(excess_ns, 1), 1))
 
 
-def _spell(
-    job: StoredJob, finding: Finding, blank: Spell, windows: _Windows, slowdown: Floats
-) -> Spell | None:
+def _period(
+    job: StoredJob, finding: Finding, blank: SlowPeriod, windows: _Windows, slowdown: Floats
+) -> SlowPeriod | None:
     first, last = _span(job, finding)
     inside = (windows.last_step >= first) & (windows.first_step <= last) & ~np.isnan(slowdown)
     here = np.flatnonzero(inside)
@@ -251,11 +257,13 @@ def _latest_run(slow: Mask, fewest: int) -> slice:
     return slice(starts[long[-1]], stops[long[-1]]) if len(long) else slice(0)
 
 
-def _worst_by_host(spells: list[Spell]) -> list[Spell]:
+def _worst_by_host(periods: list[SlowPeriod]) -> list[SlowPeriod]:
     """A host is as slow as its slowest rank."""
-    worst: dict[tuple[str, int], Spell] = {}
-    for spell in sorted(spells, key=lambda s: (s.windows >= CONSECUTIVE_WINDOWS, s.slowdown or 0)):
-        milder = worst.get((spell.host, spell.finding))
-        ranks = sorted([*spell.ranks, *(milder.ranks if milder else ())])
-        worst[spell.host, spell.finding] = replace(spell, ranks=ranks)
+    worst: dict[tuple[str, int], SlowPeriod] = {}
+    for period in sorted(
+        periods, key=lambda s: (s.windows >= CONSECUTIVE_WINDOWS, s.slowdown or 0)
+    ):
+        milder = worst.get((period.host, period.finding))
+        ranks = sorted([*period.ranks, *(milder.ranks if milder else ())])
+        worst[period.host, period.finding] = replace(period, ranks=ranks)
     return [worst[key] for key in sorted(worst)]
