@@ -4,6 +4,7 @@ The longest history gives onset, duration and hosts. A profile gives the cause, 
 the line.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +31,19 @@ def joined(history: Reading, detail: Reading) -> Reading:
         accounts=accounts,
         doubts=[] if cleared and not history.tells_waiting else history.doubts,
         warnings=history.warnings + detail.warnings,
+        spent=history.spent if history.tells_waiting else _filled_in(history, detail),
     )
+
+
+def _filled_in(history: Reading, detail: Reading) -> dict[str, float]:
+    """The profile accounts for the steps that it saw."""
+    seen = np.isin(history.pace.steps, detail.pace.steps)
+    share = float(history.pace.ns[seen].sum()) / max(float(history.pace.ns.sum()), 1)
+    whole, spent = sum(history.spent.values()), Counter[str]()
+    for times, weight in ((history.spent, 1 - share), (detail.spent, share)):
+        scale = weight * whole / max(sum(times.values()), 1)
+        spent.update({name: ns * scale for name, ns in times.items()})
+    return dict(spent)
 
 
 def _same_fault(long: Account, close: Account) -> bool:

@@ -98,8 +98,12 @@ class OperatorTimes:
         margin = 2 * self._noise / np.sqrt(len(own[0]))
         # What could not be measured well is taken to run as the typical operator does.
         steady = share * (margin < thresholds.EXPLAINS * np.abs(typical - 1)[:, None])
-        at_sound_speed = (steady / ratios).sum(axis=1) + (1 - steady.sum(axis=1)) / typical
-        broad, unanimous = self._vote(ratios, share, margin, typical)
+        # Nor is more than that put down to the device where the data may be the reason.
+        most = np.where(_matching(_FOLLOWS_DATA, self.names), typical[:, None], np.inf)
+        at_sound_speed = (steady / np.minimum(ratios, most)).sum(axis=1)
+        at_sound_speed += (1 - steady.sum(axis=1)) / typical
+        slowdown = np.maximum(typical - 1, thresholds.MOST_OPERATORS * (1 / at_sound_speed - 1))
+        broad, unanimous = self._vote(ratios, share, margin, slowdown)
         sized = (share * self.sized).sum(axis=1) > share.sum(axis=1) / 2
         enough = share.sum(axis=1) >= thresholds.ENOUGH_COMPARED
         conclusive = enough & (sized | unanimous)
@@ -120,14 +124,14 @@ class OperatorTimes:
         return float(own) if own > thresholds.ORDINARY_NOISE + 2 * rest else 0.0
 
     def _vote(
-        self, ratios: Floats, share: Floats, margin: Floats, typical: Floats
+        self, ratios: Floats, share: Floats, margin: Floats, slowdown: Floats
     ) -> tuple[Mask, Mask]:
         """Whether most different operators are slower, and whether all are."""
         names, index = np.unique(self.names, return_inverse=True)
         of_name = np.eye(len(names))[index]
         time = share @ of_name
         ratio, margin = ((share * x) @ of_name / np.maximum(time, 1e-12) for x in (ratios, margin))
-        bar = 1 + thresholds.EXPLAINS * np.maximum(typical[:, None] - 1, thresholds.SOUND_SPREAD)
+        bar = 1 + thresholds.EXPLAINS * np.maximum(slowdown[:, None], thresholds.SOUND_SPREAD)
         # The root of its time lets neither one large operator nor many small ones decide.
         voice = np.sqrt(time) * (time >= thresholds.VOTING_OPERATOR * time.sum(axis=1)[:, None])
         slower, not_slower = ratio - margin > bar, ratio + margin < bar

@@ -107,7 +107,7 @@ def _shape_of_the_rest(
     together = 2 * np.median(at_once[at_once > 0]) > ranks
     if not together and spikes.come_in_rounds(cells.take(cells.ns > size / 2), ranks):
         return Shape.ROUNDS
-    ordinary = max(statistics.ordinary_excess(ranks), 2 * thresholds.ORDINARY_NOISE)
+    ordinary = statistics.ordinary_excess(ranks)
     if part is Part.GC or (
         size > ordinary * evidence.step_ns and spikes.stand_apart(every_size, size)
     ):
