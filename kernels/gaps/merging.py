@@ -65,14 +65,12 @@ def _sweep_block(
         for i in range(line, line + _LINE):
             run_end[np.uint64(held + i)] = reach
             reach = max(reach, end[np.uint64(base + i)])
-    gaps = 0
     for i in range(0, _BLOCK, simd.lanes(start)):
-        gaps |= simd.greater(simd.load(start, base + i), simd.load(run_end, held + i)) << i
-    while gaps:
-        at = simd.first_bit(gaps)
-        run_end[np.uint64(last)] = run_end[np.uint64(held + at)]
-        run_start[np.uint64(last + 1)] = start[np.uint64(base + at)]
-        last, gaps = last + 1, gaps & (gaps - 1)
+        begins, reached = simd.load(start, base + i), simd.load(run_end, held + i)
+        gaps = simd.greater(begins, reached)
+        simd.store(run_end, last, simd.compress(reached, gaps))
+        simd.store(run_start, last + 1, simd.compress(begins, gaps))
+        last += simd.count_bits(gaps)
     return last, reach
 
 

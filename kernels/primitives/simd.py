@@ -20,10 +20,14 @@ _BYTE, _WORD, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, bits: int = 256) -> None:
         self.dtype = dtype
-        self.lanes = 256 // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
+        self.lanes = bits // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+
+def _vector_for(kind: Any) -> Vector:
+    return kind if isinstance(kind, Vector) else Vector(kind.dtype)
 
 
 @register_model(Vector)
@@ -41,7 +45,7 @@ class _Emitter:
 
     @property
     def kind(self) -> Vector:
-        return Vector(self.types[0].dtype)
+        return _vector_for(self.types[0])
 
     def vector(self, value: Any, position: int) -> Any:
         """The argument at `position`, repeated in every lane if it is a scalar."""
@@ -114,8 +118,8 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
         def typed(*arguments: Any) -> Any:
             if not isinstance(returns, str):
                 return returns(*arguments), generate
-            dtype = arguments[0].dtype
-            return (Vector(dtype) if returns == "vector" else dtype)(*arguments), generate
+            vector = _vector_for(arguments[0])
+            return (vector if returns == "vector" else vector.dtype)(*arguments), generate
 
         # Numba reads the number of arguments from the definition.
         definition: Any = (
@@ -136,7 +140,7 @@ def lanes(emit: _Emitter, array: Any) -> Any:
 
 @_operation("vector")
 def splat(emit: _Emitter, array: Any, value: Any) -> Any:
-    """A vector of the array's dtype with `value` in every lane."""
+    """A vector like the first argument, or of that array's dtype, with `value` in every lane."""
     return emit.vector(value, 1)
 
 

@@ -1,8 +1,8 @@
-"""Short rows and short windows on the CPU, sorted side by side.
+"""Short windows on the CPU, sorted side by side.
 
-With few samples there is little to vectorise within a row. Instead WIDTH rows or windows stand as
+With few samples there is little to vectorise within one. Instead WIDTH windows stand as
 the columns of a tile, and one sorting network orders them all, with no branch on the data.
-Counts and positions are held in the samples' dtype, so that their vectors have as many lanes.
+Counts are held in the samples' dtype, so that their vectors have as many lanes.
 """
 
 import functools
@@ -13,22 +13,22 @@ import numpy as np
 
 from laggard.kernels.compiler import kernel
 from laggard.kernels.primitives import simd
-from laggard.kernels.primitives.scalars import between, locate, record_skew
-from laggard.kernels.primitives.substitutes import roll_by_sorting, skew_by_sorting
+from laggard.kernels.primitives.scalars import between, locate
+from laggard.kernels.primitives.substitutes import roll_by_sorting
 
 WIDTH = 32
 
 
-def new_tile(lines: int, dtype: Any) -> Any:
+def new_tile(lines: int, dtype: Any, width: int = WIDTH) -> Any:
     """Aligned, since a vector stored across two cache lines is slow to load again."""
-    size = lines * WIDTH * dtype.itemsize
+    size = lines * width * dtype.itemsize
     memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(lines, WIDTH)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(lines, width)
 
 
 @functools.cache
-def network(size: int) -> Any:
-    """Batcher's merge exchange for `size` samples, as pairs of offsets into a tile."""
+def network(size: int, spacing: int = WIDTH) -> Any:
+    """Batcher's merge exchange for `size` samples, as pairs of offsets `spacing` apart."""
     pairs = []
     top = 1 << (size - 1).bit_length() >> 1
     for bit in (top >> shift for shift in range(top.bit_length())):
@@ -36,7 +36,7 @@ def network(size: int) -> Any:
         while distance > 0:
             pairs += [(i, i + distance) for i in range(size - distance) if i & bit == side]
             merged, side, distance = merged // 2, bit, merged - bit
-    return WIDTH * np.array(pairs, np.int64).reshape(-1, 2)
+    return spacing * np.array(pairs, np.int64).reshape(-1, 2)
 
 
 @kernel(allocates=False)
@@ -55,29 +55,6 @@ def _sort_columns(tile: Any, pairs: Any, counts: Any, highest: Any) -> None:
             left, right = simd.load(tile, first + column), simd.load(tile, second + column)
             simd.store(tile, first + column, simd.minimum(left, right))
             simd.store(tile, second + column, simd.maximum(right, left))
-
-
-@kernel(allocates=False, substitute=skew_by_sorting)
-def skew_short(rows: Any, pairs: Any, tile: Any, tallies: Any, limits: Any, results: Any) -> None:
-    counts, peaks, argmax = tallies[0], tallies[1], tallies[2]
-    for first in range(0, len(rows), WIDTH):
-        block = rows[first : first + WIDTH]
-        for rank in range(len(tile)):
-            for column in range(len(block)):
-                tile[rank, column] = block[column, rank]
-        for column in range(0, WIDTH, simd.lanes(tile)):
-            peak, where = simd.splat(tile, limits[0]), simd.splat(tile, -1)
-            for rank in range(len(tile) - 1, -1, -1):
-                vector = simd.load(tile, rank * WIDTH + column)
-                where = simd.blend(simd.splat(tile, rank), where, simd.at_most(peak, vector))
-                peak = simd.maximum(vector, peak)
-            simd.store(peaks, column, peak)
-            simd.store(argmax, column, where)
-        _sort_columns(tile, pairs, counts, limits[1])
-        for column in range(len(block)):
-            count, slowest = int(counts[column]), int(argmax[column])
-            low, high = tile[max(count - 1, 0) >> 1, column], tile[count >> 1, column]
-            record_skew(results, first + column, peaks[column], slowest, low, high)
 
 
 def _roll_short_in_numpy(

@@ -5,7 +5,7 @@ only a band of samples around it is kept sorted, and the rest are merely counted
 comparisons find the steps that can change the result, and the others cost nothing more. When the
 quantile leaves the band, a new one is selected from the window. The band's margins adapt: a wide
 one is left less often, and a narrow one is cheaper to update. The worst case is O(sqrt(window))
-a step.
+a step. Sorted stretches would leave every band quickly, and need none.
 """
 
 import math
@@ -187,6 +187,33 @@ def _update(band: Any, tally: Any, value: Any, change: int) -> tuple[Any, int]:
     return (low, high, below + change * (value < low), at_low, size, at_high), work
 
 
+@kernel(allocates=False)
+def _follow_sorted(x: Any, window: int, level: float, first: int, end: int, out: Any) -> int:
+    """While windows only rise or only fall, read their quantiles by position.
+
+    Fills `out` from step `first` up to the last such step, which it returns; at least `first`.
+    """
+    last = max(0, first + 1 - window)
+    rising = x[last] <= x[first]
+    while last + 1 < end:
+        this, following = x[np.uint64(last)], x[np.uint64(last + 1)]
+        if not (this <= following if rising else this >= following):
+            break
+        last += 1
+    step = first
+    while step < last:
+        count = min(step + 1, window)
+        rank, fraction = locate(count, level)
+        place, above = (step + 1 - count + rank, 1) if rising else (step - rank, -1)
+        low, high = x[place:], x[place + above * (fraction > 0) :]
+        # Once windows are whole, the quantile keeps its place in them.
+        results = out[step : last if count == window else step + 1]
+        for i in range(len(results)):
+            results[i] = between(low[i], high[i], fraction)
+        step += len(results)
+    return step
+
+
 def _roll_in_numpy(
     rows: Any, window: int, level: float, first: int, end: int, out: Any, *_: Any
 ) -> Any:
@@ -262,6 +289,11 @@ def _roll(
             rose = rank + (fraction > 0) >= below + at_low + size + at_high
             if sank | rose | (size > 2 * (down + up)) | (work > 256 * price):
                 down, up = _margins(down, up, not sank, work < price + 30 * size, least, most)
+                followed = _follow_sorted(x, window, level, step, end, results)
+                if followed > step:
+                    step = filled = followed
+                    count = min(step + 1, window)
+                    rank, fraction = locate(count, level)
                 held = x[max(0, step + 1 - window) : step + 1]
                 tally = _new_band(held, count, rank - down, rank + 1 + up, buffers, limits)
                 _, _, below, at_low, size, _ = tally

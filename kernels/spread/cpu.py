@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from laggard.kernels.compiler import kernel
-from laggard.kernels.primitives import simd
+from laggard.kernels.primitives import simd, tiles
 from laggard.kernels.primitives.arguments import extremes, frozen
 from laggard.kernels.primitives.ordering import (
     BETWEEN,
@@ -17,13 +17,14 @@ from laggard.kernels.primitives.ordering import (
     selection_scratch,
 )
 from laggard.kernels.primitives.scalars import difference, record_skew
-from laggard.kernels.primitives.sorting_networks import network, new_tile, skew_short
 from laggard.kernels.primitives.substitutes import skew_by_sorting
+from laggard.kernels.spread.short_rows import skew_of_short_rows
 from laggard.kernels.threads import run_parallel, split_evenly
 
 # Fewer samples than this are not worth a thread.
 _SMALLEST_TASK = 200_000
-_SHORT_ROW_BYTES = 320
+# The longest row that is sorted whole. Wider vectors sort more rows at once.
+_SHORT_ROW = 4 * tiles.LINE_BYTES
 # A float beyond this does not fit in an int64.
 _LARGEST_CONVERTIBLE = 9e18
 
@@ -34,9 +35,8 @@ def skew_rows(rows: Any, results: tuple[Any, ...]) -> None:
 
     def run(part: slice) -> None:
         samples, own = frozen(rows[part]), tuple(result[part] for result in results)
-        if ranks * rows.itemsize <= _SHORT_ROW_BYTES:
-            tile, tallies = new_tile(ranks, rows.dtype), new_tile(3, rows.dtype)
-            skew_short(samples, network(ranks), tile, tallies, limits, own)
+        if ranks <= _SHORT_ROW:
+            skew_of_short_rows(samples, own)
         else:
             near, scratch = (
                 np.empty(ranks + SLACK, rows.dtype),

@@ -126,3 +126,13 @@ def test_masked_samples_are_missing():
 def test_bad_arguments(arguments, message):
     with pytest.raises(UsageError, match=message):
         rolling_quantiles(*arguments)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sorted_stretches_broken_by_any_other_kind(dtype):
+    rng = np.random.default_rng(0)
+    kinds = rng.choice(["rising", "falling", "rising", "falling", *PATTERNS], 16)
+    x = np.concatenate([samples(kind, (rng.integers(1, 400),), dtype) for kind in kinds])
+    for values in (x, np.repeat(x[::3], 3)):
+        result = rolling_quantiles(values, 70, (0, 0.5, 0.97, 1))
+        assert_array_equal(result, reference.rolling_quantiles(values, 70, (0, 0.5, 0.97, 1)))

@@ -27,14 +27,14 @@ def test_rows_one_can_check_by_eye():
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_every_width_and_pattern(dtype, pattern):
-    for ranks in (1, 2, 3, 4, 7, 8, 9, 16, 31, 33, 40, 41, 64, 80, 81, 128, 129, 130, 402, 1027):
+    for ranks in (1, 2, 3, 4, 7, 8, 9, 16, 31, 33, 41, 64, 80, 81, 128, 129, 256, 257, 402, 1027):
         x = samples(pattern, (35, ranks), dtype, seed=ranks)
         assert_same(skew(x), reference.skew(x))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("pattern", ["noise", "tied", "two values", "holes"])
-@pytest.mark.parametrize("shape", [(2000, 250), (5, 100_000), (40_001, 12)])
+@pytest.mark.parametrize("shape", [(2000, 300), (5, 100_000), (40_001, 12)])
 def test_large_input_on_several_threads(monkeypatch, dtype, pattern, shape):
     monkeypatch.setenv("LAGGARD_THREADS", "3")
     x = samples(pattern, shape, dtype)
@@ -48,7 +48,7 @@ def test_steady_stretches_broken_by_any_other_kind_of_row(dtype):
     rng = np.random.default_rng(0)
     largest = np.iinfo(dtype).max // 2 if dtype == "int64" else 1e38
     stretches = [
-        samples(pattern, (rng.integers(1, 12), 202), dtype, seed) + rng.choice([0, 0, 900, largest])
+        samples(pattern, (rng.integers(1, 12), 262), dtype, seed) + rng.choice([0, 0, 900, largest])
         for seed, pattern in enumerate(rng.choice(PATTERNS, 120))
     ]
     x = np.concatenate(stretches).astype(dtype)
@@ -83,8 +83,9 @@ def test_shapes_dtypes_and_layouts():
 def test_a_processor_without_avx2():
     code = (
         "import numpy as np; from laggard.kernels import skew\n"
-        "x = np.random.default_rng(0).random((50, 999), np.float32)\n"
-        "assert (skew(x).median == np.median(x, axis=1)).all()"
+        "for size in (63, 999):\n"
+        "    x = np.random.default_rng(0).random((50, size), np.float32)\n"
+        "    assert (skew(x).median == np.median(x, axis=1)).all()"
     )
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic"}
     assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0
