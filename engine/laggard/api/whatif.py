@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from laggard.analysis.diagnosis.stored import diagnosis_of
 from laggard.analysis.replay import whatif as analysis
 from laggard.analysis.replay.fixes import Fix
 from laggard.analysis.replay.whatif import WhatIf
@@ -17,4 +18,6 @@ def whatif(
     `fixes` such as "rank=3", "host=gpu-5", "stage=2" or "cause=gc_pause" are replayed together.
     """
     parsed = [Fix.parse(text) for text in ([fixes] if isinstance(fixes, str) else fixes)]
-    return analysis.whatif(resolve(target, lake=lake), parsed)
+    job = resolve(target, lake=lake)
+    hosts = [fix.value for fix in parsed if fix.kind == "host"]
+    return analysis.with_diagnosis(analysis.whatif(job, hosts), job, diagnosis_of(job), parsed)

@@ -32,5 +32,5 @@ def _read(job: StoredJob, kind: str, min_loss: float) -> Reading | None:
     if recording.files("inspector_records"):
         return read_collectives(recording, min_loss)
     if recording.info.steps or recording.files("events"):
-        return read_steps_of(recording, min_loss)
+        return read_steps_of(recording, min_loss, job)
     return None

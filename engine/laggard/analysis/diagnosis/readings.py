@@ -10,6 +10,7 @@ from laggard.analysis.diagnosis.accounts import Account, with_attempt, with_wind
 from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.excess.statistics import fewest_steps
 from laggard.analysis.diagnosis.windows import priced_windows
+from laggard.analysis.replay.calibration import Calibrated
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.profile import Part
 from laggard.analysis.replay.whatif import baseline_times
@@ -55,7 +56,7 @@ class Reading:
     tells_waiting: bool = True
 
 
-def read_steps_of(recording: StoredJob, min_loss: float) -> Reading:
+def read_steps_of(recording: StoredJob, min_loss: float, job: StoredJob) -> Reading:
     barred = doubts.nothing_to_compare(recording)
     accounts: list[Account] = []
     doubted, warnings, paces = list(barred), [], [Pace()]
@@ -63,7 +64,8 @@ def read_steps_of(recording: StoredJob, min_loss: float) -> Reading:
     for attempt in recording.attempts():
         own: list[Account] = []
         detect = not doubts.nothing_to_compare(attempt)
-        for evidence, priced in priced_windows(attempt, min_loss, overlap=True, detect=detect):
+        windows = priced_windows(attempt, min_loss, overlap=True, detect=detect, whole_job=job)
+        for evidence, priced in windows:
             own = with_window(own, evidence, priced)
             if detect and not doubted and not any(account.established for account in own):
                 doubted += doubts.doubts_about(evidence)
@@ -133,7 +135,7 @@ def _remarks(evidence: Evidence, priced: bool) -> list[str]:
         return []
     if evidence.job.files("collectives"):
         return ["Too few communications match to replay them, so costs assume one barrier a step."]
-    if len(evidence.profile.workers.stages) > 1:
+    if len(evidence.profile.workers.stages) > 1 and not isinstance(evidence.model, Calibrated):
         return [
             "Step totals do not show all that a pipeline's bubble hides, so the range of a cost is "
             "wide; a profiler trace of a few steps narrows it."

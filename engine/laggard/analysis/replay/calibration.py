@@ -27,10 +27,10 @@ def calibrated(table: Model, graph: Model) -> Model:
     if not isinstance(table, BarrierModel) or not isinstance(graph, GraphModel):
         return table
     shared = np.intersect1d(table.profile.workers.rank, graph.profile.workers.rank)
-    return _Calibrated(table, graph, shared) if len(shared) > 1 else table
+    return Calibrated(table, graph, shared) if len(shared) > 1 else table
 
 
-class _Calibrated(BarrierModel):
+class Calibrated(BarrierModel):
     """Replays a like saving in the graph and in the table's shape, and corrects by the difference.
 
     The graph's ranks are given the work of some of the table's steps, and no pauses but those to be

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from laggard.analysis.replay.fixes import Fix, combined_saving
+from laggard.analysis.diagnosis.results import Diagnosis
+from laggard.analysis.replay.fixes import Fix, try_fixes
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.model import Model
 from laggard.analysis.replay.profile import Workers
@@ -44,10 +45,31 @@ class WhatIf(Result):
     fixed_step_s: float | None = None
     fixed_gain: float | None = None
     warnings: list[str] = field(default_factory=list)
+    fixed_gain_range: list[float] | None = None
+    # What all findings together cost, as `diagnose` gives it.
+    lost_fraction: float | None = None
 
 
-def whatif(job: StoredJob, fixes: Sequence[Fix] = ()) -> WhatIf:
-    job = with_graph(job, [str(fix.value) for fix in fixes if fix.kind == "host"])
+def with_diagnosis(
+    result: WhatIf, job: StoredJob, diagnosis: Diagnosis, fixes: Sequence[Fix]
+) -> WhatIf:
+    """Adds the time lost, and what the fixes win back of it."""
+    result = replace(result, lost_fraction=diagnosis.lost_fraction)
+    if not fixes:
+        return result
+    fixed = try_fixes(job, diagnosis.findings, fixes)
+    return replace(
+        result,
+        fixes=[str(fix) for fix in fixes],
+        fixed_step_s=result.replayed_step_s * (1 - fixed.gain),
+        fixed_gain=fixed.gain,
+        fixed_gain_range=[fixed.low, fixed.high] if fixed.low < fixed.high else None,
+        warnings=result.warnings + fixed.warnings,
+    )
+
+
+def whatif(job: StoredJob, hosts: Sequence[str] = ()) -> WhatIf:
+    job = with_graph(job, hosts)
     if not job.info.steps:
         raise InputError(job.id, "the job has no whole step, so there is nothing to replay")
     first = next(iter(windows(job))).model
@@ -57,17 +79,15 @@ def whatif(job: StoredJob, fixes: Sequence[Fix] = ()) -> WhatIf:
     def models() -> Iterable[Model]:
         return whole or (window.model for window in windows(job))
 
-    return analyse(job, models, fixes)
+    return analyse(job, models)
 
 
-def analyse(
-    job: StoredJob, models: Callable[[], Iterable[Model]], fixes: Sequence[Fix] = ()
-) -> WhatIf:
+def analyse(job: StoredJob, models: Callable[[], Iterable[Model]]) -> WhatIf:
     totals: dict[str, Floats] = {}
     steps = 0
     for model in models():
         workers, steps = model.profile.workers, steps + len(model.profile.steps)
-        for name, value in _totals(job, model, fixes).items():
+        for name, value in _totals(model).items():
             totals[name] = totals.get(name, 0) + np.asarray(value)
     recorded, replayed, ideal = (float(totals[n]) for n in ("recorded", "replayed", "ideal"))
     if ideal <= 0:
@@ -85,7 +105,6 @@ def analyse(
         (replayed - t) / (replayed - ideal) if replayed > ideal else None
         for t in np.asarray(without).tolist()
     ]
-    saved = float(totals["saved"]) if fixes else None
     return WhatIf(
         job=job.id,
         slowdown=replayed / ideal,
@@ -100,9 +119,6 @@ def analyse(
         by_replica=slowdowns("replica", workers.replica),
         by_rank=slowdowns("rank", workers.rank),
         by_type={n[5:]: float(t) / ideal for n, t in totals.items() if n.startswith("type:")},
-        fixes=[str(fix) for fix in fixes],
-        fixed_step_s=None if saved is None else (replayed - saved) / steps / 1e9,
-        fixed_gain=None if saved is None else saved / replayed,
         warnings=_warnings(job),
     )
 
@@ -114,7 +130,7 @@ def baseline_times(model: Model) -> Floats:
     return model.replayed
 
 
-def _totals(job: StoredJob, model: Model, fixes: Sequence[Fix]) -> dict[str, float | Floats]:
+def _totals(model: Model) -> dict[str, float | Floats]:
     workers = model.profile.workers
     totals: dict[str, float | Floats] = {
         "recorded": model.recorded_times().sum(),
@@ -128,10 +144,6 @@ def _totals(job: StoredJob, model: Model, fixes: Sequence[Fix]) -> dict[str, flo
     ):
         totals[name] = model.lone_totals(_dense(ids))
     totals |= {f"type:{name}": total for name, total in model.type_totals().items()}
-    if fixes:
-        totals["saved"] = (
-            model.replayed - model.step_times(combined_saving(job, model, fixes))
-        ).sum()
     return totals
 
 

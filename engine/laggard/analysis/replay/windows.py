@@ -51,7 +51,11 @@ def step_models(job: StoredJob, *, overlap: bool = False) -> Iterator[Window]:
     for chunk in read_steps(job, columns_to_read(job), steps_per_chunk=size):
         matrix = chunk if tail is None else _joined(tail, chunk)
         checked = check_steps(job, matrix, workers)
-        barrier = BarrierModel(checked.profile, sees_transfers=all_seen and checked.tells_waiting)
+        barrier = BarrierModel(
+            checked.profile,
+            sees_transfers=all_seen and checked.tells_waiting,
+            microbatches=job.info.layout.get("microbatches"),
+        )
         yield Window(barrier, checked, int(checked.profile.steps.searchsorted(chunk.steps[0])))
         tail = chunk.rows(-_OVERLAP, None) if overlap else None
 

@@ -14,6 +14,8 @@ _SCHEMA = {
     "changes_convergence": pl.Boolean(),
     "ranks": pl.List(pl.Int32),
     "split": pl.List(pl.Float64),
+    "lost_fraction": pl.Float64(),
+    "hidden": pl.Boolean(),
 }
 
 
@@ -24,8 +26,9 @@ def advice_rows(advice: Advice) -> pl.DataFrame:
 def advice_text(advice: Advice) -> str:
     if not advice.options:
         return wrap(advice.summary)
-    numbered = list(enumerate(advice.options, 1))
-    blocks = [_option(*each) for each in numbered if not each[1].changes_convergence]
+    numbered, lost = list(enumerate(advice.options, 1)), advice.lost_fraction
+    blocks = [wrap(f"The job loses {percent(lost)} of its time.")] if lost else []
+    blocks += [_option(*each) for each in numbered if not each[1].changes_convergence]
     if line := together(advice):
         blocks.append(wrap(line))
     if last := [_option(*each) for each in numbered if each[1].changes_convergence]:
@@ -50,6 +53,11 @@ def terms(option: Option) -> list[tuple[str, str]]:
     """Labelled lines: the gain, the price and the risk."""
     how = "by replay" if option.method == "replay" else "by a model fitted to this job"
     gain = f"{percent(option.gain)} of the time, {how}"
+    if option.hidden:
+        gain = (
+            f"its cause costs {percent(option.lost_fraction)} of the time, but another finding "
+            f"hides it: until that is fixed too, this saves {percent(option.gain)}, {how}"
+        )
     if option.gain_while_present > 1.1 * option.gain:
         gain += f"; {percent(option.gain_while_present)} while the cause is present"
     if option.ended_at_step is not None:

@@ -35,14 +35,18 @@ def whatif_rows(result: WhatIf) -> pl.DataFrame:
 
 def whatif_text(result: WhatIf) -> str:
     ideal, replayed = _seconds(result.ideal_step_s), _seconds(result.replayed_step_s)
-    lines = {
-        "Slowdown": f"{result.slowdown:.3f}x: a step takes {replayed}, and would ideally take "
-        f"{ideal}",
+    lost = f"{percent(result.lost_fraction)} of the time, to the findings of `laggard diagnose`"
+    lines = {"Lost": lost} if result.lost_fraction else {}
+    lines |= {
+        "Slowdown": f"{result.slowdown:.3f}x: a step takes {replayed}, and would take {ideal} with "
+        "the work spread evenly",
         "Replay": f"{percent(result.replay_error)} off the recorded "
         f"{_seconds(result.recorded_step_s)}",
     }
     if result.fixed_step_s is not None:
         saves = f"{_seconds(result.fixed_step_s)} a step, saving {percent(result.fixed_gain)}"
+        if result.fixed_gain_range:
+            saves += " ({} to {})".format(*map(percent, result.fixed_gain_range))
         lines["Fixed"] = f"{saves}, with {', '.join(result.fixes)}"
     if result.worst_workers_gain is not None:
         gain = percent(result.worst_workers_gain)

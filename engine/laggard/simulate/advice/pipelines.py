@@ -68,7 +68,7 @@ def change_schedule(problem: Problem) -> Iterator[Remedy]:
     evidence, found, settings = problem.evidence, problem.found, _fitted(problem.evidence)
     if found.cause != "stage_imbalance" or settings is None:
         return
-    cost = float((evidence.model.replayed - evidence.model.step_times(found.saving)).sum())
+    cost = evidence.model.gain(found.saving).total
     if any(remedy.saved_ns(evidence) > cost / 2 for remedy in rebalance(problem)):
         return
     today = pipeline(**settings).step_s

@@ -1,16 +1,15 @@
 """Prices every mitigation that fits a finding, and ranks them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from laggard.analysis.diagnosis.claims import Claim
-from laggard.analysis.diagnosis.evidence import Evidence
-from laggard.analysis.diagnosis.results import Diagnosis, Verdict
-from laggard.analysis.diagnosis.windows import priced_windows
-from laggard.analysis.views import measuring
+from laggard.analysis.diagnosis.causes import cause_named
+from laggard.analysis.diagnosis.results import Diagnosis, Finding, Verdict
+from laggard.analysis.replay.findings import TracedWindow, traced_windows
 from laggard.lake import StoredJob
 from laggard.result import Result
 from laggard.simulate.advice import pipelines, relaxed, repairs
@@ -32,30 +31,8 @@ _TOGETHER = 3
 # A modelled option must save this share of what the findings cost.
 _WORTHWHILE = 0.1
 
-_Key = tuple[str, tuple[int, ...], tuple[str | None, ...]]
-_Offers = dict[_Key, tuple[Problem, Remedy]]
-
-
-@dataclass
-class _Tally:
-    """One remedy, over all the windows in which it is offered."""
-
-    remedy: Remedy
-    saved_ns: float = 0.0
-    present_ns: float = 0.0
-    last_step: int = 0
-    recurs: bool = False
-
-    def add(self, problem: Problem, remedy: Remedy) -> None:
-        evidence, found = problem.evidence, problem.found
-        self.remedy = replace(remedy, saving=None)
-        self.saved_ns += remedy.saved_ns(evidence)
-        first, last = np.flatnonzero(found.affected)[[0, -1]]
-        # The quiet steps between episodes are part of what such a cause is like.
-        self.recurs = found.episodic or found.rotating
-        present = slice(None) if self.recurs else slice(first, last + 1)
-        self.present_ns += float(evidence.model.replayed[present].sum())
-        self.last_step = int(evidence.profile.steps[last])
+# A finding's index, and a mitigation.
+_Key = tuple[int, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +54,10 @@ class Option(Result):
     ranks: list[int]
     # Layers for each stage, or their shares if the number of layers is not known.
     split: list[float] | None
+    # What its finding costs, as `diagnose` gives it.
+    lost_fraction: float | None = None
+    # Whether another finding hides that one, so that the whole cost goes only with both.
+    hidden: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,113 +73,139 @@ class Advice(Result):
     combined_gain: float | None = None
     # With sequence lengths: where each sequence goes.
     packing_plan: pl.DataFrame | None = None
+    # What all findings together cost, as `diagnose` gives it.
+    lost_fraction: float | None = None
+
+
+@dataclass
+class _Tally:
+    """What replay says of each finding and each remedy, over all windows."""
+
+    findings: Sequence[Finding]
+    remedies: dict[_Key, Remedy] = field(default_factory=dict)
+    saved_ns: Counter[_Key] = field(default_factory=Counter)
+    # By finding.
+    cost_ns: Counter[int] = field(default_factory=Counter)
+    present_ns: Counter[int] = field(default_factory=Counter)
+    hidden: set[int] = field(default_factory=set)
+    recurring: set[int] = field(default_factory=set)
+
+    def add(self, window: TracedWindow, facts: Facts) -> None:
+        evidence = window.evidence
+        for traced in window.claims:
+            if traced.finding is not None:
+                claim = traced.claim
+                first, last = np.flatnonzero(claim.affected)[[0, -1]]
+                # The quiet steps between episodes are part of what such a cause is like.
+                recurs = claim.episodic or claim.rotating
+                rows = slice(None) if recurs else slice(first, last + 1)
+                self.recurring |= {traced.finding} if recurs else set()
+                self.present_ns[traced.finding] += round(evidence.model.replayed[rows].sum())
+                self.cost_ns[traced.finding] += round(traced.cost_ns)
+                self.hidden |= {traced.finding} if traced.hidden else set()
+        for key, remedy in _offers(window, facts):
+            self.remedies[key] = replace(remedy, saving=None)
+            self.saved_ns[key] += round(remedy.saved_ns(evidence))
+
+    def add_unreplayed(self) -> None:
+        """A finding from a recording without steps can still be repaired, for what it costs."""
+        for index, found in enumerate(self.findings):
+            if index not in self.cost_ns and (offer := cause_named(found.cause).repair):
+                remedy = Remedy(cause=found.cause, action=found.action, **vars(offer))
+                self.remedies[index, remedy.mitigation] = remedy
+
+    def option(self, key: _Key) -> Option:
+        index, remedy, saved = key[0], self.remedies[key], self.saved_ns[key]
+        found, cost = self.findings[index], self.cost_ns[index]
+        # On the scale of the finding's cost, which may draw on more than this replay.
+        gain = (found.lost_fraction or 0) * (max(saved, 0) / cost if cost > 0 else 1)
+        ended = found.pattern == "transient" and index not in self.recurring
+        return Option(
+            mitigation=remedy.mitigation,
+            cause=remedy.cause,
+            action=remedy.action,
+            gain=gain,
+            gain_while_present=max(saved / max(self.present_ns[index], 1), gain),
+            ended_at_step=found.last_step if ended else None,
+            price=remedy.price,
+            risk=remedy.risk,
+            changes_convergence=remedy.changes_convergence,
+            method="replay" if remedy.modelled_ns is None else "model",
+            ranks=found.ranks if remedy.ranks or index not in self.cost_ns else [],
+            split=remedy.split,
+            lost_fraction=found.lost_fraction,
+            hidden=index in self.hidden,
+        )
 
 
 def advise(job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float) -> Advice:
-    if diagnosis.verdict != "straggling" or not job.info.steps:
-        return Advice(
-            job=job.id, verdict=diagnosis.verdict, summary=_no_options(diagnosis), options=[]
-        )
-    tallies: dict[_Key, _Tally] = {}
-    total = 0.0
-    for evidence, offered in _offers(job, diagnosis, facts, min_loss):
-        total += float(evidence.model.replayed.sum())
-        for key, (problem, remedy) in offered.items():
-            tallies.setdefault(key, _Tally(remedy)).add(problem, remedy)
-    remedies = {key: tally.remedy for key, tally in tallies.items()}
-    saved = {key: tally.saved_ns for key, tally in tallies.items()}
-    least = _WORTHWHILE * sum(finding.lost_fraction or 0 for finding in diagnosis.findings)
-    # A repair is listed even where another cause hides its gain, since together they pay.
-    keys = [k for k in saved if saved[k] > least * total or remedies[k].modelled_ns is None]
-    keys.sort(key=lambda key: (remedies[key].changes_convergence, -saved[key]))
-    best = [key for key in keys if remedies[key].modelled_ns is None][:_TOGETHER]
-    options = [_option(tallies[key], total, diagnosis) for key in keys]
-    joint = sum(saved[key] for key in best)
-    if len(best) > 1:
-        again = _offers(job, diagnosis, facts, min_loss)
-        joint = sum(_saved_together(evidence, offered, best) for evidence, offered in again)
-    packs = any(key[0] == "pack_sequences" for key in keys)
-    return Advice(
+    lost = diagnosis.lost_fraction
+    advice = Advice(
         job=job.id,
         verdict=diagnosis.verdict,
-        summary=options[0].action if options else _no_options(diagnosis),
-        options=options,
-        combined=[key[0] for key in best],
-        combined_gain=joint / total if best else None,
+        summary=_no_options(diagnosis),
+        options=[],
+        lost_fraction=lost,
+    )
+    if diagnosis.verdict != "straggling":
+        return advice
+    tally = _Tally([found for found in diagnosis.findings if not found.drill])
+    for window in traced_windows(job, tally.findings, min_loss):
+        tally.add(window, facts)
+    tally.add_unreplayed()
+    options = _ranked({key: tally.option(key) for key in tally.remedies}, lost or 0)
+    if not options:
+        return advice
+    best = [key for key, option in options.items() if option.method == "replay"][:_TOGETHER]
+    joint = sum(options[key].gain for key in best)
+    if len(best) > 1:
+        again = traced_windows(job, tally.findings, min_loss)
+        joint = min(_gain_together(again, facts, {k: options[k] for k in best}), lost or 1)
+    packs = any(option.mitigation == "pack_sequences" for option in options.values())
+    return replace(
+        advice,
+        summary=next(iter(options.values())).action,
+        options=list(options.values()),
+        combined=[mitigation for _, mitigation in best],
+        combined_gain=joint if best else None,
         packing_plan=facts.packing.plan if facts.packing and packs else None,
     )
 
 
-def _offers(
-    job: StoredJob, diagnosis: Diagnosis, facts: Facts, min_loss: float
-) -> Iterator[tuple[Evidence, _Offers]]:
-    causes = {finding.cause for finding in diagnosis.findings}
-    # Each attempt has its own hosts, so a repair in one is not a repair in another.
-    for attempt in (view for view in job.attempts() if view.info.steps):
-        for evidence, claims in priced_windows(measuring(attempt, "work_ns"), min_loss):
-            offered: _Offers = {}
-            for priced in (each for each in claims if each.claim.established):
-                claim = priced.claim
-                claim = claim if claim.cause in causes else _as_diagnosed(claim, diagnosis)
-                problem = Problem(evidence, claim, facts)
-                for mitigation in MITIGATIONS if claim.cause in causes else ():
-                    for remedy in mitigation(problem):
-                        hosts = _hosts_of(evidence, remedy.ranks)
-                        offered[remedy.mitigation, remedy.ranks, hosts] = (problem, remedy)
-            yield evidence, offered
+def _offers(window: TracedWindow, facts: Facts) -> Iterator[tuple[_Key, Remedy]]:
+    for traced in window.claims:
+        if traced.finding is not None:
+            problem = Problem(window.evidence, traced.claim, facts)
+            for mitigation in MITIGATIONS:
+                yield from (((traced.finding, r.mitigation), r) for r in mitigation(problem))
 
 
-def _as_diagnosed(claim: Claim, diagnosis: Diagnosis) -> Claim:
-    """A profile may have found the cause of what the table shows only as extra time."""
-    for finding in diagnosis.findings:
-        if claim.ranks and (tuple(finding.ranks), tuple(finding.hosts)) == (
-            claim.ranks,
-            claim.hosts,
-        ):
-            return replace(claim, cause=finding.cause, advice=finding.action)
-    return claim
+def _ranked(options: dict[_Key, Option], lost: float) -> dict[_Key, Option]:
+    """A repair is listed even where another cause hides its gain, since together they pay."""
+    kept: dict[_Key, Option] = {}
+    for key, new in sorted(options.items(), key=lambda o: (o[1].changes_convergence, -o[1].gain)):
+        repeated = any(old.action == new.action for old in kept.values())
+        if new.method == "replay" or (new.gain > _WORTHWHILE * lost and not repeated):
+            kept[key] = new
+    return kept
 
 
-def _hosts_of(evidence: Evidence, ranks: tuple[int, ...]) -> tuple[str | None, ...]:
-    workers = evidence.model.profile.workers
-    return tuple(workers.host[place] for place in np.flatnonzero(np.isin(workers.rank, ranks)))
-
-
-def _saved_together(evidence: Evidence, offered: _Offers, chosen: list[_Key]) -> float:
-    remedies = [offered[key][1] for key in chosen if key in offered]
-    savings = [remedy.saving for remedy in remedies if remedy.saving is not None]
-    if not savings:
-        return 0.0
-    shorter = evidence.model.replayed - evidence.model.step_times(np.sum(savings, axis=0))
-    return float(shorter.sum()) - sum(remedy.added_ns for remedy in remedies)
-
-
-def _option(tally: _Tally, total_ns: float, diagnosis: Diagnosis) -> Option:
-    remedy, saved_ns = tally.remedy, max(tally.saved_ns, 0)
-    same = [found for found in diagnosis.findings if found.cause == remedy.cause]
-    ended = not tally.recurs and any(
-        found.pattern == "transient" and found.last_step == tally.last_step for found in same
-    )
-    # Telemetry may have told the diagnosis more exactly what to repair.
-    exact = (
-        found.action
-        for found in same
-        if found.detail and tuple(found.ranks) == remedy.ranks and repairs.is_repair(remedy)
-    )
-    return Option(
-        mitigation=remedy.mitigation,
-        cause=remedy.cause,
-        action=next(exact, remedy.action),
-        gain=saved_ns / total_ns,
-        gain_while_present=saved_ns / tally.present_ns,
-        ended_at_step=tally.last_step if ended else None,
-        price=remedy.price,
-        risk=remedy.risk,
-        changes_convergence=remedy.changes_convergence,
-        method="replay" if remedy.modelled_ns is None else "model",
-        ranks=list(remedy.ranks),
-        split=remedy.split,
-    )
+def _gain_together(
+    windows: Iterable[TracedWindow], facts: Facts, chosen: dict[_Key, Option]
+) -> float:
+    """Remedies for findings that only another recording shows are taken to add to the rest."""
+    saved, total, replayed = 0.0, 0.0, set[_Key]()
+    for window in windows:
+        if not window.of_history:
+            break
+        offered = [(key, remedy) for key, remedy in _offers(window, facts) if key in chosen]
+        if savings := [remedy.saving for _, remedy in offered if remedy.saving is not None]:
+            saved += window.evidence.model.gain(np.asarray(sum(savings))).total
+            saved -= sum(remedy.added_ns for _, remedy in offered)
+        replayed |= {key for key, _ in offered}
+        total += float(window.evidence.model.replayed.sum())
+    others = sum(option.gain for key, option in chosen.items() if key not in replayed)
+    return max(saved, 0) / max(total, 1) + others
 
 
 def _no_options(diagnosis: Diagnosis) -> str:

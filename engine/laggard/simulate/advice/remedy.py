@@ -36,8 +36,8 @@ class Remedy:
     def saved_ns(self, evidence: Evidence) -> float:
         if self.modelled_ns is not None:
             return self.modelled_ns
-        model = evidence.model
-        return float((model.replayed - model.step_times(self.saving)).sum()) - self.added_ns
+        assert self.saving is not None
+        return evidence.model.gain(self.saving).total - self.added_ns
 
 
 @dataclass(frozen=True)

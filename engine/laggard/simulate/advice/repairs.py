@@ -6,11 +6,6 @@ from laggard.analysis.diagnosis.causes import cause_named
 from laggard.simulate.advice.remedy import Problem, Remedy
 
 
-def is_repair(remedy: Remedy) -> bool:
-    offered = cause_named(remedy.cause).repair
-    return offered is not None and remedy.mitigation == offered.mitigation
-
-
 def repair(problem: Problem) -> Iterator[Remedy]:
     """The finding's own action, for causes whose finding already says what to do."""
     found = problem.found
