@@ -1,6 +1,5 @@
 """Chooses the attempt and the recording of a job that can answer a question."""
 
-from collections.abc import Collection
 
 import polars as pl
 
@@ -50,15 +49,12 @@ def at_step(job: StoredJob, step: int) -> StoredJob:
     return in_detail(job, (step, step)) if len(job.recordings) > 1 else job
 
 
-def with_graph(job: StoredJob, hosts: Collection[str] = ()) -> StoredJob:
-    """What a replay can take as a whole: one set of ranks, on those hosts if any are named."""
+def with_graph(job: StoredJob) -> StoredJob:
+    """What a replay can take as a whole: one set of ranks."""
     job = measuring(job, "work_ns")
     attempts = [view for view in job.attempts() if view.info.steps]
     if len(attempts) < 2:
         return job
-    if hosts:
-        held = (v for v in reversed(attempts) if set(hosts) <= set(v.read("ranks")["host"]))
-        return next(held, job)
     one_layout = len({view.info.world_size for view in attempts}) == 1
     return job if one_layout and job.history_kind not in _WITH_SPANS else attempts[-1]
 

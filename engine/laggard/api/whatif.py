@@ -19,5 +19,4 @@ def whatif(
     """
     parsed = [Fix.parse(text) for text in ([fixes] if isinstance(fixes, str) else fixes)]
     job = resolve(target, lake=lake)
-    hosts = [fix.value for fix in parsed if fix.kind == "host"]
-    return analysis.with_diagnosis(analysis.whatif(job, hosts), job, diagnosis_of(job), parsed)
+    return analysis.with_diagnosis(analysis.whatif(job), job, diagnosis_of(job), parsed)

@@ -19,7 +19,7 @@ _COVERED = 0.9
 # A gain below this share of the time taken out is too small to be scaled.
 _LITTLE = 0.25
 # The truth lies within these shares of the gain, and of the correction to the table's price.
-_MARGIN, _MARGIN_OF_CORRECTION = 0.08, 0.15
+_MARGIN, _MARGIN_OF_CORRECTION = 0.08, 0.06
 
 
 def calibrated(table: Model, graph: Model) -> Model:

@@ -58,18 +58,20 @@ def with_diagnosis(
     if not fixes:
         return result
     fixed = try_fixes(job, diagnosis.findings, fixes)
+    # The gain is a share of all attempts, of which the other figures may cover only the last.
+    whole_run = diagnosis.step_s if len(job.attempts()) > 1 else None
     return replace(
         result,
         fixes=[str(fix) for fix in fixes],
-        fixed_step_s=result.replayed_step_s * (1 - fixed.gain),
+        fixed_step_s=(whole_run or result.replayed_step_s) * (1 - fixed.gain),
         fixed_gain=fixed.gain,
         fixed_gain_range=[fixed.low, fixed.high] if fixed.low < fixed.high else None,
         warnings=result.warnings + fixed.warnings,
     )
 
 
-def whatif(job: StoredJob, hosts: Sequence[str] = ()) -> WhatIf:
-    job = with_graph(job, hosts)
+def whatif(job: StoredJob) -> WhatIf:
+    job = with_graph(job)
     if not job.info.steps:
         raise InputError(job.id, "the job has no whole step, so there is nothing to replay")
     first = next(iter(windows(job))).model
