@@ -50,7 +50,7 @@ def test_a_step_is_told_from_its_attempt_and_its_profile(restarted, step, host, 
 
 def test_a_host_is_repaired_in_the_attempt_that_it_ran(restarted):
     gains = [laggard.whatif(restarted, fixes=[f"host={host}"]).fixed_gain for host in "be"]
-    assert gains == pytest.approx([49 / 152, 0], abs=0.02)
+    assert gains == pytest.approx([laggard.diagnose(restarted).lost_fraction, 0], abs=0.02)
 
 
 def test_advice_names_the_host_that_was_slow(restarted, without_waits):

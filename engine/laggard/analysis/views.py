@@ -1,6 +1,5 @@
 """Chooses the attempt and the recording of a job that can answer a question."""
 
-
 import polars as pl
 
 from laggard.analysis.diagnosis.results import Finding
