@@ -50,7 +50,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
         self._source = Path(function.__code__.co_filename)
         # No name and file identify a closure, a lambda or a function from a notebook.
         self._cacheable = "<" not in function.__qualname__ and self._source.is_file()
-        self._stamp = _source_stamp(function.__module__) if self._cacheable else b""
+        self._stamp = source_stamp(function.__module__) if self._cacheable else b""
 
     def attach(self, dispatcher: Any) -> Any:
         dispatcher._cache = self
@@ -110,6 +110,24 @@ class _Unpickler(pickle.Unpickler):
         return lambda home, *rest: found(home if home in sys.modules else "numba", *rest)
 
 
+def write_note(source_folder: Path, name: str, content: bytes) -> None:
+    """Keep something that is as cheap to lose as a compiled kernel, in the same folders."""
+    if folder := writable_cache_folder(source_folder):
+        with contextlib.suppress(OSError):
+            _replace(folder / name, hashlib.sha256(content).digest() + content)
+
+
+def read_note(source_folder: Path, name: str) -> bytes | None:
+    """The newest sound one, as an image may hold an older that cannot be replaced."""
+    found = []
+    for folder in _folders(source_folder):
+        with contextlib.suppress(OSError):
+            content = (folder / name).read_bytes()
+            if content[:CHECKSUM_BYTES] == hashlib.sha256(content[CHECKSUM_BYTES:]).digest():
+                found.append(((folder / name).stat().st_mtime, content[CHECKSUM_BYTES:]))
+    return max(found)[1] if found else None
+
+
 def writable_cache_folder(source_folder: Path) -> Path | None:
     for folder in _folders(source_folder):
         with contextlib.suppress(OSError):
@@ -155,7 +173,7 @@ def _replace(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _source_stamp(module: str) -> bytes:
+def source_stamp(module: str) -> bytes:
     """A digest of a module and of all it imports from its own package, directly or not."""
     digests: dict[str, bytes] = {}
     waiting = [module]

@@ -1,25 +1,24 @@
 """Where a kernel runs. Nothing here imports CUDA until a GPU is asked for or would pay."""
 
+import contextlib
 import functools
 import importlib.util
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 from laggard.errors import UsageError
+from laggard.kernels import speeds
 from laggard.kernels.primitives.arguments import Array, on_gpu
-from laggard.kernels.threads import thread_count
 
 Value = TypeVar("Value")
 
 GPU_KERNELS = ("rolling_quantiles", "skew", "bubbles")
+# The diagnosis's own, which take float64 only.
+GPU_SCANS = ("best_runs", "cells_above")
 
-# Estimates, not measurements: importing CUDA and compiling for it, and moving host memory through
-# a pinned buffer and over PCIe.
-_START_UP_S = 10.0
-_BYTES_PER_S = 8e9
-_LAUNCH_S = 1e-3
-
+_preferred = ContextVar("device", default="auto")
 _log = logging.getLogger("laggard")
 
 
@@ -36,6 +35,23 @@ def check_device_name(device: str) -> None:
         raise UsageError(f"device must be auto, cpu or cuda, not {device!r}")
 
 
+@contextlib.contextmanager
+def preferring(device: str) -> Iterator[None]:
+    """Set the device of every `Chunk` that is made inside and names none."""
+    check_device_name(device)
+    if device == "cuda":
+        _refuse_if(missing_gpu())
+    token = _preferred.set(device)
+    try:
+        yield
+    finally:
+        _preferred.reset(token)
+
+
+def preferred() -> str:
+    return _preferred.get()
+
+
 def gpu_name() -> str:
     import cupy
 
@@ -48,13 +64,13 @@ def gpu_name() -> str:
 def missing_gpu() -> str | None:
     """Why there is no GPU to run on, or None if there is one."""
     if not all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda")):
-        return "GPU support needs numba-cuda and CuPy, which Laggard's cuda extra installs"
+        return "GPU support needs numba-cuda and CuPy, which Laggard's cuda extras install"
     try:
         import cupy
 
         return None if cupy.cuda.runtime.getDeviceCount() else "no CUDA device was found"
     except Exception as error:  # A missing driver or library has many spellings.
-        return f"no usable CUDA device was found ({_summary(error)})"
+        return f"no usable CUDA device was found ({summary(error)})"
 
 
 @functools.cache
@@ -65,7 +81,7 @@ def gpu_fault(kernel: str, dtype: str) -> str | None:
 
         return disagreement(kernel, dtype)
     except Exception as error:
-        return _summary(error)
+        return summary(error)
 
 
 def run_on(
@@ -75,39 +91,62 @@ def run_on(
     *,
     cpu: Callable[[], Value],
     cuda: Callable[[], Value],
-    cpu_ns_per_value: float = 0,
-    copies: int = 1,
+    passes: Sequence[str] = (),
+    returned_bytes: int = 0,
 ) -> Value:
-    """Call `cpu` or `cuda`. The GPU would have to move `copies` times the bytes of `data`."""
+    """Call `cpu` or `cuda`. Without `passes`, `auto` leaves a host array on the CPU."""
     check_device_name(device)
-    if on_gpu(data) and device == "cpu":
-        raise UsageError("the array is on the GPU: pass array.get() to run on the CPU")
-    if on_gpu(data) or device == "cuda":
-        if reason := missing_gpu() or gpu_fault(kernel, data.dtype.name):
-            raise UsageError(f"cannot run on device cuda: {reason}")
+    if on_gpu(data):
+        if device == "cpu":
+            raise UsageError("the array is on the GPU: pass array.get() to run on the CPU")
+        device = "cuda"
+    if wants_gpu(device, data, passes, returned_bytes):
+        return try_gpu(device, kernel, data.dtype.name, cpu=cpu, cuda=cuda)
+    return cpu()
+
+
+def wants_gpu(device: str, matrix: Array, passes: Sequence[str], returned_bytes: int = 0) -> bool:
+    """`auto` starts the GPU once it would have earned its start-up, in one call or over many."""
+    if device != "auto":
+        return device == "cuda"
+    known = speeds.measured() if passes and not _AutoState.gave_up else None
+    saving_s = known.saving_s(passes, matrix.shape, matrix.nbytes, returned_bytes) if known else 0
+    if known is None or saving_s <= 0:
+        return False
+    _AutoState.missed_saving_s += saving_s
+    return _AutoState.missed_saving_s >= known.start_up_s and _is_present(known.gpu)
+
+
+def try_gpu(
+    device: str, kernel: str, dtype: str, *, cpu: Callable[[], Value], cuda: Callable[[], Value]
+) -> Value:
+    """Call `cuda`. If the GPU was only `auto`'s choice and fails, warn once and call `cpu`."""
+    if device == "cuda":
+        _refuse_if(missing_gpu() or gpu_fault(kernel, dtype))
         return cuda()
-    cpu_s = data.size * cpu_ns_per_value * 1e-9 / thread_count()
-    if device == "auto" and _gpu_is_worth_starting(
-        cpu_s - copies * data.nbytes / _BYTES_PER_S - _LAUNCH_S
-    ):
+    if not _AutoState.gave_up:
         try:
-            if not (fault := gpu_fault(kernel, data.dtype.name)):
+            if not (fault := gpu_fault(kernel, dtype)):
                 return cuda()
         except Exception as error:
-            fault = _summary(error)
+            fault = summary(error)
         _AutoState.gave_up = True
         _log.warning("the GPU failed, so kernels run on the CPU: %s", fault)
     return cpu()
 
 
-def _gpu_is_worth_starting(saving_s: float) -> bool:
-    """Start the GPU once it would have earned its start-up, in one call or over many."""
-    if saving_s <= 0 or _AutoState.gave_up:
-        return False
-    _AutoState.missed_saving_s += saving_s
-    return _AutoState.missed_saving_s >= _START_UP_S and not missing_gpu()
+@functools.cache
+def _is_present(gpu: str) -> bool:
+    with contextlib.suppress(Exception):  # A GPU that cannot be asked its name is no use.
+        return not missing_gpu() and gpu_name() == gpu
+    return False
 
 
-def _summary(error: Exception) -> str:
+def _refuse_if(reason: str | None) -> None:
+    if reason:
+        raise UsageError(f"cannot run on device cuda: {reason}")
+
+
+def summary(error: Exception) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

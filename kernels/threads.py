@@ -1,6 +1,7 @@
 """Threads over kernels that release the GIL."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -63,7 +64,10 @@ def run_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> li
         finally:
             _local.busy = False
 
-    helpers = [threading.Thread(target=drain, name="laggard") for _ in range(threads - 1)]
+    helpers = [
+        threading.Thread(target=contextvars.copy_context().run, args=[drain], name="laggard")
+        for _ in range(threads - 1)
+    ]
     with contextlib.suppress(RuntimeError):  # At the system's limit, fewer threads do the work.
         for helper in helpers:
             helper.start()

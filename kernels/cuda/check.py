@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cupy
 import numpy as np
 
 from laggard.kernels.cuda import launch
@@ -11,14 +12,15 @@ from laggard.kernels.gaps.intervals import as_intervals
 from laggard.kernels.primitives.arguments import fractional, skew_dtypes
 from laggard.kernels.quantiles import cpu as quantiles_cpu
 from laggard.kernels.spread import cpu as spread_cpu
+from laggard.kernels.spread import runs
 
 # What the CPU gave and what the GPU gave, for each case.
 Comparisons = Iterator[tuple[Sequence[Any], Sequence[Any]]]
 
 
 def disagreement(kernel: str, dtype: str) -> str | None:
-    compare = {"rolling_quantiles": _rolling, "skew": _skew, "bubbles": _bubbles}[kernel]
-    for cpu, gpu in compare(dtype):
+    twins = {"rolling_quantiles": _rolling, "skew": _skew, "bubbles": _bubbles}
+    for cpu, gpu in twins[kernel](dtype) if kernel in twins else _scan(kernel):
         for expected, found in zip(cpu, gpu, strict=True):
             if not np.array_equal(expected, found, equal_nan=True):
                 return f"{kernel} on {dtype} gives other results on the GPU than on the CPU"
@@ -58,3 +60,12 @@ def _bubbles(dtype: str) -> Comparisons:
     end = (start + np.arange(size) % 4).astype(dtype)
     intervals = as_intervals(start, end, np.arange(size) // (2 * launch.THREADS + 1), None)
     yield gaps_cpu.find_gaps(intervals), launch.find_gaps(intervals)
+
+
+def _scan(kernel: str) -> Comparisons:
+    values = _samples((40, launch.THREADS + 1), "float64")
+    vectors = [np.linspace(-100, 100, len(values))]
+    if kernel == "best_runs":
+        vectors += [np.linspace(0, top, values.shape[1]) for top in (50, 400)]
+    found = getattr(launch, kernel)(cupy.asarray(values), *vectors)
+    yield getattr(runs, kernel)(values, *vectors), [result.get() for result in found]

@@ -1,4 +1,4 @@
-"""The GPU twins of `roll_rows`, `skew_rows` and `find_gaps`.
+"""The GPU twins of `roll_rows`, `skew_rows`, `find_gaps`, `best_runs` and `cells_above`.
 
 CuPy arrays are processed where they are, on CuPy's current stream. Host arrays are streamed.
 """
@@ -9,18 +9,27 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numba import cuda
+from numba import config, cuda
 
 from laggard.kernels.cuda.block import THREADS
+from laggard.kernels.cuda.disk_cache import cached_launcher
 from laggard.kernels.cuda.streaming import chunk_bytes, stream_chunks
 from laggard.kernels.gaps import cpu as gaps_cpu
 from laggard.kernels.gaps.cuda import run_kernels
 from laggard.kernels.gaps.intervals import Bubbles, Intervals, refuse_inverted
 from laggard.kernels.primitives.arguments import extremes, on_gpu
 from laggard.kernels.quantiles.cuda import SHARED_SPAN, directory_shape, rolling_kernels
-from laggard.kernels.spread.cuda import skew_kernel
+from laggard.kernels.spread.cuda import best_runs_kernel, skew_kernel
 
-__all__ = ["SHARED_SPAN", "THREADS", "find_gaps", "roll_rows", "skew_rows"]
+__all__ = [
+    "SHARED_SPAN",
+    "THREADS",
+    "best_runs",
+    "cells_above",
+    "find_gaps",
+    "roll_rows",
+    "skew_rows",
+]
 
 # Blocks loop over their tasks, and this many fill any current device.
 BLOCKS = 2048
@@ -29,12 +38,20 @@ _WARP = 32
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
     """Queue a kernel on CuPy's current stream, which orders it after whatever made its inputs."""
+    if not config.ENABLE_CUDASIM:  # The simulator compiles nothing.
+        kernel, arguments = cached_launcher(kernel, variant(arguments)), (arguments,)
     pointer = cupy.cuda.get_current_stream().ptr
     stream = cuda.external_stream(pointer) if pointer else 0
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Grid size")  # Small inputs need few blocks.
         configured = kernel[blocks, threads, stream]
     configured(*map(_for_numba, arguments))
+
+
+def variant(arguments: tuple[Any, ...]) -> str:
+    """What tells apart the compiled forms of one kernel. Its first array gives the dtype."""
+    samples = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
+    return f"{samples.dtype} sm_{cupy.cuda.Device().compute_capability}"
 
 
 def _for_numba(argument: Any) -> Any:
@@ -71,6 +88,22 @@ def skew_rows(rows: Any, results: tuple[Any, ...]) -> None:
 
     parts = _slices(len(rows), chunk_bytes() // (rows[0].nbytes + 32))
     stream_chunks(((part, [rows[part]]) for part in parts), compute, collect)
+
+
+def best_runs(values: Any, baseline: Any, allowance: Any, cap: Any) -> tuple[Any, ...]:
+    """The matrix is on the device, and the vectors are on the host."""
+    columns, vectors = values.shape[1], tuple(map(cupy.asarray, (baseline, allowance, cap)))
+    results = tuple(cupy.empty(columns, dtype) for dtype in (np.float64, np.int64, np.int64))
+    # Columns are few beside a GPU's threads, so small blocks spread them over more of it.
+    threads = min(THREADS, _WARP)
+    blocks = min(-(-columns // threads), BLOCKS)
+    launch(best_runs_kernel, blocks, threads, cupy.ascontiguousarray(values), vectors, *results)
+    return results
+
+
+def cells_above(values: Any, limit: Any) -> tuple[Any, ...]:
+    """The matrix is on the device, and the limits are on the host."""
+    return tuple(cupy.nonzero(values > cupy.asarray(limit)[:, None]))
 
 
 def roll_rows(rows: Any, window: int, levels: Any, out: Any) -> None:

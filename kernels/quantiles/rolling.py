@@ -16,8 +16,7 @@ from laggard.kernels.primitives.arguments import (
     on_its_device,
 )
 from laggard.kernels.quantiles.cpu import roll_rows
-
-_CPU_NS_PER_QUANTILE = 10
+from laggard.kernels.speeds import rolling_passes
 
 
 @on_its_device
@@ -49,10 +48,8 @@ def rolling_quantiles(
         if out.size:
             launch.roll_rows(rows, window, levels, out)
 
-    cost, copies = _CPU_NS_PER_QUANTILE * len(levels), 1 + len(levels)
-    run_on(
-        device, "rolling_quantiles", rows, cpu=cpu, cuda=cuda, cpu_ns_per_value=cost, copies=copies
-    )
+    work: Any = {"passes": rolling_passes(window, len(levels)), "returned_bytes": out.nbytes}
+    run_on(device, "rolling_quantiles", rows, cpu=cpu, cuda=cuda, **work)
     return out.reshape(np.shape(quantiles) + shape)
 
 

@@ -1,8 +1,8 @@
-"""Skew on the GPU: a block per row.
+"""Skew and the best runs on the GPU.
 
-The block narrows the range of keys that holds the median with histograms in shared memory, one
-bin per thread, until each candidate can have a thread, which finds its rank by counting. Every
-pass reads the row coalesced, and all but the first find it in the cache.
+For skew, a block per row narrows the range of keys that holds the median with histograms in shared
+memory, one bin per thread, until each candidate can have a thread, which finds its rank by
+counting. Every pass reads the row coalesced, and all but the first find it in the cache.
 """
 
 import functools
@@ -130,3 +130,23 @@ def skew_kernel(dtype: str) -> Any:
                     excess[index] = peak - median[index]
 
     return skew
+
+
+@global_function
+def best_runs_kernel(values: Any, vectors: Any, best: Any, first: Any, last: Any) -> None:
+    """The twin of `runs.best_runs`: a thread per column, so that each row is read coalesced."""
+    baseline, allowance, cap = vectors
+    for column in range(cuda.grid(1), values.shape[1], cuda.gridsize(1)):
+        allowed, most = allowance[column], cap[column]
+        top, running, since, top_first, top_last = 0.0, 0.0, 0, 0, 0
+        for row in range(len(values)):
+            excess = values[row, column] - baseline[row]
+            # Not min and max, which treat NaN otherwise on the GPU.
+            held = -allowed if -allowed > excess else excess
+            gain = (most if most < held else held) - allowed
+            if running <= 0:
+                running, since = 0.0, row
+            running += gain if excess == excess else 0.0
+            if running > top:
+                top, top_first, top_last = running, since, row
+        best[column], first[column], last[column] = top, top_first, top_last

@@ -50,6 +50,5 @@ def skew(x: Array, *, device: str = "auto") -> Skew:
         if rows.size:
             launch.skew_rows(rows, results)
 
-    # The CPU is done before a copy to the GPU would be, so `auto` leaves host arrays there.
-    run_on(device, "skew", rows, cpu=cpu, cuda=cuda)
+    run_on(device, "skew", rows, cpu=cpu, cuda=cuda, passes=["skew"])
     return Skew(*(result.reshape(shape[:-1])[()] for result in results))

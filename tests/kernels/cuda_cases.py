@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from benchmarks.__main__ import main as run_benchmarks
 from laggard.errors import UsageError
 from laggard.kernels import bubbles, devices, rolling_quantiles, skew
+from laggard.kernels.chunk import Chunk
 from support import kernel_references as reference
 from support import simulated_cupy
 from support.kernel_references import DTYPES, as_tuples, samples
@@ -19,7 +21,7 @@ from support.kernel_references import DTYPES, as_tuples, samples
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 cupy = simulated_cupy.install() if SIMULATED else pytest.importorskip("cupy")
 
-from laggard.kernels.cuda import launch  # noqa: E402
+from laggard.kernels.cuda import launch, timing  # noqa: E402
 
 if SIMULATED:
     sys.setswitchinterval(1e-5)  # The simulator polls its threads at every barrier.
@@ -133,9 +135,9 @@ def test_host_arrays_larger_than_a_chunk(monkeypatch):
         assert as_tuples(gaps) == reference.bubbles(start, end, grouping)
 
 
-@pytest.mark.parametrize("kernel", devices.GPU_KERNELS)
+@pytest.mark.parametrize("kernel", devices.GPU_KERNELS + devices.GPU_SCANS)
 def test_the_self_check_passes(kernel):
-    assert CHECK(kernel, "float32") is None
+    assert CHECK(kernel, "float32" if kernel in devices.GPU_KERNELS else "float64") is None
 
 
 def test_the_self_check_catches_a_kernel_that_does_nothing(monkeypatch):
@@ -143,7 +145,58 @@ def test_the_self_check_catches_a_kernel_that_does_nothing(monkeypatch):
     assert "other results" in CHECK.__wrapped__("skew", "float64")
 
 
+def read_by_every_kernel(chunk, rows, columns):
+    level, allowance = np.linspace(-5000, 5000, rows), np.linspace(0, 4000, columns)
+    level[:2] = NAN, INF
+    return [
+        *chunk.skew(),
+        *chunk.skew(np.array([0, 3, 4])),
+        *chunk.best_runs(level, allowance, 2 * allowance),
+        *chunk.cells_above(level),
+        *chunk.worst_quantile(3, 0.99, 2),
+        chunk.last_quantiles(3, LEVELS),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_chunk_gives_what_the_cpu_gives():
+    x = samples("holes", (5, 3 * launch.THREADS + 2), "float64")
+    x[3], x[4, :2] = NAN, (INF, -INF)
+    gpu, cpu = (read_by_every_kernel(Chunk(x, [], device), *x.shape) for device in ("cuda", "cpu"))
+    for found, expected in zip(gpu, cpu, strict=True):
+        assert_array_equal(found, expected, strict=True)
+
+
+def test_both_devices_are_timed(monkeypatch):
+    if SIMULATED:
+        monkeypatch.setattr(timing, "SHAPE", (4, 2))
+        monkeypatch.setattr(timing, "_START_UP", "print(1.5)")
+        monkeypatch.setattr(devices, "gpu_name", lambda: "simulator")
+    speeds = timing.measure_speeds()
+    assert set(speeds.gpu_ns_per_value) == {"rolling_quantiles", "skew", *devices.GPU_SCANS}
+    assert min(*speeds.gpu_ns_per_value.values(), speeds.start_up_s, speeds.call_s) > 0
+
+
+def test_the_benchmark_checks_and_prints_every_peer(capsys):
+    assert run_benchmarks(["gpu", "--quick"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("| CuPy ") == printed.count("our CPU kernel") / 2 == 4
+    assert "GB/s" in printed
+
+
+def test_nothing_else_of_laggard_or_its_libraries_was_needed():
+    loaded = {name.partition(".")[0] for name in sys.modules}
+    assert not loaded & {"duckdb", "lazy_loader", "msgspec", "polars", "pyarrow", "rich", "typer"}
+
+
 if SIMULATED:
+
+    def test_a_chunk_is_copied_once_and_only_results_return():
+        x = samples("noise", (3, 20), "float64")
+        simulated_cupy.copied_up.clear(), simulated_cupy.copied_down.clear()
+        read_by_every_kernel(Chunk(x, [], "cuda"), *x.shape)
+        assert simulated_cupy.copied_up.count(x.size) == 1
+        assert max(simulated_cupy.copied_down) <= x.shape[1]
 
     def test_copies_are_queued_around_each_launch(monkeypatch):
         monkeypatch.setattr(launch, "chunk_bytes", lambda: 1)

@@ -16,12 +16,13 @@ HERE = Path(__file__).parent
 CASES = ["-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "cuda_cases.py"]
 
 pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda[cu12]"
+    not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda"
 )
 
 
 def python(*arguments, **variables):
-    environment = {**os.environ, "PYTHONPATH": str(HERE.parent), **variables}
+    folders = os.pathsep.join(map(str, (HERE.parent, HERE.parents[1] / "engine")))
+    environment = {**os.environ, "PYTHONPATH": folders, **variables}
     done = subprocess.run(
         [sys.executable, *arguments], env=environment, capture_output=True, text=True
     )
@@ -52,9 +53,23 @@ def test_every_kernel_assembles_for_three_architectures_without_spills():
     builds = json.loads(python(HERE / "cuda_compile.py", find_ptxas(), NUMBA_ENABLE_CUDASIM="0"))
     sources = "".join(path.read_text() for path in HERE.parents[1].glob("kernels/**/*.py"))
     kernels = re.findall(r"@global_function\s+def (\w+)", sources)
-    once_per_dtype = {(name, f"sm_{n}"): 3 for name in kernels for n in (80, 90, 100)}
+    once_per_dtype = {
+        (name, f"sm_{n}"): 1 if name == "best_runs_kernel" else 3
+        for name in kernels
+        for n in (80, 90, 100)
+    }
     assert kernels
     assert Counter((build["kernel"], build["architecture"]) for build in builds) == once_per_dtype
     for build in builds:
         spilled = re.findall(r"(\d+) bytes (?:spill|stack frame)", build["report"])
         assert set(spilled) == {"0"}, build
+
+
+def test_a_second_process_finds_the_kernels_on_disk(tmp_path):
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_ENABLE_CUDASIM": "0"}
+    assert [python(HERE / "cuda_compile.py", **variables) for _ in range(2)] == ["0\n", "2\n"]
+
+
+def test_tails_skew_and_diagnose_on_the_simulator():
+    pytest.importorskip("polars")
+    assert "3 passed" in python(*CASES[:-1], HERE / "cuda_analyses.py", NUMBA_ENABLE_CUDASIM="1")

@@ -1,25 +1,43 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 
 from laggard.errors import UsageError
-from laggard.kernels import bubbles, devices, rolling_quantiles, skew
+from laggard.kernels import bubbles, devices, rolling_quantiles, skew, speeds
+from laggard.kernels.chunk import Chunk
 from support.cli import laggard
 
-DATA = np.zeros(10**6, np.float32)
+DATA = np.zeros((1000, 1000), np.float32)
+KERNELS = ("rolling_quantiles", "skew", *devices.GPU_SCANS)
+
+
+def invented(cpu_seconds):
+    """The speeds of a machine whose CPU needs that long for DATA, and whose GPU needs 5 ms."""
+    cpu, gpu = (dict.fromkeys(KERNELS, 1e9 * time / DATA.size) for time in (cpu_seconds, 0.001))
+    return speeds.Speeds("Model 9", 1, 10, 0, 1e9, 1e9, cpu, gpu)
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     """Pretend to one thread and a GPU that passes its check."""
+    notes = {}
     monkeypatch.setenv("LAGGARD_THREADS", "1")
     monkeypatch.setattr(devices, "missing_gpu", lambda: None)
     monkeypatch.setattr(devices, "gpu_fault", lambda kernel, dtype: None)
     monkeypatch.setattr(devices, "gpu_name", lambda: "Model 9")
     monkeypatch.setattr(devices._AutoState, "missed_saving_s", 0.0)
     monkeypatch.setattr(devices._AutoState, "gave_up", False)
+    monkeypatch.setattr(speeds, "measured", speeds.measured.__wrapped__)
+    speeds.measured.cache_clear = lambda: None
+    monkeypatch.setattr(speeds.cache, "read_note", lambda _, name: notes.get(name))
+    monkeypatch.setattr(speeds.cache, "write_note", lambda _, *note: notes.update([note]))
+    monkeypatch.setattr(devices, "_is_present", devices._is_present.__wrapped__)
+    timing = SimpleNamespace(measure_speeds=lambda: invented(20))
+    monkeypatch.setitem(sys.modules, "laggard.kernels.cuda.timing", timing)
 
 
 @pytest.fixture
@@ -28,13 +46,46 @@ def no_gpu(gpu, monkeypatch):
 
 
 def chosen(device, cpu_seconds, cuda=lambda: "cuda"):
-    cost = cpu_seconds * 1e9 / DATA.size
-    return devices.run_on(device, "skew", DATA, cpu=lambda: "cpu", cuda=cuda, cpu_ns_per_value=cost)
+    if cpu_seconds is not None:
+        speeds.remember(invented(cpu_seconds))
+    return devices.run_on(device, "skew", DATA, cpu=lambda: "cpu", cuda=cuda, passes=["skew"])
 
 
 def test_auto_starts_the_gpu_once_it_would_have_paid(gpu):
     assert [chosen("auto", 4) for _ in range(4)] == ["cpu", "cpu", "cuda", "cuda"]
     assert chosen("auto", 1e-4) == "cpu"
+
+
+def test_auto_keeps_to_the_cpu_until_doctor_has_timed_this_gpu(gpu, monkeypatch):
+    assert chosen("auto", None) == "cpu"
+    assert "20000.000 ns a value on the CPU" in laggard("doctor").stdout
+    assert chosen("auto", None) == "cuda"
+    monkeypatch.setattr(devices, "gpu_name", lambda: "Model 10")
+    assert chosen("auto", None) == "cpu"
+
+
+def test_several_kernels_can_pay_for_a_copy_that_one_cannot(gpu):
+    machine = invented(0.004)
+    assert machine.saving_s(KERNELS[:1], DATA.shape, DATA.nbytes, 0) == pytest.approx(-0.001)
+    assert machine.saving_s(KERNELS[:3], DATA.shape, DATA.nbytes, 0) == pytest.approx(0.005)
+    assert machine.saving_s(KERNELS, (10**6, 8), 0, 0) == 0
+
+
+def test_speeds_outlast_the_process_unless_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    speeds.remember(invented(1))
+    assert speeds.measured.__wrapped__() == invented(1)
+    (note,) = tmp_path.rglob("*.note")
+    note.write_bytes(note.read_bytes()[:-1])
+    assert speeds.measured.__wrapped__() is None
+
+
+def test_a_chunk_goes_on_on_the_cpu_when_the_gpu_fails(gpu, monkeypatch, caplog):
+    speeds.remember(invented(100))
+    monkeypatch.setattr(devices, "gpu_fault", lambda kernel, dtype: "wrong answers")
+    chunk = Chunk(np.tile(np.arange(301.0), (1000, 1)), KERNELS)
+    assert (chunk.skew()[0][0], len(chunk.cells_above(np.full(1000, 299.0))[0])) == (150, 1000)
+    assert len(caplog.messages) == 1
 
 
 def test_a_named_device_is_obeyed(gpu):
@@ -64,6 +115,7 @@ def test_without_a_gpu_auto_is_silent_and_cuda_is_an_error(no_gpu, caplog):
     assert not caplog.messages
     for call in (
         lambda: skew([], device="cuda"),
+        lambda: Chunk(DATA, [], "cuda").skew(),
         lambda: rolling_quantiles([1.0], 2, device="cuda"),
         lambda: bubbles([1], [2], device="cuda"),
     ):

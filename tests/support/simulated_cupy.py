@@ -13,6 +13,8 @@ import numpy as np
 
 # ("upload" | "launch" | "download" | "synchronize", stream number), in the order asked.
 history = []
+# The number of values in each blocking copy.
+copied_up, copied_down = [], []
 _streams, _current, _numbers = {}, [], itertools.count()
 
 
@@ -57,7 +59,7 @@ def _memory(value):
 
 def _on_device(function):
     def run(*arguments, **options):
-        result = function(*_memory(arguments), **options)
+        result = function(*_memory(arguments), **{k: _memory(v) for k, v in options.items()})
         if isinstance(result, tuple):
             return tuple(map(DeviceArray, result))
         return DeviceArray(result) if isinstance(result, np.ndarray | np.generic) else result
@@ -76,6 +78,9 @@ class DeviceArray:
     def __array__(self, *arguments, **options):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
 
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
     def __format__(self, style):
         return format(self.memory, style)
 
@@ -87,6 +92,7 @@ class DeviceArray:
 
     def get(self, stream=None, out=None, blocking=True):
         if blocking:
+            copied_down.append(self.size)
             return _memory(self).copy()
         assert isinstance(out, Pinned) and (out.shape, out.dtype) == (self.shape, self.dtype)
         history.append(("download", stream.ptr))
@@ -94,14 +100,20 @@ class DeviceArray:
         return out
 
 
-_METHODS = "all any argmax astype cumsum fill max min ravel reshape"
-_OPERATORS = "and bool eq ge getitem gt int len lt or sub"
+_METHODS = "all any argmax astype copy cumsum fill max min ravel reshape"
+_OPERATORS = "add and bool eq ge getitem gt int len lt or sub"
 for _name in [*_METHODS.split(), *(f"__{name}__" for name in _OPERATORS.split())]:
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
 def _garbage(shape, dtype):
     return np.full(shape, 77, dtype)
+
+
+def _as_device_array(values):
+    array = DeviceArray(np.array(values))
+    copied_up.append(array.size)
+    return array
 
 
 def _external_stream(pointer):
@@ -131,13 +143,19 @@ def install():
     from numba.cuda.simulator import kernelapi
 
     cupy, cupyx = types.ModuleType("cupy"), types.ModuleType("cupyx")
-    functions = "arange argsort ascontiguousarray concatenate flatnonzero full repeat unique zeros"
-    for name in functions.split():
+    functions = "arange argsort ascontiguousarray concatenate flatnonzero fmax full median"
+    for name in [*functions.split(), "nonzero", "quantile", "repeat", "sort", "unique", "zeros"]:
         setattr(cupy, name, _on_device(getattr(np, name)))
     cupy.ndarray, cupy.empty = DeviceArray, _on_device(_garbage)
-    cupy.asarray = lambda values: DeviceArray(np.array(values))
+    cupy.asarray = _as_device_array
+    cupy.asnumpy = lambda array: array.get() if isinstance(array, DeviceArray) else array
+    windows = _on_device(np.lib.stride_tricks.sliding_window_view)
+    cupy.lib = types.SimpleNamespace(
+        stride_tricks=types.SimpleNamespace(sliding_window_view=windows)
+    )
     cupy.cuda = types.SimpleNamespace(
         Stream=Stream,
+        Device=lambda: types.SimpleNamespace(compute_capability="80"),
         get_current_stream=lambda: _current[-1],
         runtime=types.SimpleNamespace(memGetInfo=lambda: (2**30, 2**30)),
     )

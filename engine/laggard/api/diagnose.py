@@ -3,6 +3,7 @@
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis
 from laggard.analysis.diagnosis.stored import diagnosis_of
 from laggard.api.targets import Location, Target, narrowed, resolve
+from laggard.kernels.devices import preferring
 from laggard.lake import Lake
 from laggard.readers.base import ReadOptions
 
@@ -18,12 +19,16 @@ def diagnose(
     scheduler: str | None = None,
     steps: tuple[int, int] | None = None,
     since: str | None = None,
+    device: str = "auto",
 ) -> Diagnosis:
     """Diagnose a job in the lake, or files and folders of raw input, which are ingested first.
 
     A cause is reported if it costs at least `min_loss` of the time over the steps it spans.
     `steps` (an inclusive range) and `since` (a time, or a length such as "2h") judge only a part of
-    the job, and that diagnosis is not stored.
+    the job, and that diagnosis is not stored. `device` runs its scans, with the same results.
     """
-    stored = resolve(target, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
-    return diagnosis_of(narrowed(stored, steps, since), min_loss)
+    with preferring(device):
+        stored = resolve(
+            target, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler
+        )
+        return diagnosis_of(narrowed(stored, steps, since), min_loss)

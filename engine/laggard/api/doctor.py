@@ -4,13 +4,15 @@ import platform
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from laggard import kernels
 from laggard.errors import UsageError
-from laggard.kernels import devices
+from laggard.kernels import devices, speeds
 from laggard.kernels.cache import writable_cache_folder
+from laggard.kernels.precompile import compile_everything
 from laggard.kernels.threads import thread_count
 from laggard.result import Result
 
@@ -41,24 +43,40 @@ class Installation(Result):
     gpu: str | None
     why_no_gpu: str | None
     checks: list[KernelCheck]
+    # How many kernels `compile=True` left in the cache.
+    compiled: int | None = None
+    # The fields of `kernels.speeds.Speeds`, if there is a GPU and it passed.
+    speeds: dict[str, Any] | None = None
 
 
-def doctor(*, device: str = "auto") -> Installation:
+def doctor(*, device: str = "auto", compile: bool = False) -> Installation:
     """Check the CPU kernels against NumPy and, if there is a GPU, its kernels against the CPU's.
 
-    `device="cpu"` leaves the GPU alone, and `device="cuda"` demands one.
+    `device="cpu"` leaves the GPU alone, and `device="cuda"` demands one. A GPU that passes is timed
+    against the CPU, and `device="auto"` decides from those figures from then on. `compile=True`
+    first compiles every CPU kernel, for any processor of this one's family.
     """
     devices.check_device_name(device)
     why_no_gpu = "not asked for" if device == "cpu" else devices.missing_gpu()
     if why_no_gpu and device == "cuda":
         raise UsageError(f"cannot run on device cuda: {why_no_gpu}")
-    checks = _check_cpu()
+    compiled = compile_everything() if compile else None
+    checks, timed = _check_cpu(), None
     if not why_no_gpu:
         checks += [
             KernelCheck("cuda", kernel, dtype, devices.gpu_fault(kernel, dtype))
             for kernel in devices.GPU_KERNELS
             for dtype in ("float32", "float64", "int64")
         ]
+        checks += [
+            KernelCheck("cuda", scan, "float64", devices.gpu_fault(scan, "float64"))
+            for scan in devices.GPU_SCANS
+        ]
+        if not any(check.fault for check in checks):
+            try:
+                timed = _time_both_devices()
+            except Exception as error:  # Such as a GPU whose memory a training job has taken.
+                checks.append(KernelCheck("cuda", "timing", "float64", devices.summary(error)))
     cache = writable_cache_folder(Path(kernels.__file__).parent)
     return Installation(
         ok=not any(check.fault for check in checks),
@@ -70,7 +88,17 @@ def doctor(*, device: str = "auto") -> Installation:
         gpu=None if why_no_gpu else devices.gpu_name(),
         why_no_gpu=why_no_gpu,
         checks=checks,
+        compiled=compiled,
+        speeds=timed,
     )
+
+
+def _time_both_devices() -> dict[str, Any]:
+    from laggard.kernels.cuda.timing import measure_speeds
+
+    measured = measure_speeds()
+    speeds.remember(measured)
+    return measured._asdict()
 
 
 def _version(name: str) -> str | None:
@@ -81,7 +109,8 @@ def _version(name: str) -> str | None:
 
 
 def _check_cpu() -> list[KernelCheck]:
-    x = np.random.default_rng(0).integers(0, 10**6, (3, 1000))
+    # Too large for the substitutes that spare small inputs the compiler.
+    x = np.random.default_rng(0).integers(0, 10**6, (2100, 1000))
     start = np.sort(x[0])
     answers = {
         "rolling_quantiles": (

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from laggard import kernels
 from laggard.analysis.series.metrics import as_index, metric_column, rank_places
 from laggard.analysis.step_matrix import StepMatrix, map_steps, read_steps
+from laggard.kernels.chunk import Chunk
 from laggard.lake import StoredJob
 
 SCHEMA = pl.Schema(
@@ -44,14 +44,14 @@ def skew_by_step(
     stage_of = listed["stage"].fill_null(_NO_STAGE).to_numpy()[places]
     stages = np.unique(stage_of)
     peers = [as_index(places[stage_of == stage]) for stage in stages]
+    # What `doctor` measured holds only for whole rows.
+    passes = ["skew"] if len(stages) == 1 and len(places) == listed.height else []
 
     def of_chunk(chunk: StepMatrix) -> Columns:
-        by_stage = []
+        by_stage, times = [], Chunk(chunk.values[column], passes, device)
         for members in peers:
-            found = kernels.skew(chunk.values[column][:, members], device=device)
-            by_stage.append(
-                (found.skew, found.median, found.max, chunk.ranks[members][found.argmax])
-            )
+            *found, slowest = times.skew(members)
+            by_stage.append((*found, chunk.ranks[members][slowest]))
         results = [np.column_stack(parts).ravel() for parts in zip(*by_stage, strict=True)]
         return [np.repeat(chunk.steps, len(stages)), np.tile(stages, len(chunk.steps)), *results]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from laggard.analysis.series.changes import Change, changes_in
 from laggard.analysis.series.metrics import as_index, metric_column, rank_places
 from laggard.analysis.step_matrix import read_steps, seen_ranks
 from laggard.errors import UsageError
+from laggard.kernels.chunk import Chunk
+from laggard.kernels.speeds import rolling_passes
 from laggard.kernels.threads import run_parallel
 from laggard.lake import StoredJob
 from laggard.result import Result
@@ -66,6 +69,12 @@ class _Chunk:
     values: Matrix
     # How many steps of the selection come before the new ones.
     done: int
+    window: int
+    device: str
+
+    @cached_property
+    def for_kernels(self) -> Chunk:
+        return Chunk(self.values, rolling_passes(self.window, 1), self.device)
 
     @property
     def overlap(self) -> int:
@@ -143,14 +152,10 @@ class Rolling:
             # Only whole windows count: the p99 of a few steps is just the slowest of them.
             first = max(chunk.overlap, self._window - 1)
             if first < chunk.values.shape[1]:
-                p99 = kernels.rolling_quantiles(
-                    chunk.values, self._window, 0.99, device=self._device
-                )
-                peak = np.fmax.reduce(p99[:, first:], axis=1)
+                peak, at = chunk.for_kernels.worst_quantile(self._window, 0.99, first)
                 higher = np.flatnonzero(peak > worst)
-                at = (p99[higher, first:] == peak[higher, None]).argmax(axis=1)
                 worst[higher] = peak[higher]
-                worst_step[higher] = chunk.steps[first - chunk.overlap + at]
+                worst_step[higher] = chunk.steps[at[higher] - chunk.overlap]
         if chunk is None:
             raise UsageError(f"job {self._job.id} has no steps in that range")
         seen = pl.lit(worst).is_finite()
@@ -162,8 +167,8 @@ class Rolling:
 
     def _last_window(self, chunk: _Chunk) -> pl.DataFrame:
         last = np.ascontiguousarray(chunk.values[:, -self._window :])
-        levels = kernels.rolling_quantiles(last, self._window, _LEVELS, device=self._device)
-        columns = dict(zip(QUANTILES, levels[:, :, -1].copy(), strict=True))
+        levels = chunk.for_kernels.last_quantiles(self._window, _LEVELS)
+        columns = dict(zip(QUANTILES, levels, strict=True))
         variance = kernels.rolling_moments(last, self._window).variance[:, -1].copy()
         return pl.DataFrame({"rank": chunk.ranks, **columns, "variance_ns2": variance}).fill_nan(
             None
@@ -174,7 +179,8 @@ class Rolling:
         index, ranks = as_index(band), seen_ranks(self._job)[band]
         history, done = np.empty((len(band), 0)), 0
         for steps, parts in _read_batches(self._job, self._column, index, self._steps, size):
-            chunk = _Chunk(ranks, steps, _append_transposed(history, parts), done)
+            values = _append_transposed(history, parts)
+            chunk = _Chunk(ranks, steps, values, done, self._window, self._device)
             yield chunk
             history = chunk.values[:, max(0, chunk.values.shape[1] - self._window + 1) :].copy()
             done += len(steps)

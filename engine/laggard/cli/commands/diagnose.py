@@ -16,20 +16,12 @@ from laggard.cli.options import (
     parse_steps,
 )
 from laggard.cli.output import emit
-from laggard.errors import UsageError
 
 
 class FailOn(StrEnum):
     STRAGGLING = "straggling"
     HUNG = "hung"
     INCONCLUSIVE = "inconclusive"
-
-
-def _refuse_gpu() -> None:
-    from laggard.kernels.devices import missing_gpu
-
-    reason = missing_gpu() or "diagnose has no GPU kernels; tails, skew and bubbles do"
-    raise UsageError(f"cannot run on cuda: {reason}")
 
 
 def diagnose(
@@ -68,11 +60,9 @@ def diagnose(
     from laggard.report.exports.finding_rows import finding_rows
     from laggard.report.text.diagnosis import diagnosis_text
 
-    if device is Device.CUDA:
-        _refuse_gpu()
     chosen = parse_steps(steps)
     job = narrowed(inputs.resolve(targets), chosen, since)
-    diagnosis = diagnose(job, min_loss=min_loss)
+    diagnosis = diagnose(job, min_loss=min_loss, device=device.value)
     emit(diagnosis, format, out, text=diagnosis_text, rows=finding_rows)
     if html is not None:
         from laggard.api.report import write_report

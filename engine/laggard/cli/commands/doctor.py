@@ -1,3 +1,5 @@
+from typing import Annotated
+
 import typer
 
 from laggard.cli.messages import FAILED
@@ -6,20 +8,28 @@ from laggard.cli.output import emit
 
 
 def doctor(
-    device: DeviceOption = Device.AUTO, format: FormatOption = None, out: OutOption = None
+    compile: Annotated[
+        bool,
+        typer.Option("--compile", help="First compile every kernel, as when building an image."),
+    ] = False,
+    device: DeviceOption = Device.AUTO,
+    format: FormatOption = None,
+    out: OutOption = None,
 ) -> None:
     """Check the installation and the GPU.
 
     Runs each kernel on a small sample, and exits with status 1 if any answer is wrong. Having no
-    GPU is an error only with --device cuda.
+    GPU is an error only with --device cuda. A GPU is also timed, and --device auto uses it only
+    where those figures say that it pays.
 
     Example:
       laggard doctor --format json
+      laggard doctor --compile
     """
     from laggard.api.doctor import doctor
     from laggard.report.text.doctor import doctor_text
 
-    installation = doctor(device=device.value)
+    installation = doctor(device=device.value, compile=compile)
     emit(installation, format, out, text=lambda result: doctor_text(result.to_dict()))
     if not installation.ok:
         raise typer.Exit(FAILED)

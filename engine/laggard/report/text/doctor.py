@@ -17,6 +17,15 @@ def doctor_text(installation: Mapping[str, Any]) -> str:
         or "none is writable, so every run compiles; set NUMBA_CACHE_DIR",
         "GPU": installation["gpu"] or f"none: {installation['why_no_gpu']}",
     }
+    if installation["compiled"] is not None:
+        fields["compiled"] = f"{installation['compiled']} kernels"
+    if speeds := installation["speeds"]:
+        fields["GPU start-up"] = f"{speeds['start_up_s']:.1f} s"
+        up, down = (speeds[f"{way}_bytes_per_s"] / 1e9 for way in ("upload", "download"))
+        fields["copies"] = f"{up:.1f} GB/s to the GPU, {down:.1f} GB/s back"
+        for kernel, cpu in speeds["cpu_ns_per_value"].items():
+            gpu = speeds["gpu_ns_per_value"][kernel]
+            fields[kernel] = f"{cpu:.3f} ns a value on the CPU, {gpu:.3f} on the GPU"
     verdict = f"{len(checks) - len(failed)} of {len(checks)} kernel checks passed."
     faults = ["FAILED {kernel} ({dtype}) on {device}: {fault}".format(**check) for check in failed]
     return "\n".join([verdict, *faults, "", fields_text(fields)])

@@ -58,8 +58,8 @@ def find_late_ranks(peers: Peers, search: Search) -> list[LateRanks]:
     if ranks < 2 or np.count_nonzero(peers.highest - baseline >= search.least) < min(fewest, 2):
         return []
     allowance = np.full(ranks, 0.75 * search.least + peers.noise)
-    score, _, _ = best_runs(
-        peers.values, baseline - peers.noise, allowance, 2 * allowance + peers.noise
+    score, _, _ = peers.scans.best_runs(
+        baseline - peers.noise, allowance, 2 * allowance + peers.noise
     )
     found: list[LateRanks] = []
     settled = score <= 0

@@ -56,12 +56,10 @@ def _spikes(left: Unclaimed, part: Part) -> tuple[Cells, Floats]:
             level = np.full(len(peers.values), median(peers.typical))
             noise = statistics.noise_below(peers.values)
         level = np.where(evidence.warm | (part is Part.GC), level, np.inf)
-        own = spikes.find_spikes(peers.values, level, noise, evidence.least_ns)
+        own = spikes.find_spikes(peers, level, noise, evidence.least_ns)
         found.append(replace(own, column=columns[own.column]))
         small = len(own) and noise * thresholds.FAR_OUT > evidence.least_ns
-        sizes.append(
-            spikes.find_spikes(peers.values, level, 0, own.ns.min() / 3).ns if small else own.ns
-        )
+        sizes.append(spikes.find_spikes(peers, level, 0, own.ns.min() / 3).ns if small else own.ns)
     return Cells.join(found), np.concatenate(sizes)
 
 

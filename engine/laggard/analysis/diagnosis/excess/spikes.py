@@ -6,18 +6,17 @@ from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.excess import statistics
 from laggard.analysis.diagnosis.excess.shapes import Cells
 from laggard.analysis.replay.profile import median, robust_sigma, weighted_median
-from laggard.kernels.spread.runs import cells_above
 from laggard.timeline.columns import Floats, Integers, Mask
 
 _MOST_CANDIDATES = 64
 
 
-def find_spikes(values: Floats, level: Floats, noise: float, least: float) -> Cells:
+def find_spikes(peers: statistics.Peers, level: Floats, noise: float, least: float) -> Cells:
     """The values far above their step's `level`. A level of infinity leaves a step out."""
     # Uneven input has a long tail of its own, which a spike must clear.
     far_out = thresholds.FAR_OUT * noise * (2 if noise > least else 1)
-    row, column = cells_above(values, level + max(far_out, least))
-    return Cells(row, column, values[row, column] - level[row])
+    row, column = peers.scans.cells_above(level + max(far_out, least))
+    return Cells(row, column, peers.values[row, column] - level[row])
 
 
 def usual_size(spikes: Cells) -> float:

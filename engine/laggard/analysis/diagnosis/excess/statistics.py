@@ -7,9 +7,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from laggard import kernels
 from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.replay.profile import column_medians, median, robust_sigma
+from laggard.kernels.chunk import Chunk
 from laggard.timeline.columns import Floats
 
 _SAMPLED_CELLS = 2**15
@@ -21,6 +21,11 @@ class Peers:
     """The times of ranks that should take equally long: [step, rank], NaN where unknown."""
 
     values: Floats
+
+    @cached_property
+    def scans(self) -> Chunk:
+        """The kernels that read all the values, which share one copy of them on a GPU."""
+        return Chunk(self.values, ["skew", "best_runs", "cells_above"])
 
     @property
     def typical(self) -> Floats:
@@ -54,8 +59,8 @@ class Peers:
     @cached_property
     def _middle_and_top(self) -> tuple[Floats, Floats]:
         if self.values.shape[1] > _SAMPLED_RANKS:
-            found = kernels.skew(self.values, device="cpu")
-            return np.asarray(found.median, np.float64), np.asarray(found.max, np.float64)
+            _, middle, top, _ = self.scans.skew()
+            return np.asarray(middle, np.float64), np.asarray(top, np.float64)
         last = self._sorted[1] - 1
         return self._ranked(last // 2), self._ranked(last)
 
