@@ -84,7 +84,7 @@ class Run:
     def own_attempts(self, key: str) -> pl.DataFrame:
         """The attempts that one part shows by itself."""
         stays, info = self.stays(key), self.parts[key].info
-        if not info.steps or stays.is_empty():
+        if not info.steps or info.first_step is None or stays.is_empty():
             return with_schema(stays.with_columns(attempt=1), "attempts")
         return attempts.find_attempts(stays, self.own(key), info.steps)
 
