@@ -75,7 +75,7 @@ def _claim(excess: Excess, evidence: Evidence) -> Claim:
     if why.confidence == "confirmed" and evidence.job.info.steps < thresholds.FEWEST_STEPS:
         action = f"{why.action} To confirm that it lasts, record 5 steps or more."
         why = replace(why, confidence="likely", action=action)
-    culprits = excess.slow.columns if why.blames(excess) else excess.slow.columns[:0]
+    culprits = why.culprits(excess)
     said = [*sentences.measured(excess, evidence), why.evidence]
     return Claim(
         cause=name,

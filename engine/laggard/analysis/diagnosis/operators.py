@@ -109,10 +109,19 @@ class OperatorTimes:
         conclusive = enough & (sized | unanimous)
         return Comparison(typical, 1 / at_sound_speed, share.sum(axis=1), broad, sized, conclusive)
 
-    def extra_with_data(self, row: Integers, column: Integers) -> Floats:
-        """For each place, the time beyond the rank's usual in operators that follow their data."""
-        time = np.nansum(self.total[:, column][:, :, _matching(_FOLLOWS_DATA, self.names)], axis=2)
-        return np.asarray(time[row, np.arange(len(row))] - np.median(time, axis=0), np.float64)
+    def unusual_work(self, row: Integers, column: Integers) -> tuple[Floats, Floats]:
+        """For each place, two times beyond the rank's usual ones.
+
+        One is in shapes that it seldom runs, and the other in operators that follow their data.
+        """
+        usual = 2 * np.count_nonzero(self.total > 0, axis=0) > len(self.total)
+        seldom = self.everything - np.nansum(self.total * usual, axis=2)
+        with_data = np.nansum(self.total[:, :, _matching(_FOLLOWS_DATA, self.names)], axis=2)
+        other_shapes, data = (
+            time[row, column] - column_medians(time.astype(np.float64))[column]
+            for time in (seldom, with_data)
+        )
+        return other_shapes, data
 
     @property
     def variation_with_data(self) -> float:
@@ -191,13 +200,6 @@ def read_operator_times(job: StoredJob, table: str, profile: Profile) -> Operato
     per_call[unknown], total[unknown], everything[unknown] = np.nan, np.nan, np.nan
     sized, ran_clear = keys["sized"].to_numpy(), keys["clear"].to_numpy()
     return OperatorTimes(keys["name"].to_list(), sized, ran_clear, per_call, total, everything)
-
-
-def share_in_other_shapes(job: StoredJob, profile: Profile, one: Sample, other: Sample) -> float:
-    """The share of the compute of `one` that is in shapes which `other` never runs."""
-    own = read_sample(job, profile, one)
-    new = own.join(read_sample(job, profile, other), on=_KEY, how="anti", nulls_equal=True)
-    return float(new.drop_nulls("shape")["total_ns"].sum()) / max(float(own["total_ns"].sum()), 1)
 
 
 def share_in_changing_shapes(job: StoredJob, profile: Profile, sample: Sample) -> float:

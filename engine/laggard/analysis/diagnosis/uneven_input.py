@@ -10,17 +10,24 @@ from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.excess import statistics
 from laggard.analysis.diagnosis.excess.shapes import Excess, Sample
 from laggard.analysis.replay.profile import column_medians, median, robust_sigma, row_medians
-from laggard.timeline.columns import Floats
+from laggard.timeline.columns import Floats, Integers, Mask
 
-_SPIKES_INSPECTED = 5
+Sign = Literal["tokens", "shapes", "operators", "passes"]
 
 
 @dataclass(frozen=True)
 class InputSign:
-    """`value` is a correlation for "tokens" and "passes", and otherwise a share or a ratio."""
+    """`value` is a correlation for "tokens" and "passes", and otherwise a share."""
 
-    kind: Literal["tokens", "shapes", "operators", "passes"]
+    kind: Sign
     value: float
+
+
+@dataclass(frozen=True)
+class OddInput:
+    kind: Sign
+    # The ranks that got it.
+    columns: Integers
 
 
 def uneven_input(evidence: Evidence, compute: Floats) -> InputSign | None:
@@ -44,30 +51,21 @@ def uneven_input(evidence: Evidence, compute: Floats) -> InputSign | None:
     return None
 
 
-def odd_input(evidence: Evidence, excess: Excess) -> InputSign | None:
-    """Why the largest of these spikes are taken to come from their input."""
-    largest = excess.cells.take(np.argsort(-excess.cells.ns)[:_SPIKES_INSPECTED])
+def odd_input(evidence: Evidence, excess: Excess) -> OddInput | None:
+    """Why most of the time in these spikes is taken to come from their input."""
+    cells, signs = excess.cells, list[tuple[Sign, Mask]]()
     if (tokens := evidence.profile.tokens) is not None:
         sample = tokens[statistics.sampled_rows(tokens)]
-        usual, own = max(median(sample), 1), median(tokens[largest.row, largest.column])
-        if own > (1 + thresholds.DRIFT) * usual + 2 * robust_sigma(sample):
-            return InputSign("tokens", own / usual)
-    if not evidence.kernels or excess.part is not evidence.work_part:
-        return None
-    shares, rows = [], np.arange(len(evidence.every_step))
-    for row, column in zip(largest.row, largest.column, strict=True):
-        spike = Sample(np.array([column]), rows == row)
-        around = Sample(spike.columns, (np.abs(rows - row) <= 2) & ~excess.slow.rows)
-        if not around.rows.any():
-            around = excess.sound
-        shares.append(
-            operators.share_in_other_shapes(evidence.job, evidence.profile, spike, around)
-        )
-    share = float(np.median(shares))
-    if share > thresholds.OTHER_SHAPES:
-        return InputSign("shapes", share)
-    share = median(evidence.kernels.extra_with_data(largest.row, largest.column) / largest.ns)
-    return InputSign("operators", share) if share > thresholds.MOST_OPERATORS else None
+        most = (1 + thresholds.DRIFT) * median(sample) + 2 * robust_sigma(sample)
+        signs.append(("tokens", tokens[cells.row, cells.column] > most))
+    if evidence.kernels and excess.part is evidence.work_part:
+        other_shapes, with_data = evidence.kernels.unusual_work(cells.row, cells.column)
+        signs.append(("shapes", other_shapes > thresholds.EXPLAINS * cells.ns))
+        signs.append(("operators", with_data > thresholds.MOST_OPERATORS * cells.ns))
+    for kind, odd in signs:
+        if 2 * cells.ns[odd].sum() > cells.ns.sum():
+            return OddInput(kind, np.unique(cells.column[odd]))
+    return None
 
 
 def _correlation_with_tokens(evidence: Evidence, compute: Floats) -> float:

@@ -14,6 +14,7 @@ from laggard.analysis.replay.profile import (
     Workers,
     mean,
     median,
+    row_medians,
     weighted_median,
 )
 from laggard.kernels.graph.replay import Dag, Taps, finish_times, replay_mixtures
@@ -263,13 +264,15 @@ class GraphModel(Model):
         return spent
 
     def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:
-        """A fix goes on working in a poorly recorded step, as it does in those around it."""
+        """A fix goes on working in a poorly recorded step, as in those around it or on its peers."""
         amounts = np.nan_to_num(amounts)
         if self.graph.blind is None or not self.graph.blind.any():
             return amounts
         around = np.pad(amounts, ((1, 1), (0, 0)), mode="reflect")
         unknown = self.graph.blind & np.isnan(self.profile.parts[part])
-        return np.where(unknown, np.minimum(around[:-2], around[2:]), amounts)
+        on_peers = np.nan_to_num(row_medians(np.where(unknown, np.nan, amounts)))[:, None]
+        guess = np.maximum(np.minimum(around[:-2], around[2:]), on_peers)
+        return np.where(unknown, guess, amounts)
 
     def _totals(self, spent: NDArray[np.floating]) -> Floats:
         shape = self.graph.step_ns.shape

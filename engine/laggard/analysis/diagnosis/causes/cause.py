@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from laggard.analysis.diagnosis.excess.shapes import OF_RANKS, Excess
 from laggard.analysis.diagnosis.results import Confidence
+from laggard.timeline.columns import Integers
 
 if TYPE_CHECKING:
     from laggard.analysis.diagnosis.evidence import Evidence
@@ -20,13 +21,15 @@ class Explanation:
     action: str
     # What sets this cause apart from others, as a sentence.
     evidence: str = ""
-    # Whether the ranks that have the extra time are culprits. By default, if it keeps to them.
-    names_ranks: bool | None = None
+    # The columns to name. By default, those that have the extra time if it keeps to them.
+    named: Integers | None = None
     # Whether the cause's own evidence establishes an excess that chance could otherwise explain.
     establishes: bool = False
 
-    def blames(self, excess: Excess) -> bool:
-        return excess.shape in OF_RANKS if self.names_ranks is None else self.names_ranks
+    def culprits(self, excess: Excess) -> Integers:
+        if self.named is not None:
+            return self.named
+        return excess.slow.columns[: None if excess.shape in OF_RANKS else 0]
 
 
 @dataclass(frozen=True)

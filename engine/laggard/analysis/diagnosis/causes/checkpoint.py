@@ -20,7 +20,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.part is not Part.CHECKPOINT:
         return None
     action = "Save asynchronously, shard the save over ranks, or save less often."
-    return Explanation("confirmed", action, names_ranks=False)
+    return Explanation("confirmed", action)
 
 
 CAUSE = Cause(

@@ -30,7 +30,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
         "likely" if alone else "confirmed",
         action,
         f"The slower ranks run on {own}, and the faster ones on {other}.",
-        names_ranks=True,
+        named=excess.slow.columns,
     )
 
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _ACTION = "Inspect the batches of those steps, and cap or split oversized samples."
 _SIGNS = {
-    "tokens": "The largest have {:.1f} times the usual tokens.",
-    "shapes": "Their kernels run on shapes that the steps around them do not have.",
+    "tokens": "They have far more tokens than usual.",
+    "shapes": "Their kernels run on shapes that these ranks seldom run.",
     "operators": "The extra time is in operators that follow their data, such as attention.",
 }
 
@@ -34,18 +34,19 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
         return None
     if rows.sum() > max(thresholds.RARE * len(rows), 2):
         return None
-    few = 2 * len(excess.slow.columns) <= max(ranks, 2)
     sign = odd_input(evidence, excess)
+    hit = sign.columns if sign else excess.slow.columns
+    named = hit if 2 * len(hit) <= max(ranks, 2) else hit[:0]
     # Other operators on a schedule are another task, such as evaluation.
     if sign and (sign.kind == "tokens" or not excess.interval):
         sure: Confidence = "likely" if sign.kind == "operators" else "confirmed"
-        said = _SIGNS[sign.kind].format(sign.value)
-        return Explanation(sure, _ACTION, said, names_ranks=few, establishes=True)
+        said = _SIGNS[sign.kind]
+        return Explanation(sure, _ACTION, said, named=named, establishes=True)
     long_load = excess.part is Part.DATALOAD and evidence.loader_is_marked
     if long_load and excess.shape is Shape.SCATTERED and 2 * rows.mean() <= thresholds.RARE:
         action = f"{_ACTION} If they are ordinary, look at the storage's latency in those steps."
         said = "It is rare, and no rank has it more often than others."
-        return Explanation("likely", action, said, names_ranks=few, establishes=True)
+        return Explanation("likely", action, said, named=named, establishes=True)
     return None
 
 

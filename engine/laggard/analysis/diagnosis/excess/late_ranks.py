@@ -51,7 +51,7 @@ def slow_devices(left: Unclaimed) -> list[Excess]:
     for columns in split_rows(evidence.gpu_kind, int(evidence.gpu_kind.max()) + 1):
         peers = Peers(np.ascontiguousarray(slowness[:, columns]))
         groups = find_late_ranks(peers, search)
-        for late in [] if _passing(groups, peers) else groups:
+        for late in [] if _passing(evidence, columns, peers, groups) else groups:
             slow, rows = columns[late.slow], late.rows(len(slowness))
             for stage in np.unique(evidence.profile.workers.stage[slow]):
                 own = Sample(slow[evidence.profile.workers.stage[slow] == stage], rows)
@@ -68,7 +68,7 @@ def _late_in(left: Unclaimed, part: Part) -> Iterator[Excess]:
     for columns, peers in left.groups(part):
         work = evidence.level(evidence.profile.own, Sample(columns, evidence.every_step))
         groups = find_late_ranks(peers, _search(evidence, evidence.least_ns, work))
-        turns = _passing(groups, peers)
+        turns = _passing(evidence, columns, peers, groups)
         lasting = [late for late in groups if not any(late is turn for turn in turns)]
         # Within a step or two, luck can do anything but set the latest ranks far apart.
         largest = max((late.excess for late in lasting), default=0.0)
@@ -172,7 +172,9 @@ def _other_explanation(evidence: Evidence, excess: Excess) -> Doubt | None:
     return Doubt.MISSING_RANKS if wait > 2 * excess.extra_ns else None
 
 
-def _passing(groups: list[LateRanks], peers: Peers) -> list[LateRanks]:
+def _passing(
+    evidence: Evidence, columns: Integers, peers: Peers, groups: list[LateRanks]
+) -> list[LateRanks]:
     """The brief stretches, if they fall on most ranks or fill most steps. No machine breaks so."""
     steps, ranks = peers.values.shape
     clear = (late for late in groups if 2 * late.excess > thresholds.FAR_OUT * peers.noise)
@@ -183,7 +185,9 @@ def _passing(groups: list[LateRanks], peers: Peers) -> list[LateRanks]:
         return []
     hit = np.unique(np.concatenate([late.slow for late in brief]))
     filled = np.any([late.rows(steps) for late in brief], axis=0).mean()
-    return brief if 2 * len(hit) > ranks or 2 * filled > 1 else []
+    # The GPUs of one hot machine may well throttle one after another.
+    one_machine = len(evidence.hosts(columns[hit])) == 1 < len(evidence.hosts(columns))
+    return brief if (2 * len(hit) > ranks or 2 * filled > 1) and not one_machine else []
 
 
 def _taking_turns(

@@ -39,7 +39,8 @@ def pauses(left: Unclaimed) -> list[Excess]:
         for _ in range(_SIZE_CLASSES):
             if not len(rest):
                 break
-            largest = rest.ns >= rest.ns.max() / thresholds.ALIKE**4
+            # Collections are all one thing, however much of each the device's queue hides.
+            largest = (rest.ns >= rest.ns.max() / thresholds.ALIKE**4) | (part is Part.GC)
             found += _by_rank(left, part, rest.take(largest), every_size)
             rest = rest.take(~largest)
     return found
