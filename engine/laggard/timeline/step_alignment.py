@@ -89,11 +89,7 @@ def out_of_step(member: Integers, step: Integers, length: Integers) -> bool:
     index, steps = number_groups(step)
     shortest = group_min(index, length, steps)[index]
     longer = length > (1 + _SAME_PACE) * shortest
-    counts = np.bincount(member)
-    # Pauses that move time from one step to the next leave every rank's mean the same.
-    beyond = np.bincount(member, length - shortest)[counts > 0] / counts[counts > 0]
-    drifts = np.ptp(beyond) > _SAME_PACE * shortest.mean()
-    return bool(drifts and (np.bincount(member, longer) > 0.8 * counts).any())
+    return bool((np.bincount(member, longer) > 0.8 * np.bincount(member)).any())
 
 
 def _last_ends(ops: JobOperations, rows: Integers) -> tuple[Integers, Integers, Floats]:

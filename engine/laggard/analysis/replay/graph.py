@@ -264,7 +264,7 @@ class GraphModel(Model):
         return spent
 
     def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:
-        """A fix goes on working in a poorly recorded step, as in those around it or on its peers."""
+        """A fix works in a poorly recorded step as it does in those around it, or on peers."""
         amounts = np.nan_to_num(amounts)
         if self.graph.blind is None or not self.graph.blind.any():
             return amounts

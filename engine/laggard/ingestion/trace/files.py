@@ -24,7 +24,7 @@ from laggard.ingestion.trace.windows import Corrections, RereadError, Window, wi
 from laggard.lake import JobWriter
 from laggard.lake.draft import Draft
 from laggard.lake.run import Run
-from laggard.timeline.step_alignment import out_of_step, step_shifts
+from laggard.timeline.step_alignment import step_shifts
 from laggard.units import listed
 
 _KIND = "trace"
@@ -74,12 +74,14 @@ def ingest(request: Request, draft: Draft, corrections: Corrections) -> None:
     if not corrections.steps_aligned:
         _align_step_numbers(list(jobs.values()), corrections)
     for key, job in jobs.items():
-        _check_ranks_meet(job)
         writer = draft.writer(key, _KIND)
         writer.notes[history.GROUPS_NOTE] = job.declared
         writer.notes[history.WARNINGS_NOTE] = warnings
         writer.notes[history.ALIGNED_NOTE] = all(window in fits for window in job.windows)
         write_joined(writer, job, warnings + clock.warnings)
+        # Clocks can be hours apart within one job, so its collectives have the last word.
+        if writer.notes["matching"] == "foreign":
+            _refuse_if_run_apart(job)
     for key in set(held) - set(profiles):
         draft.remove(key)
 
@@ -162,7 +164,7 @@ def _move_stored(
     return [key for key in profiles if key in changed]
 
 
-def _check_ranks_meet(job: TracedJob) -> None:
+def _refuse_if_run_apart(job: TracedJob) -> None:
     """Refuses ranks that ran the same steps long apart and at different speeds."""
     by_first_step: dict[int, list[Window]] = defaultdict(list)
     for window in job.windows:
@@ -172,9 +174,7 @@ def _check_ranks_meet(job: TracedJob) -> None:
     for step, windows in by_first_step.items():
         early, *_, late = (w.facts for w in sorted(windows * 2, key=lambda w: w.facts.start_ns))
         gap = late.start_ns - early.end_ns
-        if gap > _CLOCK_SKEW_NS and out_of_step(
-            job.steps.member, job.steps.step, job.steps.step_ns
-        ):
+        if gap > _CLOCK_SKEW_NS:
             cause = f"ranks {early.rank} and {late.rank} ran step {step} {one_run.apart(gap)}"
             raise one_run.two_jobs([early.file, late.file], f"{cause}, and at different speeds")
 
