@@ -22,10 +22,8 @@ def test_a_slower_run_is_not_taken_for_a_drifting_clock(tmp_path, work, pace):
     def clock(rank, us):
         return us * pace + 7.2e9 if rank >= 2 else us
 
-    diagnosis = laggard.diagnose(write_lockstep(tmp_path / "t", work, clock=clock))
-
-    assert (diagnosis.verdict, diagnosis.findings) == ("inconclusive", [])
-    assert "two jobs" in " ".join(diagnosis.coverage.warnings)
+    with pytest.raises(laggard.InputError, match="two jobs"):
+        laggard.diagnose(write_lockstep(tmp_path / "t", work, clock=clock))
 
 
 @pytest.mark.parametrize("lost", ["nccl", "gemm|nccl"])
