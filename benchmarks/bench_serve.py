@@ -4,11 +4,13 @@ One server follows running jobs that write a file for each rank, as the recorder
 that holds many finished jobs. The writers and the reader share its cores.
 """
 
+import copy
 import gzip
 import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -61,6 +63,14 @@ class _Job:
         self._random = np.random.default_rng(number)
         self._clock_s = time.time() - 5 * steps_before
 
+    def twin(self, name: str, seed: int) -> "_Job":
+        """It has the same steps so far, and others from here on."""
+        twin = copy.copy(self)
+        folder = shutil.copytree(self._paths[0].parent, self._paths[0].parent.with_name(name))
+        twin.name, twin._paths = name, [folder / path.name for path in self._paths]
+        twin._random = np.random.default_rng(seed)
+        return twin
+
     def write(self, steps: int) -> None:
         numbers = np.arange(self.step, self.step + steps)
         compute = self._random.normal(4.4, 0.03, (steps, len(self._paths)))
@@ -84,26 +94,43 @@ class _Job:
                 self.shown_s = self.shown_s or time.time()
 
 
-def _fill_with_finished_jobs(lake: Lake, scratch: Path, size: _Size) -> list[str]:
-    """Copies of a few jobs, half of them slow, since ingesting each would take most of the run."""
-    for kind in range(_KINDS_OF_FINISHED_JOB):
-        job = _Job(scratch / "models" / f"model-{kind}", size.ranks, kind, 20 * size.finished_steps)
-        job.slow_from = size.finished_steps // 2 if kind % 2 else None
+def _copy_in_lake(lake: Lake, model: str, name: str) -> None:
+    """Ingesting thousands of jobs would take far longer than the run."""
+    home, scopes = Path(lake.location), [layout.job_scope(job) for job in (model, name)]
+    for path in home.glob(f"[a-z]*/{scopes[0]}/*.parquet"):
+        (folder := path.parent.with_name(scopes[1])).mkdir(exist_ok=True)
+        (folder / path.name).hardlink_to(path)
+    original, copied = (home / layout.manifest_key(scope) for scope in scopes)
+    copied.write_text(original.read_text().replace(model, name))
+
+
+def _finished_jobs(lake: Lake, folder: Path, size: _Size) -> list[str]:
+    """Half of them were slow."""
+    names = [f"done-{number:04}" for number in range(size.finished)]
+    for number, name in enumerate(names[:_KINDS_OF_FINISHED_JOB]):
+        job = _Job(folder / name, size.ranks, number, 20 * size.finished_steps)
+        job.slow_from = size.finished_steps // 2 if number % 2 else None
         job.write(size.finished_steps)
-    assert not ingest_each(scratch / "models", lake=lake)["error"].count()
-    home, names = Path(lake.location), []
-    for number in range(size.finished - _KINDS_OF_FINISHED_JOB):
-        model, name = f"model-{number % _KINDS_OF_FINISHED_JOB}", f"done-{number:04}"
-        for path in home.glob(f"[a-z]*/{layout.job_scope(model)}/*.parquet"):
-            copy = path.parent.with_name(layout.job_scope(name)) / path.name
-            copy.parent.mkdir(exist_ok=True)
-            copy.hardlink_to(path)
-        listing = (home / layout.manifest_key(layout.job_scope(model))).read_text()
-        (home / layout.manifest_key(layout.job_scope(name))).write_text(
-            listing.replace(model, name)
-        )
-        names.append(name)
+    assert not ingest_each(folder, lake=lake)["error"].count()
+    for number, name in list(enumerate(names))[_KINDS_OF_FINISHED_JOB:]:
+        _copy_in_lake(lake, names[number % _KINDS_OF_FINISHED_JOB], name)
     return names
+
+
+def _running_jobs(lake: Lake, root: Path, size: _Size) -> tuple[list[_Job], float]:
+    """Their steps so far are in the lake. Also the CPU seconds that this took for one job."""
+    models = [_Job(root / f"run-{n:03}", size.ranks, n, 50) for n in range(size.faults)]
+    for number, job in enumerate(models):
+        # So that faults begin anywhere within the watcher's blocks of ten steps.
+        job.write(41 + 3 * number % 10)
+    began = time.process_time()
+    assert not ingest_each(root, lake=lake)["error"].count()
+    first_ingest_s, jobs = (time.process_time() - began) / len(models), list(models)
+    for number in range(len(models), size.jobs):
+        model = models[number % len(models)]
+        jobs.append(model.twin(f"run-{number:03}", number))
+        _copy_in_lake(lake, model.name, jobs[-1].name)
+    return jobs, first_ingest_s
 
 
 @contextmanager
@@ -177,15 +204,12 @@ def cluster(setting: Setting) -> Iterator[Figure]:
     if not Path("/proc/self/status").exists():
         return
     size = setting.size(
-        _Size(200, 100, 2000, 500, 5.0, faults=10, first_fault=16, last_fault=22, steps=38),
+        _Size(200, 100, 2000, 500, 5.0, faults=10, first_fault=10, last_fault=19, steps=36),
         quick=_Size(3, 8, 8, 40, 0.2, faults=1, first_fault=4, last_fault=4, steps=30),
     )
     root, lake = setting.scratch / "jobs", Lake(setting.scratch / "lake")
-    finished = _fill_with_finished_jobs(lake, setting.scratch, size)
-    jobs = [_Job(root / f"run-{n:03}", size.ranks, n, 50) for n in range(size.jobs)]
-    for number, job in enumerate(jobs):
-        # So that faults begin anywhere within the watcher's blocks of ten steps.
-        job.write(41 + number % 10)
+    finished = _finished_jobs(lake, setting.scratch / "finished", size)
+    jobs, first_ingest_s = _running_jobs(lake, root, size)
     faulty = jobs[: size.faults]
     onsets = np.linspace(size.first_fault, size.last_fault, size.faults).round()
     for job, onset in zip(faulty, onsets, strict=True):
@@ -224,6 +248,7 @@ def cluster(setting: Setting) -> Iterator[Figure]:
     growth = np.median(memory[-third:]) / np.median(memory[-2 * third :][:third]) - 1
     scale = f"{size.jobs} jobs of {size.ranks} ranks and {size.finished:,} finished"
     yield Figure(f"{scale}: from the start to a verdict on all", ready_s - began_s, "s")
+    yield Figure("the first ingest of one job", first_ingest_s, "CPU-s")
     yield Figure("peak memory", peak, "MiB", at_most=2048)
     yield Figure("memory, last third of the run against the middle one", 100 * growth, "%", 3)
     yield Figure("cores in use, pages included", busy)

@@ -22,6 +22,7 @@ from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Alert, check_slowd
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
 from laggard.report.pages.links import SiteLinks
+from laggard.report.pages.page import compile_templates
 from laggard.server.access import TOKEN_VARIABLE, Access
 from laggard.server.catalog import Catalog
 from laggard.server.folders import checked_root, state_folder
@@ -143,6 +144,7 @@ class Server:
             body_timeout=30,
         )
         server.add_sockets(sockets)
+        pools[0].submit(compile_templates)
         await self._stopping.wait()
         server.stop()
         for pool in pools:

@@ -62,6 +62,12 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def compile_templates() -> None:
+    """For a server, whose first reader should not have to wait for this."""
+    for name in templates().list_templates():
+        templates().get_template(name)
+
+
 def static_text(name: str) -> str:
     return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
 
