@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test quick time-tests lint
+.PHONY: demo serve-demo test quick time-tests lint
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/laggard diagnose data/gloo-slow-rank
+
+serve-demo: $(VENV)/.serve
+	$(VENV)/bin/laggard serve --demo
 
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -n 2 --dist loadfile
@@ -28,6 +31,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
+$(VENV)/.test $(VENV)/.lint $(VENV)/.serve: $(VENV)/.%: $(VENV)/.installed
 	$(INSTALL) -e ".[$*]"
 	touch $@

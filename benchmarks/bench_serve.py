@@ -17,15 +17,19 @@ import threading
 import time
 import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import Figure, Setting, benchmark
 from laggard.lake import Lake, layout
+from laggard.server.catalog import Catalog
+from laggard.server.follower import Follower
+from laggard.server.job_folder import Following
 from laggard.server.single_pass import ingest_each
 
 _HEADER = "step,rank,host,timestamp,step_time,compute_time,wait_time,dataload_time\n"
@@ -117,20 +121,19 @@ def _finished_jobs(lake: Lake, folder: Path, size: _Size) -> list[str]:
     return names
 
 
-def _running_jobs(lake: Lake, root: Path, size: _Size) -> tuple[list[_Job], float]:
-    """Their steps so far are in the lake. Also the CPU seconds that this took for one job."""
+def _running_jobs(lake: Lake, root: Path, size: _Size) -> list[_Job]:
+    """Their steps so far are in the lake."""
     models = [_Job(root / f"run-{n:03}", size.ranks, n, 50) for n in range(size.faults)]
     for number, job in enumerate(models):
         # So that faults begin anywhere within the watcher's blocks of ten steps.
         job.write(41 + 3 * number % 10)
-    began = time.process_time()
     assert not ingest_each(root, lake=lake)["error"].count()
-    first_ingest_s, jobs = (time.process_time() - began) / len(models), list(models)
+    jobs = list(models)
     for number in range(len(models), size.jobs):
         model = models[number % len(models)]
         jobs.append(model.twin(f"run-{number:03}", number))
         _copy_in_lake(lake, model.name, jobs[-1].name)
-    return jobs, first_ingest_s
+    return jobs
 
 
 @contextmanager
@@ -209,7 +212,7 @@ def cluster(setting: Setting) -> Iterator[Figure]:
     )
     root, lake = setting.scratch / "jobs", Lake(setting.scratch / "lake")
     finished = _finished_jobs(lake, setting.scratch / "finished", size)
-    jobs, first_ingest_s = _running_jobs(lake, root, size)
+    jobs = _running_jobs(lake, root, size)
     faulty = jobs[: size.faults]
     onsets = np.linspace(size.first_fault, size.last_fault, size.faults).round()
     for job, onset in zip(faulty, onsets, strict=True):
@@ -248,14 +251,13 @@ def cluster(setting: Setting) -> Iterator[Figure]:
     growth = np.median(memory[-third:]) / np.median(memory[-2 * third :][:third]) - 1
     scale = f"{size.jobs} jobs of {size.ranks} ranks and {size.finished:,} finished"
     yield Figure(f"{scale}: from the start to a verdict on all", ready_s - began_s, "s")
-    yield Figure("the first ingest of one job", first_ingest_s, "CPU-s")
     yield Figure("peak memory", peak, "MiB", at_most=2048)
     yield Figure("memory, last third of the run against the middle one", 100 * growth, "%", 3)
     yield Figure("cores in use, pages included", busy)
     yield Figure("the most steps that the lake lacks of a job at the end", behind)
     yield Figure(
         f"slowest of {len(faulty)} faults: from its tenth slow step to its rank in the verdict",
-        max(seen_s[job.name] - (job.shown_s or seen_s[job.name]) for job in faulty),
+        max(0, *(seen_s[job.name] - (job.shown_s or seen_s[job.name]) for job in faulty)),
         "s",
         at_most=30,
     )
@@ -264,3 +266,37 @@ def cluster(setting: Setting) -> Iterator[Figure]:
     for kind, taken in times.items():
         name = f"{kind}: 95th percentile of {len(taken)}"
         yield Figure(name, 1000 * float(np.percentile(taken, 95)), "ms", at_most=300)
+
+
+@benchmark
+def rates(setting: Setting) -> Iterator[Figure]:
+    """The CPU time of each kind of work for one job, from which larger clusters are planned."""
+
+    def cpu_ms(work: Callable[[], object]) -> float:
+        began = time.process_time()
+        work()
+        return 1000 * (time.process_time() - began)
+
+    # The first size only loads the code.
+    for number, ranks in enumerate(setting.size((8, 100, 1000), quick=(4, 8))):
+        folder = setting.scratch / str(number)
+        job = _Job(folder / "jobs" / "run", ranks, 0, 200)
+        job.write(50)
+        how = Following(catalog=Catalog(Lake(folder / "lake")), state=folder / "state")
+        follower = Follower(folder / "jobs", how)
+        follower.find_folders()
+        followed = follower.folders["run"]
+        look = partial(follower.look_at, followed)
+        look()
+        first, looks, updates = cpu_ms(followed.update), [], []
+        for _ in range(3):
+            for _ in range(12):
+                job.write(1)
+                looks.append(cpu_ms(look))
+            updates.append(cpu_ms(followed.update))
+        row = follower.row("run")
+        assert (row.state, row.verdict, row.info.steps) == ("running", "healthy", job.step)
+        if number:
+            yield Figure(f"{ranks:,} ranks: a look at one new step", np.mean(looks), "CPU-ms")
+            yield Figure("an ingest and diagnosis of 12 new steps", np.mean(updates), "CPU-ms")
+            yield Figure("the first ingest and diagnosis", first, "CPU-ms")

@@ -23,6 +23,7 @@ from laggard.ingestion.remote import fetch
 from laggard.lake import Lake
 from laggard.lake.tables import TABLES
 from laggard.readers.files import InputFile
+from support import served
 from support.fleets import SmallFleet
 from support.lakes import one_step, put
 from support.s3 import free_ports, new_prefix, upload
@@ -189,3 +190,15 @@ def test_a_fleet_report_is_the_same_as_a_local_one(cluster, tmp_path):
         assert [job["job"] for job in report.pop("broken_jobs")] == ["job-2"]
     assert spread == local
     assert (spread["jobs_analysed"], fleet(lake=site.lake).jobs_analysed) == (3, 0)
+
+
+def test_a_server_follows_a_job_into_s3_through_the_cluster(cluster, server, tmp_path):
+    (tmp_path / "jobs").mkdir()
+    job, lake = served.running_job(tmp_path / "jobs" / "run", ranks=4).run(50), Lake(new_prefix())
+    options = {"lake": lake, "scheduler": cluster.address, "state": tmp_path / "state"}
+    with served.server(tmp_path / "jobs", **options) as client:
+        client.wait_for("run", verdict="healthy", steps=50)
+        job.run(40, slow=[2], factor=1.4)
+        client.wait_for("run", culprit_ranks=[2], steps=90)
+        assert "Rank 2 was the latest" in client.get("/jobs/run/steps/80").text
+    assert lake.sql("SELECT count(*) FROM steps").item() == 4 * 90

@@ -16,6 +16,7 @@ from laggard.operations.fleet.live import JobRow
 from laggard.server.catalog import Entry
 from laggard.server.folders import job_folders, loose_files
 from laggard.server.job_folder import Following, JobFolder, StoppingError, describe
+from laggard.server.readers import Readers
 from laggard.units import counted, duration, listed
 
 # Folders that were already this old when they were first followed are history, and raise no alert.
@@ -28,6 +29,8 @@ _ROUTINE_SHARE, _REPORT_SHARE = 0.5, 0.1
 _HEAD_START_S = 120.0
 _JOBS_AT_ONCE = 16
 _IDLE_S = 0.1
+# How long a look at a job, and work that can wait, pause for requests.
+_LOOK_PAUSE_S, _ROUTINE_PAUSE_S = 0.03, 0.5
 # The server is unhealthy once files, or a round of its watcher, have waited this long.
 _BEHIND_S = 600.0
 _log = logging.getLogger("laggard")
@@ -40,7 +43,7 @@ class _Root(msgspec.Struct):
 class Follower:
     def __init__(self, root: Path, how: Following, interval_s: float = 5.0) -> None:
         self.root, self.how, self.interval_s = root, how, interval_s
-        self.catalog = how.catalog
+        self.catalog, self.readers = how.catalog, Readers()
         self.folders: dict[str, JobFolder] = {}
         self._history_before_s = 0.0
         if how.state:
@@ -167,6 +170,7 @@ class Follower:
         else:
             self.catalog.judge_hosts()
             return 0.0
+        self.readers.let_go_first(_ROUTINE_PAUSE_S)
         began = time.monotonic()
         self.catalog.judge_hosts()
         return max(min(self.interval_s, 2.0), (time.monotonic() - began) / _REPORT_SHARE)
@@ -178,13 +182,16 @@ class Follower:
         resting = [job for job in jobs if job.listing and not job.is_active]
         for job in jobs:
             if job.is_active:
+                self.readers.let_go_first(_LOOK_PAUSE_S)
                 self.look_at(job)
         # After a start, thousands of folders must not keep the running jobs waiting.
         self._look_for(self.interval_s, _newest_last([job for job in jobs if not job.listing]))
         self._resting = self._resting or resting
         self._look_for(_RESTING_SHARE * self.interval_s, self._resting)
         self._watched_s = time.time()
-        return max(self.interval_s - (time.monotonic() - began), _IDLE_S)
+        took_s = time.monotonic() - began
+        # With many jobs, looks come less often, so that ingest and pages get their share.
+        return max(self.interval_s - took_s, min(took_s, self.interval_s))
 
     def _look_for(self, seconds: float, jobs: list[JobFolder]) -> None:
         deadline = time.monotonic() + seconds
@@ -215,6 +222,7 @@ class Follower:
 
     def _update_next(self, *, urgent: bool) -> float:
         """Updates the job that needs it most. The urgent thread stays free for fresh alerts."""
+        self.readers.let_go_first(0 if urgent else _ROUTINE_PAUSE_S)
         now_s = time.time()
         due = [job for job in self.folders.values() if self._is_due(job, now_s, urgent)]
         for job in sorted(due, key=_priority):

@@ -47,7 +47,7 @@ class Routes:
         """Pages use `links`, which are paths. Metrics leave the site, and use `full_links`."""
         self._follower, self._catalog = follower, follower.catalog
         self._links, self._full_links = links, full_links
-        self._parts = _PartCache()
+        self._parts, self.readers = _PartCache(), follower.readers
 
     @property
     def site(self) -> Site:

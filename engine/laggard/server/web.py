@@ -116,7 +116,8 @@ class _Handler(tornado.web.RequestHandler):
         try:
             if route is None:
                 raise NotFoundError("There is no such page.")
-            return route(self._routes, query, *names)
+            with self._routes.readers.being_served():
+                return route(self._routes, query, *names)
         except Exception as error:
             status = _status_of(error)
             if not isinstance(error, LaggardError):
