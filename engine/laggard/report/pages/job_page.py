@@ -16,8 +16,9 @@ _SCRIPTS = ("timeline.js", "heat_map.js", "job_figures.js", "job.js")
 def job_page(page: JobOverview, advice: Advice) -> bytes:
     charts = job_sections.charts(page.charts)
     costs = job_sections.costs(page.costs, page.charts.diagnosis, advice)
+    attempts = attempt_history(page.job)
     data = {
-        "charts": charts.data,
+        "charts": charts.data | {"restarted": len(attempts) > 1},
         "costs": costs.data,
         "timelines": [job_sections.timeline_data(t, page.charts) for t in page.timelines],
         "report_arguments": _report_arguments(page.job),
@@ -28,7 +29,7 @@ def job_page(page: JobOverview, advice: Advice) -> bytes:
         data,
         **(charts.values | costs.values),
         job=page.job,
-        attempts=attempt_history(page.job),
+        attempts=attempts,
         expiry_note=expiry_note(page.job),
     )
 

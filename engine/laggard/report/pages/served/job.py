@@ -100,6 +100,7 @@ class JobPages:
             rank=rank,
             place=place[0] if place else stays[-1],
             stays=stays,
+            moved=len({stay["host"] for stay in stays}) > 1,
             findings=[(n, f) for n, f in enumerate(self.diagnosis.findings, 1) if rank in f.ranks],
             suspicions=[
                 (n, f) for n, f in enumerate(self.diagnosis.suspects, 1) if rank in f.ranks

@@ -54,7 +54,7 @@ async function showRank(charts, rank) {
   const timed = (column, known = true) => (known && of(column) !== null ? duration(of(column)) : null);
   const worst = timed("worst_late_ms", charts.has_lateness);
   const facts = {
-    Host: of("host"),
+    [charts.restarted ? "Latest host" : "Host"]: of("host"),
     GPU: of("gpu"),
     Stage: of("stage"),
     Replica: of("replica"),
