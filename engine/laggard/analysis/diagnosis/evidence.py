@@ -1,7 +1,6 @@
 """What is known about one window of an attempt's steps, whatever kind of file it came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -27,8 +26,6 @@ class Evidence:
     min_loss: float
     # The steps at its start that the window before has already accounted for.
     repeated: int = 0
-    # The lowest level that each series has held in earlier windows.
-    earlier_levels: Mapping[object, float] = field(default_factory=dict)
 
     @property
     def profile(self) -> Profile:

@@ -1,21 +1,25 @@
 """Carries one attempt of one recording, window by window, from evidence to priced claims."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 from laggard.analysis.diagnosis.claims import claims_in
 from laggard.analysis.diagnosis.evidence import Evidence
-from laggard.analysis.diagnosis.excess.job_wide import levels_held
-from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
+from laggard.analysis.diagnosis.excess.job_wide import lowest_levels
+from laggard.analysis.diagnosis.excess.unclaimed import Levels, Unclaimed
 from laggard.analysis.diagnosis.price import Priced, price
 from laggard.analysis.replay.calibration import calibrated
 from laggard.analysis.replay.model import Model
-from laggard.analysis.replay.windows import graph_model, windows
+from laggard.analysis.replay.windows import Window, graph_model, window_builders
+from laggard.kernels.threads import run_parallel, thread_count
 from laggard.lake import StoredJob
 
 # So many of a profile's steps are enough to show how lateness travels.
 _PROFILED_STEPS = 8
+# Each window in hand takes about 150 MiB.
+_MOST_AT_ONCE = 6
 
 
 def priced_windows(
@@ -30,17 +34,29 @@ def priced_windows(
 
     If `whole_job` has a profile beside this recording, its graph prices the claims.
     """
-    levels: Mapping[object, float] = {}
     graph = cache(lambda: _graph_beside(job, whole_job) if whole_job else None)
-    for window in windows(job, overlap=overlap) if job.info.steps else ():
-        evidence = Evidence(job, window.model, window.checked, min_loss, window.repeated, levels)
+
+    def opened(build: Callable[[], Window]) -> tuple[Unclaimed, Levels]:
+        window = build()
+        evidence = Evidence(job, window.model, window.checked, min_loss, window.repeated)
         everything = Unclaimed.all_of(evidence)
-        claims = claims_in(everything) if detect else []
+        more_follow = detect and evidence.profile.steps[-1] != job.info.last_step
+        return everything, lowest_levels(everything) if more_follow else {}
+
+    def priced(everything: Unclaimed) -> tuple[Evidence, list[Priced]]:
+        evidence, claims = everything.evidence, claims_in(everything) if detect else []
         if claims and (profile := graph()):
-            evidence = replace(evidence, model=calibrated(window.model, profile))
-        yield evidence, price(evidence, claims) if detect else []
-        if detect and evidence.profile.steps[-1] != job.info.last_step:
-            levels = levels_held(everything)
+            evidence = replace(evidence, model=calibrated(evidence.model, profile))
+        return evidence, price(evidence, claims)
+
+    builders = window_builders(job, overlap=overlap) if job.info.steps else iter(())
+    earlier: Levels = {}
+    while wave := list(islice(builders, min(thread_count(), _MOST_AT_ONCE))):
+        surveys = []
+        for everything, own in run_parallel(opened, wave):
+            surveys.append(replace(everything, earlier_levels=earlier))
+            earlier = {**earlier, **{key: min(ns, earlier.get(key, ns)) for key, ns in own.items()}}
+        yield from run_parallel(priced, surveys)
 
 
 def _graph_beside(table: StoredJob, whole_job: StoredJob) -> Model | None:

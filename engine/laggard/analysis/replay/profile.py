@@ -92,7 +92,14 @@ def column_medians(matrix: Floats) -> Floats:
 
 def median(values: Floats) -> float:
     """The median of all values, skipping NaN; zero if there is none."""
-    return float(np.nan_to_num(row_medians(values.reshape(1, -1))[0])) if values.size else 0.0
+    known = values[values == values]
+    if not len(known):
+        return 0.0
+    # Most calls are on few values, where a kernel's checks would cost more than its work saves.
+    half = len(known) // 2
+    known.partition(half)
+    below = known[half] if len(known) % 2 else known[:half].max()
+    return (float(below) + float(known[half])) / 2
 
 
 def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:

@@ -1,7 +1,8 @@
 """A job as a series of models, each small enough to hold in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -32,32 +33,46 @@ class Window:
     repeated: int = 0
 
 
-def windows(job: StoredJob, *, overlap: bool = False) -> Iterator[Window]:
+def windows(job: StoredJob) -> Iterator[Window]:
+    return (build() for build in window_builders(job))
+
+
+def window_builders(job: StoredJob, *, overlap: bool = False) -> Iterator[Callable[[], Window]]:
+    """A function for each window, so that they can be built on several threads."""
     model = graph_model(job)
     if model is None:
-        return step_models(job, overlap=overlap)
-    return iter([Window(model, Checked(model.profile, "comm_ns" in job.info.measured))])
+        return _step_builders(job, overlap)
+    return iter([partial(Window, model, Checked(model.profile, "comm_ns" in job.info.measured))])
 
 
-def step_models(job: StoredJob, *, overlap: bool = False) -> Iterator[Window]:
+def step_models(job: StoredJob) -> Iterator[Window]:
     """Barrier models of the `steps` table, which every kind of job has."""
+    return (build() for build in _step_builders(job, overlap=False))
+
+
+def _step_builders(job: StoredJob, overlap: bool) -> Iterator[Callable[[], Window]]:
     workers = Workers.of(job)
     longest = min(max(_CELLS // len(workers.rank), _FEWEST_STEPS), _MOST_STEPS)
     # Equal windows leave no short one at the end, where a new fault would be.
     size = max(1, -(-job.info.steps // max(1, -(-job.info.steps // longest))))
-    # A wait for a missing rank, or in a collective that was not matched, would pass for a transfer.
-    all_seen = not job.info.missing_ranks and not job.files("collectives")
     tail: StepMatrix | None = None
     for chunk in read_steps(job, columns_to_read(job), steps_per_chunk=size):
-        matrix = chunk if tail is None else _joined(tail, chunk)
-        checked = check_steps(job, matrix, workers)
-        barrier = BarrierModel(
-            checked.profile,
-            sees_transfers=all_seen and checked.tells_waiting,
-            microbatches=job.info.layout.get("microbatches"),
-        )
-        yield Window(barrier, checked, int(checked.profile.steps.searchsorted(chunk.steps[0])))
+        yield partial(_step_window, job, workers, tail, chunk)
         tail = chunk.rows(-_OVERLAP, None) if overlap else None
+
+
+def _step_window(
+    job: StoredJob, workers: Workers, tail: StepMatrix | None, chunk: StepMatrix
+) -> Window:
+    checked = check_steps(job, chunk if tail is None else _joined(tail, chunk), workers)
+    # A wait for a missing rank, or in a collective that was not matched, would pass for a transfer.
+    all_seen = not job.info.missing_ranks and not job.files("collectives")
+    barrier = BarrierModel(
+        checked.profile,
+        sees_transfers=all_seen and checked.tells_waiting,
+        microbatches=job.info.layout.get("microbatches"),
+    )
+    return Window(barrier, checked, int(checked.profile.steps.searchsorted(chunk.steps[0])))
 
 
 def graph_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphModel | None:

@@ -10,7 +10,7 @@ from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.excess import periods, statistics
 from laggard.analysis.diagnosis.excess.shapes import Cells, Doubt, Excess, Sample, Shape
 from laggard.analysis.diagnosis.excess.statistics import Peers
-from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
+from laggard.analysis.diagnosis.excess.unclaimed import Levels, Unclaimed
 from laggard.analysis.diagnosis.uneven_input import uneven_input
 from laggard.analysis.replay.profile import Part, mean, median, of_ranks, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask
@@ -23,24 +23,22 @@ def slow_periods(left: Unclaimed) -> list[Excess]:
         rises = [
             excess
             for index, (columns, peers) in enumerate(left.groups(part))
-            for excess in _slow_period(left.evidence, part, index, columns, peers)
+            for excess in _slow_period(left, part, index, columns, peers)
         ]
         found += [_of_one_stage(left.evidence, *rises)] if len(rises) == 1 else rises
     return found
 
 
 def raised_level(
-    evidence: Evidence, key: object, series: Floats, calm: Mask | None = None
+    left: Unclaimed, key: object, series: Floats, calm: Mask | None = None
 ) -> tuple[Mask, float] | None:
     """The steps in which a series stays above its level in `calm` steps, and that level."""
-    fewest = evidence.fewest_steps
+    evidence, fewest = left.evidence, left.evidence.fewest_steps
     if statistics.known(series) < fewest + 2:
         return None
     if calm is None or calm.sum() < 2 * fewest:
         calm = evidence.every_step
-    usual = min(
-        periods.lowest_level(series[calm], fewest), evidence.earlier_levels.get(key, np.inf)
-    )
+    usual = min(periods.lowest_level(series[calm], fewest), left.earlier_levels.get(key, np.inf))
     least = max(evidence.least_ns, thresholds.DRIFT * usual)
     excess = np.where(evidence.warm, series - usual, np.nan)
     rows = periods.raised_rows(excess, least, fewest, evidence.unrest)
@@ -55,25 +53,23 @@ def raised_level(
     return rows, level if level < (usual + median(series[rows])) / 2 else usual
 
 
-def levels_held(everything: Unclaimed) -> dict[object, float]:
-    """The lowest level of each series so far, against which later windows are measured."""
+def lowest_levels(everything: Unclaimed) -> Levels:
+    """The lowest level of each series, against which later windows are measured."""
     evidence, transfers = everything.evidence, everything.evidence.transfers
     series: dict[object, Floats] = dict(zip(transfers.links, transfers.actual.T, strict=True))
     for part in everything.parts:
         series |= {(part, i): peers.typical for i, (_, peers) in enumerate(everything.groups(part))}
-    lowest = {
+    return {
         key: periods.lowest_level(values, evidence.fewest_steps)
         for key, values in series.items()
         if statistics.known(values) >= 2 * evidence.fewest_steps
     }
-    earlier = evidence.earlier_levels
-    return dict(earlier) | {key: min(ns, earlier.get(key, ns)) for key, ns in lowest.items()}
 
 
 def _slow_period(
-    evidence: Evidence, part: Part, index: int, columns: Integers, peers: Peers
+    left: Unclaimed, part: Part, index: int, columns: Integers, peers: Peers
 ) -> Iterator[Excess]:
-    rise = raised_level(evidence, (part, index), peers.typical)
+    evidence, rise = left.evidence, raised_level(left, (part, index), peers.typical)
     if rise is None:
         return
     rows, usual = rise

@@ -82,7 +82,7 @@ def _slow_steps(left: Unclaimed, index: int) -> _Slow:
 
 
 def _slow_by_itself(left: Unclaimed, link: Link, series: Floats) -> tuple[Mask, float] | None:
-    rise = raised_level(left.evidence, link, series)
+    rise = raised_level(left, link, series)
     if rise and median(series[rise[0]]) >= thresholds.SLOW_LINK * rise[1]:
         return rise
     return _bursts(left.evidence, series)
@@ -94,7 +94,7 @@ def _slow_beside_other_faults(
     """With only a step's total, a late rank hides part of the transfer, and a pause moves it."""
     evidence = left.evidence
     calm = ~(left.disturbed | np.append(False, left.disturbed[:-1]))
-    if rise := raised_level(evidence, link, series, calm):
+    if rise := raised_level(left, link, series, calm):
         rows, level = rise
         if 2 * calm[rows].sum() >= rows.sum() or _rises_over_like_steps(evidence, series, *rise):
             return rows, level

@@ -1,6 +1,7 @@
 """The time that no excess has claimed yet. This is the one place that subtracts claimed time."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +12,16 @@ from laggard.analysis.diagnosis.excess.statistics import Peers
 from laggard.analysis.replay.profile import Part, of_ranks
 from laggard.timeline.columns import Floats, Integers, Mask
 
+Levels = Mapping[object, float]
+
 
 @dataclass(frozen=True)
 class Unclaimed:
     evidence: Evidence
     parts: dict[Part, Floats]
     claimed: tuple[Excess, ...] = ()
+    # The lowest level that each series has held in earlier windows.
+    earlier_levels: Levels = field(default_factory=dict)
     _peers: dict[Part, list[Peers]] = field(default_factory=dict)
 
     @classmethod
@@ -31,7 +36,7 @@ class Unclaimed:
             cells = Cells.join([excess.cells for excess in found if excess.part is part])
             parts[part] = parts[part] - cells.matrix(parts[part].shape)
             peers.pop(part, None)
-        return Unclaimed(self.evidence, parts, (*self.claimed, *found), peers)
+        return replace(self, parts=parts, claimed=(*self.claimed, *found), _peers=peers)
 
     def groups(self, part: Part) -> list[tuple[Integers, Peers]]:
         """The columns and the times of each group of peers."""
