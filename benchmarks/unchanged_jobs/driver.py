@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ import torch.distributed as dist
 from benchmarks.unchanged_jobs.jobs import Job
 
 _FRAMEWORKS = {"transformers": "trainer", "lightning": "lightning_fit", "deepspeed": "zero"}
-_GRACE_S, _TIMEOUT_S = 1.5, 600.0
+_GRACE_S, _TIMEOUT_S = 1.5, 180.0
 
 
 def _module_of(job: Job) -> str:
@@ -26,13 +27,17 @@ def _module_of(job: Job) -> str:
 def _rank(rank: int, job: Job, folder: Path, notes: Path) -> None:
     size = str(job.world_size)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=size, LOCAL_WORLD_SIZE=size)
-    os.environ.update(LAGGARD_OUT=str(folder), LAGGARD_HOST=f"node-{rank}", **job.environment)
+    os.environ.update(
+        LAGGARD_OUT=str(folder),
+        LAGGARD_HOST=f"node-{rank}",
+    )
+    os.environ.update(job.environment)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     if rank in job.unrecorded:
         os.environ["LAGGARD_DISABLE"] = "1"
     torch.manual_seed(0)
-    store = (notes / "store").as_uri()
-    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=job.world_size)
+    store = f"file://{notes}/store"
+    dist.init_process_group("gloo", store, timedelta(seconds=job.timeout_s), job.world_size, rank)
     losses, ends = importlib.import_module(_module_of(job)).train(job, rank, notes)
     times = [end - start for start, end in itertools.pairwise(ends)]
     record = {"losses": [float(loss).hex() for loss in losses], "times": times}

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 
+import torch
 import torch.distributed as dist
 
 
@@ -18,8 +19,12 @@ def holds_gil() -> None:
     ctypes.PyDLL(None).sleep(3600)
 
 
-def wrong_collective() -> None:
-    dist.barrier(group=dist.new_group([0, dist.get_rank()], use_local_synchronization=True))
+def receives_from_nobody() -> None:
+    dist.recv(torch.zeros(1), 0)
+
+
+def frozen() -> None:
+    os.kill(os.getpid(), signal.SIGSTOP)
 
 
 def raises() -> None:

@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,8 @@ class Job:
     # How many times longer a slow rank's layers take, and what other faults add to a step.
     factor: float = 2.0
     delay_s: float = 0.12
+    # How long a collective waits before it fails.
+    timeout_s: float = 600.0
     # Whether the job starts from the checkpoint of the job before it.
     resumes: bool = False
     # Variables for every rank, and ranks that run without the recorder.
@@ -86,7 +89,7 @@ def start(jobs: dict[str, Job], root: Path, python: str = sys.executable) -> sub
         )
 
 
-def outcomes(jobs: dict[str, Job], root: Path) -> dict[str, Outcome]:
+def outcomes(jobs: Iterable[str], root: Path) -> dict[str, Outcome]:
     found = {}
     for name in jobs:
         notes = root / "notes" / name
@@ -98,6 +101,11 @@ def outcomes(jobs: dict[str, Job], root: Path) -> dict[str, Outcome]:
             json.loads((notes / "exit.json").read_text()),
         )
     return found
+
+
+def stop(name: str, root: Path) -> None:
+    """Has the driver end a job with SIGTERM, as a scheduler would."""
+    (root / "notes" / name / "stop").touch()
 
 
 def run(jobs: dict[str, Job], root: Path, python: str = sys.executable) -> dict[str, Outcome]:

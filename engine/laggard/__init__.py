@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from laggard.analysis.diagnosis.results import Diagnosis, Finding
     from laggard.api.advise import advise
     from laggard.api.bubbles import bubble_gaps, bubbles
+    from laggard.api.capture import capture
     from laggard.api.compare import compare
     from laggard.api.diagnose import diagnose
     from laggard.api.doctor import doctor
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from laggard.api.qualify import qualify
     from laggard.api.query import query, query_list
     from laggard.api.report import write_report
+    from laggard.api.run import job_environment
     from laggard.api.simulator_page import write_simulator_page
     from laggard.api.skew import skew, skew_series
     from laggard.api.sql import sql, sql_stream
@@ -60,6 +62,7 @@ _HOMES = {
     "analysis.diagnosis.results": ["Diagnosis", "Finding"],
     "api.advise": ["advise"],
     "api.bubbles": ["bubble_gaps", "bubbles"],
+    "api.capture": ["capture"],
     "api.compare": ["compare"],
     "api.diagnose": ["diagnose"],
     "api.doctor": ["doctor"],
@@ -87,6 +90,7 @@ _HOMES = {
     "api.qualify": ["qualify"],
     "api.query": ["query", "query_list"],
     "api.report": ["write_report"],
+    "api.run": ["job_environment"],
     "api.simulator_page": ["write_simulator_page"],
     "api.skew": ["skew", "skew_series"],
     "api.sql": ["sql", "sql_stream"],
@@ -120,6 +124,7 @@ __all__ = [
     "advise",
     "bubble_gaps",
     "bubbles",
+    "capture",
     "compact_lake",
     "compare",
     "diagnose",
@@ -134,6 +139,7 @@ __all__ = [
     "ingest",
     "ingest_each",
     "ingest_prometheus",
+    "job_environment",
     "jobs",
     "lake_files",
     "node_commands",

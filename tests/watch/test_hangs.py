@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import threading
 import time
 
@@ -68,9 +69,11 @@ def test_if_all_wait_nobody_is_named(tmp_path):
 
 
 def test_a_rank_that_has_died_is_named(tmp_path):
-    with recorders_stuck_in(tmp_path, "waiting", "waiting", "waiting") as job:
-        (tmp_path / ".rank-00002.status").unlink()
-        assert job.changes(after_s=100) == [("hung", [2])]
+    with recorders_stuck_in(tmp_path / "live", "waiting", "waiting", "waiting") as job:
+        # A living recorder would write its status again.
+        gone = shutil.ignore_patterns(".rank-00002.*", "*.part")
+        job.folder = shutil.copytree(job.folder, tmp_path / "copy", ignore=gone)
+    assert job.changes(after_s=100) == [("hung", [2])]
 
 
 @pytest.mark.parametrize("phase", ["checkpoint", "paused"])
@@ -87,4 +90,4 @@ def test_a_clean_end_is_no_hang_and_an_error_is_a_failure(tmp_path):
     with pytest.raises(KeyError), Recorder(tmp_path, rank=1) as recorder:
         recorder.step(5)
         raise KeyError
-    assert job.changes() == [("failed", [])]
+    assert job.changes() == [("failed", [1])]

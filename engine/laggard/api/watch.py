@@ -11,11 +11,16 @@ from laggard.api.targets import Location, resolve
 from laggard.api.watch_state import load_state, path_digest, save_state, sole_user, state_home
 from laggard.errors import InputError
 from laggard.lake import Lake
+from laggard.operations.recording.capture import Capture
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Poll, check_slowdown
+from laggard.operations.watch.captures import CaptureBudget
 from laggard.operations.watch.traces import SETTLE_S
 from laggard.operations.watch.watcher import Memory, Settings, Watcher
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
+from laggard.recorder.settings import CONTROL_FOLDER
+
+_CAPTURE_POLL_S = 1.0
 
 
 def watch(
@@ -33,11 +38,17 @@ def watch(
     hosts: Location | None = None,
     options: ReadOptions | None = None,
     scheduler: str | None = None,
+    capture: bool = False,
+    captures_per_day: int = CaptureBudget.per_day,
+    capture_bytes: int = CaptureBudget.disk_bytes,
 ) -> Iterator[Poll]:
     """Looks at `folder` every `interval_s`, or `once`, and yields what each look found.
 
     A look is saved to `state`, and its alerts posted to `webhook`, when the next is asked for.
     It ends once the job is in a state of `stop_on`. New traces are diagnosed in `lake`.
+
+    With `capture`, an alert has the job profiled, and the next alert says what that showed. There
+    are at most `captures_per_day`, and the folder's captures take at most `capture_bytes`.
     """
     path = Path(folder).resolve()
     check_slowdown(slowdown)
@@ -54,12 +65,24 @@ def watch(
             resolve(paths, lake=lake, job=new, hosts=hosts, options=options, scheduler=scheduler)
         )
 
+    def explain(taken: Capture) -> tuple[Diagnosis, str]:
+        from laggard.api.diagnose import diagnose
+        from laggard.api.report import write_report
+
+        whole = resolve(path, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
+        # Out of sight, so that it is not taken for input.
+        page = path / CONTROL_FOLDER / f"report-{Path(taken.folder).name}.html"
+        return diagnose(whole), str(write_report(whole, page))
+
+    budget = CaptureBudget(captures_per_day, capture_bytes) if capture else None
     placed = {rank: place.host for rank, place in placements(hosts).items()}
-    settings = Settings(path, name, slowdown, hang_after_s, options or ReadOptions(), placed)
+    settings = Settings(
+        path, name, slowdown, hang_after_s, options or ReadOptions(), placed, capture=budget
+    )
     hook = Webhook(webhook) if webhook else None
     state_file = Path(state) if state else state_home() / f"watch-{path_digest(path)}"
     with sole_user(state_file):
-        watcher = Watcher(settings, load_state(state_file, Memory), diagnose_new, hook)
+        watcher = Watcher(settings, load_state(state_file, Memory), diagnose_new, hook, explain)
         yield from _polls(watcher, state_file, None if once else interval_s, stop_on)
 
 
@@ -68,6 +91,11 @@ def _polls(
 ) -> Iterator[Poll]:
     while True:
         poll = watcher.poll(time.time())
+        # A single look stays for the capture that it has asked for.
+        while interval_s is None and watcher.memory.captures.pending:
+            time.sleep(_CAPTURE_POLL_S)
+            later = watcher.poll(time.time())
+            poll = Poll(poll.alerts + later.alerts, later.states)
         if interval_s is None and any(seen.new_trace for seen in watcher.memory.files.values()):
             time.sleep(SETTLE_S)
             later = watcher.poll(time.time())
@@ -76,6 +104,7 @@ def _polls(
         save_state(watcher.memory, state_file)
         if watcher.deliver():
             save_state(watcher.memory, state_file)
-        if interval_s is None or any(state in stop_on for state in poll.states.values()):
+        stop = any(state in stop_on for state in poll.states.values())
+        if interval_s is None or (stop and not watcher.memory.captures.pending):
             return
         time.sleep(interval_s)

@@ -66,6 +66,10 @@ def _attempts(run: Run, names: Mapping[str, str]) -> list[_Attempt]:
     for key in keys:
         own = run.own_attempts(key)
         periods, kind = periods_of(own), run.parts[key].kind
+        # Statuses lie beside the table, and say how its last attempt stands.
+        if kind == "rank_status" and attempts:
+            attempts[-1].rows[key] = own.clear()
+            continue
         taken = [a for a in attempts if any(run.parts[other].kind == kind for other in a.rows)]
         free = [attempt for attempt in attempts if not any(attempt is each for each in taken)]
         for number, period in periods.items():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from laggard.errors import InputError
-from laggard.ingestion import growth, remote
+from laggard.ingestion import growth, rank_status, remote
 from laggard.ingestion.request import Input
 from laggard.kernels.threads import run_parallel
 from laggard.lake.info import Source
@@ -64,6 +64,11 @@ class Discovery:
         files = {path: files[path] for path in without_copies(files)}
         self._lone = len(files) == 1 and all(named for _, named in files.values())
         self._stamps = {file: growth.stamp_of(file.path) for file, _ in files.values()}
+        folders = {Path(each) for each in locations if not remote.is_remote(each)}
+        # The recorder's hidden statuses count where a folder is named, not where a table is.
+        inside = {file.path.parent for file, named in files.values() if not named}
+        folders = {each for each in folders if each.is_dir()} | inside
+        self._statuses = [rank_status.snapshot(folder, scratch) for folder in sorted(folders)]
         self._identified: dict[InputFile, list[Input] | InputError] = {}
 
     def has_a_path_of(self, sources: Sequence[Source]) -> bool:
@@ -99,7 +104,8 @@ class Discovery:
                 raise outcome
             else:
                 strays.append(outcome)
-        if not inputs:
+        statuses = [rank_status.superseding(item, held) for item, _ in self._statuses if item]
+        if not inputs and not statuses:
             reasons = f" ({strays[0]})" if strays else ""
             raise InputError(", ".join(self._locations), f"nothing to read{reasons}")
         found = Found(warnings=_stray_warnings(strays))
@@ -107,6 +113,8 @@ class Discovery:
         _keep_fullest(
             [item for item in inputs if item.reader.family is not Family.TELEMETRY], found
         )
+        found.job += statuses
+        found.warnings += [text for _, warnings in self._statuses for text in warnings]
         return found
 
     def _compare(self, file: InputFile, alike: list[Source]) -> list[Input] | InputError:

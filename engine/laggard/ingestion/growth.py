@@ -29,6 +29,7 @@ _LINE_FORMATS = ("step table (CSV, TSV)", "step table (JSON Lines)")
 _PLAIN_CSV = re.compile(
     rb"([\w.:-]*,[\w,.:-]*\r?\n)(?=.*\d)(?:\d{4}-\d\d-\d\d[T ][\d:.+-]+|[\w,.+-])*+\r?\n"
 )
+_RECORDER_CSV = re.compile(rb"(step,timestamp,[\w,]*,group_waits_us,unmeasured\n).*\n")
 _PLAIN_JSON = re.compile(rb'()\{[\w\s",.:+-]*?\}\r?\n')
 
 
@@ -72,7 +73,7 @@ def with_new_lines(
         return None
     with file.path.open("rb") as content:
         top = content.read(_MARK_BYTES)
-        plain = _PLAIN_CSV.match(top) or _PLAIN_JSON.match(top)
+        plain = _RECORDER_CSV.match(top) or _PLAIN_CSV.match(top) or _PLAIN_JSON.match(top)
         # A table without a rank column takes the rank from its name, which a piece lacks.
         if plain is None or plain.end() > source.size or b"rank" not in plain[0].lower():
             return None

@@ -16,6 +16,7 @@ class Family(StrEnum):
     STEP_TABLE = "step_table"
     FLIGHT_RECORDER = "flight_recorder"
     INSPECTOR = "inspector"
+    RANK_STATUS = "rank_status"
     TELEMETRY = "telemetry"
 
 

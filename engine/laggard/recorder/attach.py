@@ -77,6 +77,8 @@ def _start() -> None:
         session = Session(folders, who, flush_s, ROTATE_BYTES)
         session.tracker(boundaries.Boundaries).has_optimizer = _Process.has_optimizer
         hooks.report_to(session, None)
+        # The first step compiles and allocates, and ranks come to it at different times.
+        session.blind_now = settings.WARMING_UP
         os.environ[settings.RANK_PID] = str(os.getpid())
         atexit.register(_close)
         # A forked child of multiprocessing leaves without running `atexit`.
@@ -96,7 +98,7 @@ def _close() -> None:
     if error is not None and not (isinstance(error, SystemExit) and not error.code):
         session.note_error(error)
     elif code and step == session.last_step:
-        session.note_error(f"SystemExit: {code}")
+        session.note_error(SystemExit(code))
     session.close(_DEVICE_DRAIN_S)
 
 

@@ -19,7 +19,7 @@ HEADER = (
     b"checkpoint_time_us,tokens,rank,world_size,host,gpu,stage,microbatches,"
     b"evaluation_time_us,drill_time_us,group_waits_us,unmeasured\n"
 )
-_ROW = "%d,%d.%06d,%d,%s,%d,%s,%d,%d,%s,%s,%d,%s,%s,%s\n"
+_ROW = "%d,%d.%06d,%d,%s,%d,%s,%d,%d,%s,%s,%s,%s,%s,%s\n"
 
 
 class RankFiles:
@@ -143,7 +143,7 @@ def _line(step: Step, identity: str) -> str:
         checkpoint // 1000,
         "" if step.tokens is None else step.tokens,
         identity,
-        evaluation // 1000,
+        evaluation // 1000 or "",
         step.drill_ns // 1000 or "",
         " ".join(groups) if measured else "",
         step.unmeasured,

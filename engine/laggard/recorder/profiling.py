@@ -20,7 +20,7 @@ _JOB_PROFILES = "the job is running a profiler of its own"
 
 @dataclass(frozen=True)
 class Request:
-    # When it was made, in Unix nanoseconds.
+    # Higher than that of any earlier request, and than the Unix time in ns at which any rank began.
     id: int
     first_step: int
     steps: int
@@ -75,10 +75,10 @@ JOB_PROFILERS = _JobProfilers()
 class Captures:
     """One rank's side of a capture. `report` goes into its status."""
 
-    def __init__(self, rank: int) -> None:
+    def __init__(self, rank: int, started_ns: int) -> None:
         self.report: dict[str, Any] | None = None
         self.pending: tuple[Request, Path] | None = None
-        self._rank = rank
+        self._rank, self._started_ns = rank, started_ns
         self._seen: set[Request] = set()
         self._profiler: Any = None
         self._saving: threading.Thread | None = None
@@ -86,6 +86,8 @@ class Captures:
     def notice(self, names: list[str], folder: Path) -> None:
         """Takes up a new request, or drops one that was withdrawn. For the writer's thread."""
         asked = [request for request in map(Request.parse, names) if request]
+        # A request to an earlier attempt has nobody waiting for it.
+        asked = [request for request in asked if request.id > self._started_ns]
         pending = self.pending
         if pending and pending[1] == folder and pending[0] not in asked and not self._profiler:
             self.pending = None

@@ -4,8 +4,6 @@ import re
 
 from .files import RankFiles
 
-UNTIMED = "sampled out"
-
 # A rough host cost of one timed wait, and the share of a step that all of them may take.
 _WAIT_COST_S, _BUDGET = 20e-6, 0.005
 # Primes, so that what recurs every 2, 8 or 100 steps is still seen.

@@ -15,7 +15,8 @@ from .drills import Delays
 from .fault_log import FAULT_LOG
 from .files import RankFiles
 from .profiling import Captures
-from .sampling import UNTIMED, Sampling
+from .sampling import Sampling
+from .stacks import error_record
 from .stalls import Pace, StallWatch
 from .writer import Writer
 
@@ -24,9 +25,6 @@ COMPUTING, FETCHING = Label(COMPUTE, 0), Label(LOADING, 1)
 BLOCKED, SAVING, PAUSING = Label(WAITING, 2), Label(CHECKPOINT, 2), Label(PAUSED, 2)
 
 _NO_WAIT_SEEN = "nothing that was recorded waits for another rank"
-_DEVICE_FOUND = "warming up"
-_PROFILER_SWITCHED = "profiler switched"
-_ERROR_CHARACTERS = 500
 _log = logging.getLogger("laggard")
 
 
@@ -64,7 +62,7 @@ class Session:
         self._last_waits = 0
         self._pace = Pace(settings.hang_after_s())
         self._stalls, self._sampling = StallWatch(self._pace), Sampling()
-        self._captures = Captures(who.rank)
+        self._captures = Captures(who.rank, self._started_ns)
         drill = settings.drill()
         self.delays = Delays(drill) if drill and drill.rank == who.rank else None
         if drill and who.rank == 0 and drill.rank >= (who.world_size or 1):
@@ -112,7 +110,7 @@ class Session:
     def note_device(self, device: Any) -> None:
         """The job was seen to compute on `device`."""
         if device.type == "cuda" and not self.on_cuda:
-            self._new_device, self.blind_now = device.index, _DEVICE_FOUND
+            self._new_device, self.blind_now = device.index, settings.WARMING_UP
         elif device.type not in ("cuda", "cpu", "meta"):
             self.blind = f"work on a {device.type} device cannot be timed from the host"
 
@@ -135,11 +133,10 @@ class Session:
         except Exception as error:
             self.give_up(error)
 
-    def note_error(self, error: BaseException | str) -> None:
+    def note_error(self, error: BaseException) -> None:
         """Keeps the first error that is about to end the process."""
         if self._error is None:
-            text = error if isinstance(error, str) else _described(error)
-            self._error = {"text": text[:_ERROR_CHARACTERS], "time_ns": time.time_ns()}
+            self._error = error_record(error)
 
     def close(self, drain_s: float) -> None:
         self._stop("failed" if self._error else "finished", drain_s)
@@ -168,13 +165,15 @@ class Session:
             self._use_cuda(self._new_device)
         if isinstance(self.clock, clocks.CudaClock):
             self.clock.times_waits = self._sampling.times(number)
-            self.blind_now = "" if self.clock.times_waits else UNTIMED
+            self.blind_now = "" if self.clock.times_waits else settings.SAMPLED_OUT
         if self._captures.pending:
-            label = self.clock.label
-            self.clock.switch(PAUSING)
-            if self._captures.before_step(number, self.on_cuda):
-                self.blind_now = _PROFILER_SWITCHED
-            self.clock.switch(label)
+            # As a paused rank, it is not taken to hang while it exports a profile.
+            label, self.clock.label = self.clock.label, PAUSING
+            switched = self._captures.before_step(number, self.on_cuda)
+            self.clock.label = label
+            if switched:
+                self.blind_now = settings.PROFILER_SWITCHED
+                self.clock.restart()
         self.expect_step(number)
 
     def _use_cuda(self, device: int) -> None:
@@ -225,6 +224,7 @@ class Session:
             "stage": who.stage,
             "thread": self.thread,
             "started_ns": self._started_ns,
+            "stepped_ns": self._pace.stepped_ns,
             "flush_s": self._flush_s,
             "step_s": self._pace.usual_s(),
             "groups": self.groups.copy(),
@@ -274,23 +274,6 @@ def in_backward_pass() -> bool:
     """On a GPU, autograd does the training thread's work on threads of its own."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(torch._C._current_graph_task_id() != -1)
-
-
-def _described(error: BaseException) -> str:
-    try:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    except Exception:
-        lines = []
-    # A loader worker's error comes with its traceback, which ends in the cause.
-    chosen = lines[-1:] if any("Traceback" in line for line in lines) else lines[:1]
-    text = ": ".join([type(error).__name__, *chosen])[: _ERROR_CHARACTERS - 200]
-    place, trace = "", error.__traceback__
-    while trace is not None:
-        file = trace.tb_frame.f_code.co_filename
-        if not any(part in file for part in ("-packages", "/lib/python3", "recorder/")):
-            place = f" ({file}:{trace.tb_lineno})"
-        trace = trace.tb_next
-    return text + place
 
 
 def _forget_in_child() -> None:

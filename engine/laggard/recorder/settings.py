@@ -18,6 +18,13 @@ REQUESTS_FOLDER = f"{CONTROL_FOLDER}/requests"
 EARLIER_FOLDER = f"{CONTROL_FOLDER}/earlier"
 CAPTURES_FOLDER, DUMPS_FOLDER = "captures", "dumps"
 
+# Why all ranks alike leave a step's waits untimed. Any other reason means that waits may hide.
+LEFT_UNTIMED = SAMPLED_OUT, WARMING_UP, PROFILER_SWITCHED = (
+    "sampled out",
+    "warming up",
+    "profiler switched",
+)
+
 _LONGEST_DELAY_S = 3600
 _DRILL_FORM = "a drill is written rank=2,delay=50ms,from=100,steps=50"
 
@@ -51,6 +58,11 @@ class Drill:
 
     def covers(self, step: int) -> bool:
         return 0 <= step - self.first_step < (self.steps or math.inf)
+
+
+def heartbeat_s(flush_s: float) -> float:
+    """A rank rewrites its status about this often, which shows that it lives."""
+    return max(5 * flush_s, 1.0)
 
 
 def is_set(name: str) -> bool:

@@ -6,16 +6,15 @@ import sys
 import threading
 import time
 from collections import deque
-from types import FrameType
 from typing import Any
 
 from .files import RankFiles, write_whole
+from .stacks import thread_stacks
 
 _LEAST_HANG_S = 60.0
 # Starting, saving and evaluating may take this long before they count as a hang.
 _LONG_PHASE_S = 1800.0
 _RECENT_STEPS = 20
-_MOST_FRAMES, _MOST_THREADS = 100, 32
 
 
 class Pace:
@@ -26,7 +25,7 @@ class Pace:
         self._recent: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._longest_s = 0.0
         self._steps = 0
-        self.stepped_at = time.monotonic()
+        self.stepped_at, self.stepped_ns = time.monotonic(), time.time_ns()
 
     def on_step(self) -> None:
         now = time.monotonic()
@@ -35,7 +34,7 @@ class Pace:
             self._recent.append(now - self.stepped_at)
             self._longest_s = max(self._longest_s, now - self.stepped_at)
         self._steps += 1
-        self.stepped_at = now
+        self.stepped_at, self.stepped_ns = now, time.time_ns()
 
     def usual_s(self) -> float | None:
         recent = sorted(self._recent.copy())
@@ -64,7 +63,7 @@ class StallWatch:
         if now - since < limit_s or (self.stall and now - self._taken_at < limit_s):
             return
         first, self._since, self._taken_at = self.stall is None, since, now
-        self.stall = {"seconds": round(now - since, 3), "threads": _thread_stacks()}
+        self.stall = {"time_ns": time.time_ns(), "threads": thread_stacks()}
         if first and not (self._dumping and self._dumping.is_alive()):
             # A dump asks the device about its collectives, and may never return.
             self._dumping = threading.Thread(
@@ -82,26 +81,6 @@ class StallWatch:
     def join(self) -> None:
         if self._dumping:
             self._dumping.join(1.0)
-
-
-def _thread_stacks() -> list[dict[str, Any]]:
-    """Functions, files and lines only, innermost first. Variables are never read."""
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
-    # The main thread is the oldest, and so comes last.
-    threads = list(sys._current_frames().items())[::-1]
-    return [
-        {"id": ident, "name": names.get(ident, ""), "frames": _frames(frame)}
-        for ident, frame in threads
-        if not names.get(ident, "").startswith("laggard-")
-    ][:_MOST_THREADS]
-
-
-def _frames(frame: FrameType | None) -> list[tuple[str, str, int | None]]:
-    frames: list[tuple[str, str, int | None]] = []
-    while frame is not None and len(frames) < _MOST_FRAMES:
-        frames.append((frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno))
-        frame = frame.f_back
-    return frames
 
 
 def _write_dump(files: RankFiles) -> None:

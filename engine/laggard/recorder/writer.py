@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from . import settings
 from .clocks import Step
 from .files import RankFiles
 
@@ -14,8 +15,6 @@ from .files import RankFiles
 _BACKLOG_STEPS = 50_000
 _BATCH_STEPS = 1_000
 _CLOSE_TIMEOUT_S = 5.0
-# The status is rewritten at least once in this many turns, which shows that the rank lives.
-_TURNS_PER_HEARTBEAT = 5
 _log = logging.getLogger("laggard")
 
 
@@ -34,7 +33,7 @@ class Writer:
         self._interval_s = interval_s
         self._unwritten: list[Step] = []
         self._written: dict[str, Any] | None = None
-        self._quiet_turns = 0
+        self._written_at = 0.0
         self._begun = self._failing = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="laggard-writer", daemon=True)
@@ -83,9 +82,9 @@ class Writer:
     def _write_status(self, stepped: bool) -> None:
         """While steps finish, the rows say where the rank is, so the status can wait."""
         status, before = self._status(), self._written or {}
-        self._quiet_turns += 1
+        quiet_s = time.monotonic() + self._interval_s / 2 - self._written_at
         urgent = any(status[key] != before.get(key) for key in ("state", "capture", "stall"))
         moved = not stepped and status != before
-        if urgent or moved or self._quiet_turns >= _TURNS_PER_HEARTBEAT:
+        if urgent or moved or quiet_s >= settings.heartbeat_s(self._interval_s):
             self._files.write_status({**status, "time_ns": time.time_ns()})
-            self._written, self._quiet_turns = status, 0
+            self._written, self._written_at = status, time.monotonic()

@@ -18,6 +18,7 @@ from laggard.api.watch_state import load_state, path_digest, save_state
 from laggard.errors import InputError, LaggardError, LakeError
 from laggard.operations.fleet.live import JobState
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, TROUBLE, Alert
+from laggard.operations.watch.captures import CaptureBudget
 from laggard.operations.watch.files import scan
 from laggard.operations.watch.traces import SETTLE_S
 from laggard.operations.watch.watcher import Memory, Settings, Watcher
@@ -189,6 +190,9 @@ class JobFolder:
             self._how.on_alert(alert)
         kept.alerts = [*kept.alerts, *poll.alerts][-_ALERTS_KEPT:]
         self.urgent |= any(a.state in TROUBLE or a.previous in TROUBLE for a in poll.alerts)
+        if any(alert.state in ("hung", "failed") for alert in poll.alerts):
+            # Stacks and errors are in hidden files, which the listing leaves out.
+            self._ingested, self.waiting_since_s = None, self.waiting_since_s or now_s
         self._watched = listing
         self._show(kept)
         if poll.alerts or had_traces or now_s - self._saved_s > _SAVE_EVERY_S:
@@ -305,7 +309,14 @@ class JobFolder:
         hosts = {rank: place.host for rank, place in placements(hosts_file(self.folder)).items()}
         url = how.links.job(self.name) if how.links else None
         settings = Settings(
-            self.folder, self.name, how.slowdown, how.hang_after_s, how.options, hosts, url=url
+            self.folder,
+            self.name,
+            how.slowdown,
+            how.hang_after_s,
+            how.options,
+            hosts,
+            url=url,
+            capture=CaptureBudget() if how.capture else None,
         )
         return Watcher(settings, memory, self._diagnose_new_traces, how.webhook)
 

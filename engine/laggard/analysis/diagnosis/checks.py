@@ -10,7 +10,7 @@ import numpy as np
 from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.excess import statistics
 from laggard.analysis.replay.profile import (
-    MEASURED_PARTS,
+    TABLE_PARTS,
     Part,
     Profile,
     Workers,
@@ -23,7 +23,7 @@ from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Floats
 
-_PAUSES = tuple(part for part in MEASURED_PARTS if part is not Part.COMPUTE)
+_PAUSES = tuple(part for part in TABLE_PARTS if part is not Part.COMPUTE)
 _COMPUTE_HOLDS_WAIT = (
     "The compute column holds the time spent waiting for other ranks, as timing backward() does, "
     "so it is treated as unmeasured."
@@ -52,13 +52,15 @@ class Checked:
 def columns_to_read(job: StoredJob) -> list[str]:
     measured = job.info.measured
     waiting = [name for name in ("blocked_ns", "comm_ns") if name in measured][:1]
-    return ["step_ns", *waiting, *(str(n) for n in (*MEASURED_PARTS, "tokens") if n in measured)]
+    return ["step_ns", *waiting, *(str(n) for n in (*TABLE_PARTS, "tokens") if n in measured)]
 
 
 def check_steps(job: StoredJob, matrix: StepMatrix, workers: Workers) -> Checked:
     step_ns, values = matrix.values["step_ns"], matrix.values
     waits = values.get("blocked_ns", values.get("comm_ns"))
-    parts = {part: values[part] for part in MEASURED_PARTS if part in values}
+    parts = {part: values[part] for part in TABLE_PARTS if part in values}
+    if Part.EVALUATION in parts:
+        step_ns, waits = _without_shared_evaluation(step_ns, parts, waits)
     warnings = []
     if Part.COMPUTE in parts and _holds_the_wait(step_ns, parts, waits):
         warnings.append(_COMPUTE_HOLDS_WAIT)
@@ -79,6 +81,20 @@ def check_steps(job: StoredJob, matrix: StepMatrix, workers: Workers) -> Checked
         matrix.steps, workers, step_ns, own, _divided(own, parts), values.get("tokens")
     )
     return _without_untimed_steps(Checked(profile, tells_waiting, guessed, None, tuple(warnings)))
+
+
+def _without_shared_evaluation(
+    step_ns: Floats, parts: dict[Part, Floats], waits: Floats | None
+) -> tuple[Floats, Floats | None]:
+    """An evaluation that all ranks run is no part of a step, and nor is its communication."""
+    spent = np.where(np.isnan(step_ns), np.nan, np.nan_to_num(parts[Part.EVALUATION]))
+    shared = np.nan_to_num(np.fmin.reduce(spent, axis=1, keepdims=True))
+    parts[Part.EVALUATION] = spent - shared
+    if waits is None:
+        return step_ns - shared, None
+    least = np.fmin.reduce(waits, axis=1, keepdims=True)
+    transfer = np.nan_to_num(least - median(least)).clip(0) * (shared > 0)
+    return step_ns - shared - transfer, waits - transfer
 
 
 def _paused(parts: dict[Part, Floats], rows: slice = slice(None)) -> Floats | float:
@@ -188,7 +204,7 @@ def _gaps_on_the_clock(
 
 def _divided(own: Floats, given: dict[Part, Floats]) -> dict[Part, Floats]:
     """Parts that sum to `own`."""
-    parts = {part: given[part] for part in MEASURED_PARTS if part in given}
+    parts = {part: given[part] for part in TABLE_PARTS if part in given}
     rest, blanks = own.copy() if parts else own, bool(np.isnan(own.sum()))
     for part, spent in parts.items():
         if part is not Part.COMPUTE:

@@ -6,6 +6,7 @@ recordings -> evidence -> checks -> excess -> causes -> price -> verdict
 from functools import reduce
 
 from laggard.analysis.diagnosis.collectives import read_collectives
+from laggard.analysis.diagnosis.drills import with_drills_marked
 from laggard.analysis.diagnosis.hang import examine
 from laggard.analysis.diagnosis.joining import joined
 from laggard.analysis.diagnosis.readings import Reading, read_steps_of
@@ -23,7 +24,8 @@ def diagnose(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
     readings = [found for kind in job.recordings if (found := _read(job, kind, min_loss))]
     # The longest history sets the scale, and the others add what they know to it.
     readings.sort(key=lambda reading: -len(reading.pace.steps))
-    return conclude(job, reduce(joined, readings) if readings else None, examine(job))
+    diagnosis = conclude(job, reduce(joined, readings) if readings else None, examine(job))
+    return with_drills_marked(job, diagnosis)
 
 
 def _read(job: StoredJob, kind: str, min_loss: float) -> Reading | None:

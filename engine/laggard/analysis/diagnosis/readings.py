@@ -23,6 +23,7 @@ _PART_NAMES = {
     Part.DATALOAD: "data_loading",
     Part.GC: "gc_pause",
     Part.CHECKPOINT: "checkpoint",
+    Part.EVALUATION: "evaluation",
     Part.HOST: "host",
     Part.UNEXPLAINED: "work",
 }

@@ -7,7 +7,7 @@ from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.excess.shapes import SPIKES, Excess, Shape, SlowLinks
 from laggard.analysis.replay.model import Link
-from laggard.analysis.replay.profile import MEASURED_PARTS, Part
+from laggard.analysis.replay.profile import TABLE_PARTS, Part
 from laggard.lake.sqltext import literal
 from laggard.timeline.columns import Mask
 from laggard.units import counted, duration, listed, ranks_named
@@ -17,6 +17,7 @@ _DOING = {
     Part.DATALOAD: "waiting for input",
     Part.GC: "collecting garbage",
     Part.CHECKPOINT: "saving checkpoints",
+    Part.EVALUATION: "evaluating",
     Part.HOST: "with the device idle and no peer to wait for",
     Part.UNEXPLAINED: "on work of its own",
 }
@@ -147,7 +148,7 @@ def _steps(evidence: Evidence, rows: Mask) -> str:
 
 
 def _column(evidence: Evidence, part: Part) -> str:
-    given = [known for known in MEASURED_PARTS if known in evidence.job.info.measured]
+    given = [known for known in TABLE_PARTS if known in evidence.job.info.measured]
     if part in given:
         return str(part)
     return " - ".join([_OWN, *(f"coalesce({known}, 0)" for known in given)])

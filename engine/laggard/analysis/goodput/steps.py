@@ -18,7 +18,8 @@ WITH rows AS (
         least(coalesce(dataload_ns, 0), known - saving) AS loading,
         least(coalesce(gc_ns, 0), known - saving - loading) AS collecting,
         known - saving - loading - collecting AS rest,
-        least(greatest(coalesce(compute_ns, work_ns - step_ns + rest), 0), rest) AS computing,
+        compute_ns + coalesce(evaluation_ns, 0) AS busy,
+        least(greatest(coalesce(busy, work_ns - step_ns + rest), 0), rest) AS computing,
         least(greatest(step_ns - work_ns, 0), rest - computing) AS communicating,
         least(coalesce(wait_ns, communicating), communicating) AS waiting
     FROM steps WHERE step <= $reached

@@ -13,12 +13,13 @@ from laggard.timeline.columns import Floats, Integers, split_rows
 
 
 class Part(StrEnum):
-    """A share of a rank's own time. The first four are columns of `steps`."""
+    """A share of a rank's own time. The first five are columns of `steps`."""
 
     COMPUTE = "compute_ns"
     DATALOAD = "dataload_ns"
     GC = "gc_ns"
     CHECKPOINT = "checkpoint_ns"
+    EVALUATION = "evaluation_ns"
     # What remains when compute is measured: the device idles and waits for no peer.
     HOST = "host"
     # What remains when it is not.
@@ -26,6 +27,8 @@ class Part(StrEnum):
 
 
 MEASURED_PARTS = (Part.COMPUTE, Part.DATALOAD, Part.GC, Part.CHECKPOINT)
+# A trace cannot tell evaluation from other compute.
+TABLE_PARTS = (*MEASURED_PARTS, Part.EVALUATION)
 
 
 @dataclass(frozen=True)

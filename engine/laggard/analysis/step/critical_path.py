@@ -22,6 +22,7 @@ _ACTIVITY = {
     Part.HOST: "host",
     Part.GC: "gc",
     Part.COMPUTE: "compute",
+    Part.EVALUATION: "compute",
     Part.UNEXPLAINED: "work",
     Part.CHECKPOINT: "checkpoint",
 }

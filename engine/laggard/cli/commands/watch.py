@@ -41,6 +41,15 @@ def watch(
         Literal["trouble", "hung"] | None,
         typer.Option(help="Exit with status 3 once the job is in any trouble, or hung or failed."),
     ] = None,
+    capture: Annotated[
+        bool, typer.Option("--capture", help="At an alert, profile the job and report the cause.")
+    ] = False,
+    captures_per_day: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most captures in any 24 hours.")
+    ] = 4,
+    capture_gib: Annotated[
+        float, typer.Option(metavar="GIB", min=0, max=2**20, help="The most disk for captures.")
+    ] = 10,
     format: Annotated[
         Literal["table", "jsonl", "json"], typer.Option(help="json, an array, needs --once.")
     ] = "table",
@@ -52,6 +61,7 @@ def watch(
     Example:
       laggard watch /shared/steps/run-17
       laggard watch /shared/steps/run-17 --once --fail-on trouble
+      laggard watch /shared/runs/run-17 --capture
     """
     from laggard.api.watch import watch
     from laggard.readers.durations import parse_duration
@@ -75,6 +85,9 @@ def watch(
         options=inputs.options,
         scheduler=inputs.scheduler,
         stop_on=stop_on,
+        capture=capture,
+        captures_per_day=captures_per_day,
+        capture_bytes=round(capture_gib * 2**30),
     )
     for number, poll in enumerate(polls):
         if format == "json":

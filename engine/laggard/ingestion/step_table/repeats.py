@@ -12,7 +12,7 @@ KEY = ["step", "rank"]
 # What the input gave. `work_ns` and `wait_ns` follow from these.
 GIVEN = [
     *("start_ns", "step_ns", "comm_ns", "compute_ns"),
-    *("dataload_ns", "gc_ns", "checkpoint_ns", "tokens"),
+    *("dataload_ns", "gc_ns", "checkpoint_ns", "tokens", "evaluation_ns", "drill_ns"),
 ]
 # `order` is a row's file number in its upper bits and its row number below, or this.
 IN_THE_LAKE = -1

@@ -12,6 +12,7 @@ import polars as pl
 from laggard.errors import InputError
 from laggard.ingestion import growth
 from laggard.ingestion.request import Input, Request
+from laggard.ingestion.step_table import recorder_columns
 from laggard.ingestion.step_table.pieces import frames_of
 from laggard.ingestion.step_table.ranks import Roster, process_of, rank_spans, rank_warnings
 from laggard.ingestion.step_table.repeats import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Repeats
@@ -51,6 +52,7 @@ class _Reading:
     job_names: set[str] = field(default_factory=set)
     gpus_per_rank: int = 1
     microbatches: int = 0
+    unmeasured: set[str] = field(default_factory=set)
     fingerprinted: list[Source] = field(default_factory=list)
 
 
@@ -63,7 +65,7 @@ def ingest(request: Request, draft: Draft) -> None:
     with (writer.scratch / "step-rows").open("w+b") as file:
         spill = Spill(file)
         for item, frames in frames_of(request, reading.context, writer.scratch):
-            _take(item, frames, reading, spill)
+            _take(item, frames, reading, spill, writer)
         draft.amend(reading.fingerprinted)
         stays = reading.roster.stays()
         ranks = rank_spans(stays)
@@ -86,6 +88,7 @@ def ingest(request: Request, draft: Draft) -> None:
     current = [LOG_WARNING] if from_logs else rank_warnings(stays, stride)
     lasting = [text for text in info.warnings if text not in writer.notes.get("rank_warnings", [])]
     lasting += _capped(reading.context.warnings) + _restart_warnings(repeats)
+    lasting += recorder_columns.unmeasured_warnings(reading.unmeasured)
     if repeats.assumed_copies and not from_logs:
         lasting.append(_COPIES_WARNING)
     writer.info = dataclasses.replace(info, warnings=tuple(dict.fromkeys(current + lasting)))
@@ -94,7 +97,9 @@ def ingest(request: Request, draft: Draft) -> None:
     check_ranks_meet(draft.run().own(kind), stays, reading.roster.files)
 
 
-def _take(item: Input, frames: Iterable[pl.DataFrame], reading: _Reading, spill: Spill) -> None:
+def _take(
+    item: Input, frames: Iterable[pl.DataFrame], reading: _Reading, spill: Spill, writer: JobWriter
+) -> None:
     file, order = item.file, len(reading.files) << ROW_BITS
     # New lines are of the process that wrote the lines before them.
     process = None if item.piece else process_of(file.path)
@@ -121,6 +126,8 @@ def _take(item: Input, frames: Iterable[pl.DataFrame], reading: _Reading, spill:
             reading.microbatches = max(
                 reading.microbatches, cast(int, rows["microbatches"].max() or 0)
             )
+        reading.unmeasured |= recorder_columns.unmeasured_reasons(rows)
+        recorder_columns.add_group_waits(writer, rows, all_new=item.piece is not None)
         if len(reading.job_names) > 1:
             names = listed([shown(name) for name in sorted(reading.job_names)])
             raise InputError(file.name, f"two jobs are mixed: the job column holds {names}")

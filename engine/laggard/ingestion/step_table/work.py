@@ -2,7 +2,7 @@
 
 import polars as pl
 
-_PARTS = ("compute_ns", "dataload_ns", "gc_ns", "checkpoint_ns")
+_PARTS = ("compute_ns", "dataload_ns", "gc_ns", "checkpoint_ns", "evaluation_ns")
 
 
 def with_work_and_wait(rows: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
@@ -17,7 +17,9 @@ def with_work_and_wait(rows: pl.DataFrame, ranks: pl.DataFrame) -> pl.DataFrame:
         total = pl.when(pl.any_horizontal(pl.col(parts).is_not_null())).then(
             pl.sum_horizontal(parts)
         )
-        work = _where_given(rows, total, total, work)
+        # Where other steps give both compute and waiting, one with neither was left untimed.
+        untimed = {"compute_ns", "comm_ns"} <= set(rows.columns)
+        work = _where_given(rows, total, pl.lit(None, pl.Int64) if untimed else total, work)
         if "compute_ns" in rows:
             compute = pl.col("compute_ns")
             work = _where_given(rows, compute, pl.when(compute.is_not_null()).then(total), work)

@@ -1,8 +1,10 @@
 """Every table of the lake, by name."""
 
-from laggard.lake.tables import cluster, fleet, health, job, replay
+from laggard.lake.tables import cluster, fleet, health, job, recorder, replay
 from laggard.lake.tables.declare import Table
 
 TABLES: dict[str, Table] = {
-    table.name: table for module in (job, replay, health, cluster, fleet) for table in module.TABLES
+    table.name: table
+    for module in (job, recorder, replay, health, cluster, fleet)
+    for table in module.TABLES
 }

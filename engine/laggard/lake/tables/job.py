@@ -22,6 +22,8 @@ _STEP_COLUMNS = (
     ("gc_ns", INT64, "time in which the device waited for garbage collection"),
     ("checkpoint_ns", INT64, "time in which the device waited for a save"),
     ("tokens", INT64, "tokens that the rank processed"),
+    ("evaluation_ns", INT64, "time spent evaluating the model; step tables only"),
+    ("drill_ns", INT64, "the part of compute_ns that `laggard run --drill` planted"),
 )
 _CALL_COLUMNS = (
     ("calls", INT32, "times it ran"),

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from laggard.ingestion.step_table.work import with_work_and_wait
+from laggard.recorder.settings import LEFT_UNTIMED
 from laggard.units import ranks_named
 
 # Steps are judged this many at a time.
@@ -34,6 +35,17 @@ class Progress(msgspec.Struct):
     held: bytes = b""
 
 
+def _as_judged(rows: pl.DataFrame) -> pl.DataFrame:
+    """An evaluation counts no more than a save. A step left untimed shows only progress."""
+    if "evaluation_ns" in rows:
+        scheduled = pl.sum_horizontal(pl.col("^(checkpoint|evaluation)_ns$"))
+        rows = rows.with_columns(checkpoint_ns=scheduled)
+    if "unmeasured" in rows:
+        timed = ~pl.col("unmeasured").is_in(LEFT_UNTIMED).fill_null(False)
+        rows = rows.with_columns(pl.when(timed).then("step_ns"))
+    return rows
+
+
 class StepJoiner:
     """Yields frames of whole blocks of steps, in order, with `work_ns` added.
 
@@ -52,7 +64,8 @@ class StepJoiner:
         if "host" in rows:
             hosts = rows.drop_nulls("host").group_by("rank").agg(pl.col("host").last())
             self._progress.hosts.update(hosts.rows())
-        rows = pl.concat([self._held.clear(), rows], how="diagonal_relaxed").select(_SCHEMA.names())
+        rows = pl.concat([self._held.clear(), _as_judged(rows)], how="diagonal_relaxed")
+        rows = rows.select(_SCHEMA.names())
         attempts = rows.with_columns(attempt=self._restarts().cum_sum().over("rank"))
         for (attempt,), part in sorted(attempts.partition_by("attempt", as_dict=True).items()):
             if attempt:
@@ -105,7 +118,7 @@ class StepJoiner:
             size = sizes[-1]
             progress.last_step = {r: s for r, s in progress.last_step.items() if r < size}
             progress.expected &= progress.last_step.keys()
-        fresh = rows.filter(pl.col("step") > progress.judged)
+        fresh = rows.filter(pl.col("step") > progress.judged).drop_nulls("step_ns")
         self._held = pl.concat([self._held, fresh]).unique(["step", "rank"], keep="last")
 
     def _complete_step(self) -> int:

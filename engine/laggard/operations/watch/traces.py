@@ -8,8 +8,8 @@ from pathlib import Path
 from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.errors import LaggardError
 from laggard.operations.watch.alerts import Condition, State
+from laggard.operations.watch.captures import summary
 from laggard.operations.watch.files import Seen, as_path
-from laggard.units import ranks_named
 
 Diagnose = Callable[[list[Path]], Diagnosis]
 
@@ -72,16 +72,9 @@ def _condition(diagnosis: Diagnosis) -> Condition:
         state: State = "hung" if diagnosis.verdict == "hung" else "healthy"
         return Condition(state, f"new traces show no culprit; {evidence}")
     worst = diagnosis.findings[0]
-    message = f"new traces show {worst.cause}"
-    if worst.ranks:
-        message += f" on {ranks_named(worst.ranks)}"
-    elif worst.stage is not None:
-        message += f" in stage {worst.stage}"
-    if worst.lost_fraction is not None:
-        message += f", costing {worst.lost_fraction:.0%} of the time"
     return Condition(
         "hung" if diagnosis.verdict == "hung" else "straggling",
-        f"{message}; {evidence}",
+        f"new traces show {summary(worst)}; {evidence}",
         worst.last_step,
         sorted({rank for finding in diagnosis.findings for rank in finding.ranks}),
         sorted({host for finding in diagnosis.findings for host in finding.hosts}),

@@ -8,8 +8,17 @@ from typing import Literal
 import msgspec
 import polars as pl
 
-from laggard.operations.watch.alerts import TROUBLE, Alert, Condition, Poll
-from laggard.operations.watch.files import Seen, scan
+from laggard.operations.recording.capture import Capture
+from laggard.operations.watch.alerts import TROUBLE, Alert, Condition, Poll, State
+from laggard.operations.watch.captures import (
+    CaptureBudget,
+    CaptureLog,
+    Explain,
+    ask_within,
+    collect,
+    explained,
+)
+from laggard.operations.watch.files import Seen, as_path, scan
 from laggard.operations.watch.slowdown import Trend, follow
 from laggard.operations.watch.stall import Stall, judge_stall
 from laggard.operations.watch.steps import Progress, StepJoiner
@@ -17,6 +26,8 @@ from laggard.operations.watch.tail import Cursor, Tail
 from laggard.operations.watch.traces import Diagnose, NewTraces
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
+from laggard.readers.rank_status import status_files
+from laggard.recorder.settings import DUMPS_FOLDER
 from laggard.units import listed, ranks_named
 
 Source = Literal["steps", "traces"]
@@ -41,6 +52,7 @@ class Memory(msgspec.Struct):
     # Until a block of steps has been judged, the longest step stands for the usual one.
     early_step_ns: int = 0
     outbox: list[str] = []
+    captures: CaptureLog = msgspec.field(default_factory=CaptureLog)
 
 
 @dataclass(frozen=True)
@@ -52,22 +64,39 @@ class Settings:
     options: ReadOptions
     hosts: Mapping[int, str]
     url: str | None = None
+    # None to take no profiles.
+    capture: CaptureBudget | None = None
 
 
 class Watcher:
     def __init__(
-        self, settings: Settings, memory: Memory, diagnose: Diagnose, webhook: Webhook | None
+        self,
+        settings: Settings,
+        memory: Memory,
+        diagnose: Diagnose,
+        webhook: Webhook | None,
+        explain: Explain | None = None,
     ) -> None:
-        self.memory = memory
+        """Without `explain`, the profiles of a capture are judged as any new traces are."""
+        self.memory, self._explain = memory, explain
         self._settings, self._webhook = settings, webhook
         self._traces = NewTraces(diagnose)
 
     def poll(self, now_s: float) -> Poll:
         """Reads what is new. Alerts for the webhook wait in the outbox for `deliver`."""
         memory = self.memory
+        taken = collect(memory.captures, self._settings.folder)
         memory.files = scan(self._settings.folder, memory.files)
-        alerts = list(self._announce("steps", self._step_conditions(now_s), now_s))
-        alerts += self._announce("traces", self._traces.conditions(memory.files, now_s), now_s)
+        alerts = list(self._explained(taken, now_s)) if taken else []
+        alerts += self._announce("steps", list(self._step_conditions(now_s)), now_s)
+        # The recorder's dumps come and go with a stall, which its statuses have already told of.
+        if any(seen.new_trace for seen in memory.files.values()) and next(
+            status_files(self._settings.folder), None
+        ):
+            self._pass_over(self._settings.folder / DUMPS_FOLDER)
+        alerts += self._announce(
+            "traces", list(self._traces.conditions(memory.files, now_s)), now_s
+        )
         memory.polled_s = now_s
         return Poll(alerts, {source: known.state for source, known in memory.announced.items()})
 
@@ -143,31 +172,54 @@ class Watcher:
         return self._settings.hang_after_s or max(_LEAST_HANG_S, learnt_s)
 
     def _announce(
-        self, source: Source, conditions: Iterable[Condition], now_s: float
+        self, source: Source, conditions: list[Condition], now_s: float
     ) -> Iterator[Alert]:
-        memory = self.memory
+        memory, settings = self.memory, self._settings
         for condition in conditions:
             before = memory.announced.get(source, _HEALTHY)
             memory.announced[source] = condition
             if condition.state == before.state and set(condition.ranks) <= set(before.ranks):
                 continue
-            known = {**memory.progress.hosts, **self._settings.hosts}
-            hosts = condition.hosts or sorted({known[r] for r in condition.ranks if r in known})
-            where = f" (host{'s' * (len(hosts) > 1)} {listed(hosts)})" if hosts else ""
-            alert = Alert(
-                time_ns=int(now_s * 1e9),
-                job=self._settings.job,
-                source=source,
-                previous=before.state,
-                state=condition.state,
-                step=condition.step,
-                ranks=condition.ranks,
-                hosts=hosts,
-                slowdown=condition.slowdown,
-                message=condition.message + where,
-                url=self._settings.url,
-            )
-            # A job that starts or ends well is no reason to page anyone.
-            if self._webhook and (alert.state in TROUBLE or before.state in TROUBLE):
-                memory.outbox = [*memory.outbox, alert.text][-_OUTBOX_ALERTS:]
-            yield alert
+            # Of a backlog, only the trouble that still stands can be profiled.
+            standing = source == "steps" and conditions[-1].state == condition.state
+            plan = ""
+            if settings.capture and standing and condition.state in ("straggling", "slow"):
+                plan = ask_within(settings.capture, memory.captures, settings.folder, now_s)
+            yield self._alert(source, condition, before.state, now_s, plan)
+
+    def _explained(self, taken: Capture, now_s: float) -> Iterator[Alert]:
+        """This follows up an alert, and changes no state."""
+        if self._explain:
+            self._pass_over(Path(taken.folder))
+            trouble = self.memory.announced.get("steps", _HEALTHY)
+            found, report = explained(taken, self._explain, trouble)
+            yield self._alert("traces", found, trouble.state, now_s, report)
+
+    def _pass_over(self, folder: Path) -> None:
+        for path, seen in self.memory.files.items():
+            seen.new_trace = seen.new_trace and as_path(path).parent != folder
+
+    def _alert(
+        self, source: Source, condition: Condition, previous: State, now_s: float, ending: str
+    ) -> Alert:
+        memory = self.memory
+        known = {**memory.progress.hosts, **self._settings.hosts}
+        hosts = condition.hosts or sorted({known[r] for r in condition.ranks if r in known})
+        where = f" (host{'s' * (len(hosts) > 1)} {listed(hosts)})" if hosts else ""
+        alert = Alert(
+            time_ns=int(now_s * 1e9),
+            job=self._settings.job,
+            source=source,
+            previous=previous,
+            state=condition.state,
+            step=condition.step,
+            ranks=condition.ranks,
+            hosts=hosts,
+            slowdown=condition.slowdown,
+            message=condition.message + where + ending,
+            url=self._settings.url,
+        )
+        # A job that starts or ends well is no reason to page anyone.
+        if self._webhook and (alert.state in TROUBLE or previous in TROUBLE):
+            memory.outbox = [*memory.outbox, alert.text][-_OUTBOX_ALERTS:]
+        return alert

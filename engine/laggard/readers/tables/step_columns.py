@@ -28,6 +28,8 @@ DURATIONS = {
     "dataload_time": "dataload_ns",
     "gc_time": "gc_ns",
     "checkpoint_time": "checkpoint_ns",
+    "evaluation_time": "evaluation_ns",
+    "drill_time": "drill_ns",
 }
 # Each with its greatest value.
 COUNTS = {
@@ -40,8 +42,9 @@ COUNTS = {
     "tokens": 2**53,
 }
 REQUIRED = ("step", "rank", "step_time")
-_LABELS = ("host", "job")
+_LABELS = ("host", "job", "unmeasured", "group_waits")
 _OTHER_NAMES = {
+    "group_waits_us": "group_waits",
     "global_step": "step",
     "iteration": "step",
     "global_rank": "rank",
@@ -148,6 +151,8 @@ class StepRows:
             return field.meaning, self._count(cells, name, field.meaning)
         if field.meaning == "timestamp":
             return "start_ns", self._times.parse(cells, name, field.unit, lambda: _run_time(known))
+        if field.meaning == "group_waits":
+            return field.meaning, cells[name].cast(pl.String, strict=False)
         return field.meaning, _labels(cells[name])
 
     def _duration(self, cells: pl.DataFrame, name: str, unit: str) -> pl.Series:

@@ -1,7 +1,7 @@
 """Hooks in PyTorch and the frameworks above it. Each passes straight through without a session."""
 
-import functools
 import sys
+import threading
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,6 +11,8 @@ from ..profiling import JOB_PROFILERS
 from ..session import Session
 from . import blind_spots, collectives, ddp, frameworks, loop, streams
 
+_installed = threading.Lock()
+
 
 def report_to(session: Session, device: int | None) -> None:
     """Starts `session`, with the hooks in place."""
@@ -19,9 +21,10 @@ def report_to(session: Session, device: int | None) -> None:
     session.start(device)
 
 
-@functools.cache
 def install() -> None:
-    when_imported("torch", _install_in_torch)
+    # Never released, so that the hooks go in once.
+    if _installed.acquire(blocking=False):
+        when_imported("torch", _install_in_torch)
 
 
 def _install_in_torch(torch: Any) -> None:

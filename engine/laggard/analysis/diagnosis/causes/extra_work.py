@@ -13,7 +13,7 @@ from laggard.analysis.diagnosis.excess.shapes import (
     OF_RANKS,
     Excess,
 )
-from laggard.analysis.replay.profile import median
+from laggard.analysis.replay.profile import Part, median
 
 if TYPE_CHECKING:
     from laggard.analysis.diagnosis.evidence import Evidence
@@ -25,6 +25,10 @@ _SHARE_OUT = (
 
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
+    if excess.part is Part.EVALUATION:
+        action = "Share the evaluation evenly among the ranks, or run it less often."
+        said = "The recorder saw the model in evaluation meanwhile."
+        return Explanation("confirmed", f"{action} No machine is at fault.", said)
     if excess.part is not evidence.work_part:
         return None
     if excess.interval:

@@ -30,7 +30,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     from laggard.analysis.diagnosis.uneven_input import odd_input
 
     rows, ranks = excess.slow.rows, len(evidence.every_rank)
-    if excess.shape not in SPIKES or excess.part in (Part.GC, Part.HOST):
+    if excess.shape not in SPIKES or excess.part in (Part.GC, Part.HOST, Part.EVALUATION):
         return None
     if rows.sum() > max(thresholds.RARE * len(rows), 2):
         return None

@@ -32,6 +32,18 @@ def saves(left: Unclaimed) -> list[Excess]:
     return [_excess(left, Part.CHECKPOINT, cells, Shape.TOGETHER)]
 
 
+def evaluations(left: Unclaimed) -> list[Excess]:
+    """What is left of an evaluation, beyond the part that all ranks share, makes peers wait."""
+    if Part.EVALUATION not in left.parts:
+        return []
+    spent = np.nan_to_num(left.parts[Part.EVALUATION])
+    cells = Cells.of(spent * (spent >= left.evidence.least_ns))
+    if not len(cells):
+        return []
+    few = 2 * len(np.unique(cells.column)) <= spent.shape[1]
+    return [_excess(left, Part.EVALUATION, cells, Shape.RECURRING if few else Shape.TOGETHER)]
+
+
 def pauses(left: Unclaimed) -> list[Excess]:
     found: list[Excess] = []
     for part in left.parts:
@@ -123,7 +135,9 @@ def _excess(left: Unclaimed, part: Part, cells: Cells, shape: Shape) -> Excess:
     usual = evidence.level(left.parts[part], sound)
     size = spikes.usual_size(cells)
     # One pause may be an accident, unless it is named or outlasts a whole step.
-    speaks_for_itself = part in (Part.GC, Part.CHECKPOINT) or size > evidence.step_ns
+    speaks_for_itself = (
+        part in (Part.GC, Part.CHECKPOINT, Part.EVALUATION) or size > evidence.step_ns
+    )
     return Excess(
         shape=shape,
         part=part,

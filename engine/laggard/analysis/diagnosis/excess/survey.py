@@ -14,6 +14,7 @@ from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
 # network comes after everything that can look like it.
 _FINDERS: tuple[Callable[[Unclaimed], list[Excess]], ...] = (
     pauses.saves,
+    pauses.evaluations,
     late_ranks.slow_devices,
     late_ranks.late_ranks,
     groups.gpu_models,
