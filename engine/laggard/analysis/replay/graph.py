@@ -264,14 +264,22 @@ class GraphModel(Model):
         return spent
 
     def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:
-        """A fix works in a poorly recorded step as it does in those around it, or on peers."""
+        """A fix works in a poorly recorded step as it does in those around it, and on its peers."""
         amounts = np.nan_to_num(amounts)
         if self.graph.blind is None or not self.graph.blind.any():
             return amounts
-        around = np.pad(amounts, ((1, 1), (0, 0)), mode="reflect")
-        unknown = self.graph.blind & np.isnan(self.profile.parts[part])
-        on_peers = np.nan_to_num(row_medians(np.where(unknown, np.nan, amounts)))[:, None]
-        guess = np.maximum(np.minimum(around[:-2], around[2:]), on_peers)
+        known = self.profile.parts[part]
+        unknown = self.graph.blind & np.isnan(known)
+        if part in (Part.GC, Part.CHECKPOINT):
+            # The host's own spans show these, whatever became of the device's records.
+            guess = self._spent[part] * amounts[~unknown].sum() / max(np.nansum(known), 1)
+        else:
+            around = np.pad(amounts, ((1, 1), (0, 0)), mode="reflect")
+            guess = np.minimum(around[:-2], around[2:])
+            for columns in self.graph.workers.stages.values():
+                shared = row_medians(np.where(unknown, np.nan, amounts)[:, columns])[:, None]
+                own = guess[:, columns]
+                guess[:, columns] = np.where(np.abs(shared) > np.abs(own), shared, own)
         return np.where(unknown, guess, amounts)
 
     def _totals(self, spent: NDArray[np.floating]) -> Floats:

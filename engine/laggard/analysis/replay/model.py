@@ -11,7 +11,7 @@ from laggard.timeline.columns import Floats, Integers, Mask
 Saving = Floats
 # How far the truth can lie from a graph's replay, as a share of the gain, without and with a
 # pipeline. A graph lacks the dependencies that held no rank up while the fault was there.
-_MARGINS = (0.08, 0.12)
+_MARGINS = (0.11, 0.14)
 
 
 @dataclass(frozen=True)
