@@ -81,7 +81,7 @@ def _claim(excess: Excess, evidence: Evidence) -> Claim:
         cause=name,
         confidence=why.confidence,
         doubt=None if why.establishes else excess.doubt,
-        saving=_saving(excess, evidence),
+        saving=_saving(excess, evidence, only_moves=why.only_moves),
         affected=excess.slow.rows,
         ranks=evidence.ranks(culprits),
         involved=evidence.ranks(excess.slow.columns),
@@ -103,7 +103,7 @@ def _explained(excess: Excess, evidence: Evidence) -> tuple[str, Explanation]:
     raise AssertionError("the last cause explains anything")
 
 
-def _saving(excess: Excess, evidence: Evidence) -> Saving:
+def _saving(excess: Excess, evidence: Evidence, *, only_moves: bool) -> Saving:
     model = evidence.model
     if excess.links:
         return model.transfer_saving(excess.links.slow, excess.links.transfers)
@@ -111,7 +111,13 @@ def _saving(excess: Excess, evidence: Evidence) -> Saving:
         return model.evening(excess.to_share)
     assert excess.part is not None
     evenly = excess.shape in (Shape.STAGE, Shape.GPU_MODEL)
-    return model.saving(excess.part, excess.cells.matrix(evidence.profile.own.shape), evenly=evenly)
+    amounts = excess.cells.matrix(evidence.profile.own.shape)
+    saving = model.saving(excess.part, amounts, evenly=evenly)
+    if only_moves:
+        for columns in evidence.profile.workers.stages.values():
+            amounts[:, columns] = -np.nan_to_num(amounts[:, columns]).mean(axis=1, keepdims=True)
+        saving += model.saving(excess.part, amounts, evenly=True)
+    return saving
 
 
 def _can_be_seen(claim: Claim, evidence: Evidence) -> bool:

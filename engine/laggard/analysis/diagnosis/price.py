@@ -109,12 +109,14 @@ def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
     absent = unrecorded_steps(evidence, claim)
     seen = claim.affected & ~absent
     if not claim.episodic and absent.any() and seen.any():
-        # There it costs as usual if its peers wait as usual.
-        waited = np.nan_to_num(evidence.least_wait - median(evidence.least_wait[seen]))
-        guess = np.clip(waited, 0, max(median(saved[seen]), 0))
+        # There it costs as usual if its peers wait as usual or, failing that, the step is as long.
+        usual, length = max(median(saved[seen]), 0), evidence.model.recorded_times()
+        waited = evidence.least_wait - median(evidence.least_wait[seen])
+        longer = length - median(length[seen]) + usual
+        guess = np.clip(np.nan_to_num(np.where(np.isnan(waited), longer, waited)), 0, usual)
         saved = np.where(absent, np.maximum(guess, saved), saved)
     total = float(saved.sum())
-    error = claim.excess.error * total
+    error = claim.excess.error * total + (total - gain.total) / 2
     below = np.hypot(gain.total - gain.low, error)
     above = np.hypot(gain.high - gain.total, error)
     return Gain(saved, max(total - float(below), 0), total + float(above))

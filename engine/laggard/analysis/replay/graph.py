@@ -107,7 +107,7 @@ class GraphModel(Model):
 
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
         amounts = self._guess_unknown(part, amounts)
-        above = np.zeros(len(self._cell)) if evenly else self._above_peers(part)
+        above = np.zeros(len(self._cell)) if evenly else self._above_peers(part, amounts == 0)
         excess = self._totals(above)
         located, usual = np.clip(amounts, 0, excess), self._spent[part] - excess
         saving = np.zeros(len(self.graph.duration))
@@ -299,14 +299,19 @@ class GraphModel(Model):
         share = _ratio(np.where(np.isnan(compute), recorded, compute), recorded)
         return np.asarray(self._parts[Part.COMPUTE] * share[self._cell])
 
-    def _above_peers(self, part: Part) -> Floats:
-        """How much of each node's time in a part is more than its stage spends on that piece."""
+    def _above_peers(self, part: Part, sound: Mask) -> Floats:
+        """How much of each node's time in a part is more than its stage spends on that piece.
+
+        The cells that are `sound` set the standard, since half or more of a stage may be slow.
+        """
         spent, piece = self._parts[part], self.graph.work.piece
         unit, owner = self._units(piece)
         units, workers = np.bincount(unit, spent), self.graph.workers
         stage = workers.stage[self._cell[owner] % len(workers.rank)]
         alike, kinds = number_groups(stage, self._kind_of(piece[owner]))
-        above = np.maximum(units - group_median(alike, units, kinds)[alike], 0)
+        counted = sound.ravel()[self._cell[owner]]
+        counted |= np.bincount(alike, counted, kinds)[alike] == 0
+        above = np.maximum(units - group_median(alike[counted], units[counted], kinds)[alike], 0)
         return np.asarray(spent * _ratio(above, units)[unit])
 
     @cached_property

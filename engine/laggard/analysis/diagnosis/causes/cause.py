@@ -25,6 +25,8 @@ class Explanation:
     named: Integers | None = None
     # Whether the cause's own evidence establishes an excess that chance could otherwise explain.
     establishes: bool = False
+    # Whether a fix shares the extra work among the ranks of its stage, and removes none.
+    only_moves: bool = False
 
     def culprits(self, excess: Excess) -> Integers:
         if self.named is not None:

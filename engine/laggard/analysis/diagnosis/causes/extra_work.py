@@ -1,5 +1,6 @@
 """A sound rank that is given more to do: a hot expert, long documents, evaluation."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from laggard.analysis.diagnosis import thresholds
@@ -33,6 +34,12 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
         return None
     if excess.interval:
         return _periodic(excess)
+    why = _lasting(excess, evidence)
+    # Tokens that a hot expert does not get go to the other experts.
+    return why and replace(why, only_moves=evidence.job.info.layout.get("expert", 1) > 1)
+
+
+def _lasting(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.shape not in OF_RANKS or evidence.on_slow_devices(excess).any():
         return None
     found = evidence.compare_kernels(excess)
@@ -72,6 +79,6 @@ CAUSE = Cause(
     repair=Repair(
         "share_work",
         "A change to the training code or the data.",
-        "The gain assumes that the work goes. Shared among the ranks, some of it stays.",
+        "The gain assumes that the work goes, except that experts share theirs.",
     ),
 )
