@@ -64,7 +64,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         if payload is None:
             _announce_compiling()
             return None
-        rtsys.initialize(target_context)
+        if b"NRT_" in payload:  # Numba compiles its memory manager anew in each process.
+            rtsys.initialize(target_context)
         if b"_numba_hashsecret" in payload:
             target_context.refresh()  # Only the full compiler defines the symbols of str hashing.
         return CompileResult._rebuild(target_context, *_Unpickler(io.BytesIO(payload)).load())

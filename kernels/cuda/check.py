@@ -39,7 +39,7 @@ def _samples(shape: tuple[int, int], dtype: str) -> Any:
 def _rolling(dtype: str) -> Comparisons:
     rows, levels = _samples((2, launch.SHARED_SPAN + 9), dtype), np.array([0.5, 0.99])
     for window in (7, launch.SHARED_SPAN // 2 + 1):
-        cpu, gpu = np.zeros((2, len(levels), *rows.shape), fractional(dtype))
+        cpu, gpu = np.zeros((2, len(levels), *rows.shape), fractional(rows.dtype))
         quantiles_cpu.roll_rows(rows, window, levels, cpu)
         launch.roll_rows(rows, window, levels, gpu)
         yield [cpu], [gpu]
@@ -48,7 +48,7 @@ def _rolling(dtype: str) -> Comparisons:
 def _skew(dtype: str) -> Comparisons:
     for ranks in (4, 5 * launch.THREADS + 1):
         rows = _samples((4, ranks), dtype)
-        cpu, gpu = (tuple(np.zeros(4, kind) for kind in skew_dtypes(dtype)) for _ in range(2))
+        cpu, gpu = (tuple(np.zeros(4, kind) for kind in skew_dtypes(rows.dtype)) for _ in range(2))
         spread_cpu.skew_rows(rows, cpu)
         launch.skew_rows(rows, gpu)
         yield cpu, gpu

@@ -1,4 +1,4 @@
-"""Operations on tiles: matrices in which each line is one of the processor's widest vectors.
+"""Operations on tiles: matrices in which each line holds one of the processor's widest vectors.
 
 A tile's columns are sorted side by side, BLOCK lines at a time, in registers.
 Nothing checks bounds.
@@ -14,7 +14,10 @@ from numba.extending import intrinsic
 from laggard.kernels import processors
 from laggard.kernels.primitives.simd import Vector
 
-LINE_BYTES = 64 if "+avx512f" in processors.compiled_for().features else 32
+# Code compiled for another processor may be loaded from the cache, so a tile's layout never varies.
+# A narrower vector leaves the rest of its line unused.
+LINE_BYTES = 64
+VECTOR_BYTES = 64 if "+avx512f" in processors.compiled_for().features else 32
 BLOCK = 8
 
 _WORD = ir.IntType(32)
@@ -53,8 +56,8 @@ class _Lines:
         """
         start, place = self._arguments[array], self._arguments[index]
         if spacing is None:
-            start = self.builder.bitcast(start, self._vector.as_pointer())
-            return self.builder.gep(start, [self.builder.add(place, place.type(count))])
+            spacing = place.type(8 * LINE_BYTES // self.kind.dtype.bitwidth)
+            place = self.builder.mul(place, spacing)
         place = self.builder.add(place, self.builder.mul(spacing, place.type(count)))
         return self.builder.bitcast(self.builder.gep(start, [place]), self._vector.as_pointer())
 
@@ -76,7 +79,7 @@ class _Lines:
 
 
 def _line_of(array: Any) -> Vector:
-    return Vector(array.dtype, 8 * LINE_BYTES)
+    return Vector(array.dtype, 8 * VECTOR_BYTES)
 
 
 def _load(_: Any, tile: Any, line: Any) -> Any:

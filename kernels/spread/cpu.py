@@ -24,7 +24,7 @@ from laggard.kernels.threads import run_parallel, split_evenly
 # Fewer samples than this are not worth a thread.
 _SMALLEST_TASK = 200_000
 # The longest row that is sorted whole. Wider vectors sort more rows at once.
-_SHORT_ROW = 4 * tiles.LINE_BYTES
+_SHORT_ROW = 4 * tiles.VECTOR_BYTES
 # A float beyond this does not fit in an int64.
 _LARGEST_CONVERTIBLE = 9e18
 

@@ -29,7 +29,7 @@ def skew_of_short_rows(rows: Any, results: tuple[Any, ...]) -> None:
 
 @kernel(inline=True, allocates=False)
 def _fill_tile(rows: Any, first: int, tile: Any) -> None:
-    ranks, width = rows.shape[1], tile.shape[1]
+    ranks, width = rows.shape[1], simd.lanes(tiles.load(tile, 0))
     # Squares reach past the end of a row, which must not be the end of the array.
     if (first + width) * ranks + width <= rows.size:
         for rank in range(0, ranks, width):
@@ -84,7 +84,7 @@ def _find_middle(tile: Any, merges: Any, found: Any) -> None:
 
 @kernel(allocates=False, substitute=skew_by_sorting)
 def _skew_short(rows: Any, merges: Any, tile: Any, found: Any, results: Any) -> None:
-    ranks, width = rows.shape[1], tile.shape[1]
+    ranks, width = rows.shape[1], simd.lanes(tiles.load(tile, 0))
     for first in range(0, len(rows), width):
         _fill_tile(rows, first, tile)
         for line in range(ranks):

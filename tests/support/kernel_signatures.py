@@ -1,13 +1,12 @@
 """Writes kernels/signatures.txt: the argument types that `doctor --compile` compiles for.
 
 Run the tests that use a new or changed kernel, and then this file. It adds the types that the cache
-holds for today's sources, and drops the lines that no longer fit a kernel.
+holds for today's sources, and drops the lines that do not compile any more.
 """
 
-import inspect
 import pickle
-import sys
-from pathlib import Path
+
+from numba.core.errors import NumbaError
 
 from laggard.kernels import precompile
 from laggard.kernels.cache import CHECKSUM_BYTES
@@ -15,11 +14,11 @@ from laggard.kernels.cache import CHECKSUM_BYTES
 KERNELS = precompile.SIGNATURES.parent
 
 
-def fits(line):
+def compiles(line):
     try:
         kernel, arguments = precompile.parse(line)
-        inspect.signature(kernel).bind(*arguments)
-    except (ImportError, AttributeError, TypeError):
+        kernel.compiled.compile(arguments)
+    except (ImportError, AttributeError, TypeError, NumbaError):
         return False
     return True
 
@@ -38,9 +37,6 @@ def cached_lines(files):
 
 if __name__ == "__main__":
     listed = precompile.SIGNATURES.read_text().splitlines()
-    folders = [*KERNELS.glob("*/__pycache__"), *map(Path, sys.argv[1:])]
-    found = set(cached_lines(path for folder in folders for path in folder.glob("*.kernel")))
-    # Once a kernel has run, what was listed for an earlier form of it may no longer compile.
-    names = {line.partition("(")[0] for line in found}
-    kept = {line for line in listed if fits(line) and line.partition("(")[0] not in names}
+    found = set(cached_lines(KERNELS.glob("*/__pycache__/*.kernel")))
+    kept = set(filter(compiles, set(listed) - found))
     precompile.SIGNATURES.write_text("".join(f"{line}\n" for line in sorted(kept | found)))
