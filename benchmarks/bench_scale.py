@@ -149,6 +149,29 @@ def lake(setting: Setting) -> Iterator[Race | Figure]:
 
 
 @benchmark
+def skew(setting: Setting) -> Iterator[Race]:
+    """A tenth of `lake`, where start-up is most of our time."""
+    steps, ranks = setting.size((100_000, 1024), quick=(100, 16))
+    run, folder = Run(steps, ranks), setting.scratch
+    run.store(Lake(folder / "lake"), "job")
+    ours = folder / "ours.parquet"
+
+    def same_skew(_: str, theirs: str) -> None:
+        expected = pl.read_parquet(theirs.strip())
+        found = pl.read_parquet(ours, columns=expected.columns)
+        assert_frame_equal(found, expected, check_dtypes=False, check_exact=True)
+
+    yield Race(
+        f"skew from the lake, {steps:,} steps x {ranks:,} ranks",
+        ours=Process.laggard("skew", "job", "--lake", folder / "lake", "--out", ours),
+        peers={"DuckDB": Process.python(DUCKDB, run.save(folder / "raw", "work_ns"), folder / "d")},
+        check=same_skew,
+        target=6,
+        aim=10,
+    )
+
+
+@benchmark
 def ingest(setting: Setting) -> Iterator[Figure]:
     steps, ranks = setting.size((40_000, 1024), quick=(200, 16))
     lake, timings = setting.scratch / "ingested", []

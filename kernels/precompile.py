@@ -26,6 +26,7 @@ from laggard.kernels.threads import run_parallel
 
 SIGNATURES = Path(__file__).with_name("signatures.txt")
 _PACKAGE = "laggard.kernels."
+_GENERATOR = numba.typeof(np.random.default_rng(0))
 _TOKEN = re.compile(r"[\w.]*\(|\)|\w+(?:\[\d[CFA]\]r?)?")
 _ARRAY = re.compile(r"(\w+)\[(\d)([CFA])\](r?)")
 
@@ -79,6 +80,8 @@ def parse(line: str) -> tuple[Any, tuple[Any, ...]]:
         elif array := _ARRAY.fullmatch(token):
             element = numba.from_dtype(np.dtype(array[1]))
             members[-1].append(types.Array(element, int(array[2]), array[3], bool(array[4])))
+        elif token == str(_GENERATOR):
+            members[-1].append(_GENERATOR)
         else:
             members[-1].append(numba.from_dtype(np.dtype(token)))
     return _find(names[0]), tuple(members[0])

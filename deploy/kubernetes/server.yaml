@@ -45,7 +45,7 @@ spec:
             - name: LAGGARD_LAKE
               value: /data/lake
             # Keeps compiled kernels from one start to the next.
-            - name: NUMBA_CACHE_DIR
+            - name: XDG_CACHE_HOME
               value: /data/cache
           envFrom:
             - secretRef:
