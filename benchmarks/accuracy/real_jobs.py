@@ -23,6 +23,8 @@ class RealJob:
     verdicts: Collection[str] = ("straggling",)
     # Each must be found.
     causes: Collection[str] = ()
+    # Each must be found or suspected.
+    suspected_causes: Collection[str] = ()
     culprits: Collection[int] = ()
     stage: int | None = None
     # These may be named too.
@@ -49,6 +51,7 @@ class RealJob:
         named = {rank for finding in findings for rank in finding.ranks}
         suspected = {rank for suspect in diagnosis.suspects for rank in suspect.ranks}
         causes = {finding.cause for finding in findings}
+        doubted = {suspect.cause for suspect in diagnosis.suspects}
         cost = findings[0].lost_fraction or 0 if findings else 0
         checks = {
             "verdict": diagnosis.verdict not in self.verdicts,
@@ -56,6 +59,7 @@ class RealJob:
             "not even suspected": not (named | suspected).issuperset(self.culprits),
             "stage": self.stage is not None and self.stage not in {f.stage for f in findings},
             "cause": not causes.issuperset(self.causes),
+            "cause not suspected": set(self.suspected_causes) - causes - doubted,
             "cost": self.cost and not self.cost[0] <= cost <= self.cost[1],
             "wrong blame": named - {*self.culprits, *self.doubtful},
             "machine called slow": "slow_worker" in causes - set(self.causes),
@@ -81,7 +85,7 @@ REAL_JOBS = {
     "dlrm-one-step": RealJob("traces/kineto-param-dlrm-8rank", _NOT_HEALTHY, doubtful=range(8)),
     "two-of-128-ranks": RealJob("traces/kineto-hta-sampled-2rank", _NOT_HEALTHY),
     "resnet-no-loader-workers": RealJob(
-        _RESNET.format(1623143089861), causes=["data_loading"], doubtful=[0]
+        _RESNET.format(1623143089861), _NOT_HEALTHY, suspected_causes=["data_loading"]
     ),
     "resnet-four-loader-workers": RealJob(_RESNET.format(1623212756351), _ANY_VERDICT),
     "osdi-slow-worker": RealJob(

@@ -76,11 +76,12 @@ def _claim(excess: Excess, evidence: Evidence) -> Claim:
         action = f"{why.action} To confirm that it lasts, record 5 steps or more."
         why = replace(why, confidence="likely", action=action)
     culprits = why.culprits(excess)
+    doubt = None if why.establishes else excess.doubt
     said = [*sentences.measured(excess, evidence), why.evidence]
     return Claim(
         cause=name,
         confidence=why.confidence,
-        doubt=None if why.establishes else excess.doubt,
+        doubt=doubt if len(evidence.every_rank) > 1 else Doubt.ONE_RANK,
         saving=_saving(excess, evidence, only_moves=why.only_moves),
         affected=excess.slow.rows,
         ranks=evidence.ranks(culprits),

@@ -10,9 +10,13 @@ from laggard.lake import StoredJob
 from laggard.units import duration, ranks_named
 
 
+def of_two_jobs(job: StoredJob) -> bool:
+    return job.notes.get("matching") == "foreign"
+
+
 def nothing_to_compare(job: StoredJob) -> list[str]:
     """Why no rank can be set against another."""
-    if job.notes.get("matching") == "foreign":
+    if of_two_jobs(job):
         return [
             "Some ranks neither meet the others in collectives nor keep their pace, so the files "
             "seem to come from two jobs."

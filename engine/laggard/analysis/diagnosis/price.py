@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.causes import cause_named
 from laggard.analysis.diagnosis.claims import Claim, merged, slow_together
 from laggard.analysis.diagnosis.evidence import Evidence
@@ -32,6 +33,7 @@ def price(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
 
 def _findings(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
     """Together, findings never cost more than fixing them all would save."""
+    claims = merged(claims, _equally_slow_together)
     gains = [evidence.model.gain(claim.saving) for claim in claims]
     kept = [
         claim
@@ -63,6 +65,12 @@ def _findings(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
             alone = max(each.gain.total / total, 0)
             priced[index] = Priced(each.claim, Gain(saved, each.gain.low, high), alone)
     return priced
+
+
+def _equally_slow_together(one: Claim, other: Claim) -> bool:
+    """Such ranks are judged as one. A milder one must cost enough by itself to be named too."""
+    less, more = sorted(claim.excess.extra_ns for claim in (one, other))
+    return slow_together(one, other) and less * thresholds.ALIKE >= more
 
 
 def _is_hidden(evidence: Evidence, claim: Claim, claims: list[Claim]) -> bool:

@@ -64,7 +64,7 @@ def read_steps_of(recording: StoredJob, min_loss: float, job: StoredJob) -> Read
     totals, spent, tells_waiting = np.zeros(4), Counter[str](), True
     for attempt in recording.attempts():
         own: list[Account] = []
-        detect = not doubts.nothing_to_compare(attempt)
+        detect = not doubts.of_two_jobs(attempt)
         windows = priced_windows(attempt, min_loss, overlap=True, detect=detect, whole_job=job)
         for evidence, priced in windows:
             own = with_window(own, evidence, priced)

@@ -18,6 +18,7 @@ from laggard.units import duration, ranks_named
 _NS_PER_HOUR = 3.6e12
 _TO_COLLECT = {
     Doubt.FEW_STEPS: "So few steps cannot tell a fault from bad luck; record 10 or more.",
+    Doubt.ONE_RANK: "Collect every rank, to see whether the others lose the same time.",
     Doubt.MISSING_RANKS: "The suspect may be waiting for a missing rank; collect every rank.",
     Doubt.ONE_FAST_RANK: "One rank is far faster than all the others. Either they are all slow or "
     "it has less to do; profile a few steps with record_shapes=True to tell.",
@@ -126,7 +127,9 @@ def _suspect(account: Account, reading: Reading) -> Finding:
     finding = replace(_finding(account, reading), confidence="likely")
     if account.doubt is None or account.first_step is None:
         return finding
-    return replace(finding, action=_TO_COLLECT[account.doubt])
+    # What to do about time that all ranks lose harms no machine, so it can stay.
+    stays = account.doubt is Doubt.ONE_RANK and not account.ranks
+    return replace(finding, action=_TO_COLLECT[account.doubt] + f" {finding.action}" * stays)
 
 
 def _missing_ranks(job: StoredJob) -> list[str]:

@@ -45,6 +45,7 @@ class Doubt(Enum):
     """Why extra time that is large enough is still only suspected."""
 
     FEW_STEPS = auto()
+    ONE_RANK = auto()
     MISSING_RANKS = auto()
     # All other ranks seem slow beside it, but it may have less to do.
     ONE_FAST_RANK = auto()
