@@ -51,7 +51,7 @@ def plane(name, lines, **facts):
     return field(1, b"".join(parts))
 
 
-def gpu_hosts(hosts=2, gpus=4, slow=5, steps=12, layers=6):
+def gpu_hosts(hosts=2, gpus=4, slow=5, steps=12, layers=6, derived_lines=True):
     """A profile for each host of a data-parallel job, in which one GPU takes 1.4 times as long."""
     noise, ranks = random.Random(1), range(hosts * gpus)
     streams = [[] for _ in ranks]
@@ -83,7 +83,10 @@ def gpu_hosts(hosts=2, gpus=4, slow=5, steps=12, layers=6):
         b"".join(
             [
                 *(
-                    plane(f"/device:GPU:{gpu}", {"Stream #7(Kernel)": own, "XLA Ops": own})
+                    plane(
+                        f"/device:GPU:{gpu}",
+                        {"Stream #7(Kernel)": own, "XLA Ops": own * derived_lines},
+                    )
                     for gpu, own in enumerate(streams[host * gpus : (host + 1) * gpus])
                 ),
                 plane("/host:CPU", {"python": marks, "launcher": launches[host]}),

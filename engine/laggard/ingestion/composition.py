@@ -66,8 +66,8 @@ def _attempts(run: Run, names: Mapping[str, str]) -> list[_Attempt]:
     for key in keys:
         own = run.own_attempts(key)
         periods, kind = periods_of(own), run.parts[key].kind
-        # Statuses lie beside the table, and say how its last attempt stands.
-        if kind == "rank_status" and attempts:
+        # Statuses and reports lie beside the table, and say how its last attempt stands.
+        if kind in ("rank_status", "report") and attempts:
             attempts[-1].rows[key] = own.clear()
             continue
         taken = [a for a in attempts if any(run.parts[other].kind == kind for other in a.rows)]

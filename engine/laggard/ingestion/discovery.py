@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from laggard.ingestion.request import Input
 from laggard.kernels.threads import run_parallel
 from laggard.lake.info import Source
 from laggard.lake.layout import FORMAT_KEY
-from laggard.readers.base import Family, ReadOptions
+from laggard.readers.base import Family, Reader, ReadOptions
 from laggard.readers.files import InputFile
 from laggard.readers.registry import READERS, readers_for
 from laggard.readers.tables.op_log import is_layout_file
@@ -240,13 +241,23 @@ def _identify(found: InputFile, options: ReadOptions) -> list[Input] | InputErro
         with file.path.open("rb") as content:
             digest, size = growth.digest_of(content, os.fsencode(file.path.name))
         return [
-            Input(found, each, Source(file.name, digest, size, each.name), stamp)
+            Input(found, each, Source(file.name, _own(digest, file, each), size, each.name), stamp)
             for each in readers
         ]
     except InputError as error:
         return error
     except OSError as error:
         return InputError(file.name, error.strerror or str(error))
+
+
+def _own(digest: str, file: InputFile, reader: Reader) -> str:
+    """A report that repeats one in another folder shows that nothing moved, so it is no copy.
+
+    This also sets a log's straggler reports apart from its steps.
+    """
+    if reader.family is not Family.REPORT:
+        return digest
+    return f"{digest}-{zlib.crc32(os.fsencode(Path(file.name).absolute().parent.name)):08x}"
 
 
 def _stray_warnings(strays: list[InputError]) -> list[str]:

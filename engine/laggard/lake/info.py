@@ -31,7 +31,7 @@ class Source:
 class JobInfo:
     """Facts fixed at ingest. The `jobs` table is derived from them."""
 
-    # A reader family: trace, op_log, step_table, flight_recorder, inspector or rank_status.
+    # A reader family, such as trace, step_table or flight_recorder.
     source: str
     world_size: int
     ranks_seen: int

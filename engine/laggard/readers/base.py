@@ -17,6 +17,7 @@ class Family(StrEnum):
     FLIGHT_RECORDER = "flight_recorder"
     INSPECTOR = "inspector"
     RANK_STATUS = "rank_status"
+    REPORT = "report"
     TELEMETRY = "telemetry"
 
 

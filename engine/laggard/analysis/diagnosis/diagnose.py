@@ -7,6 +7,7 @@ from functools import reduce
 
 from laggard.analysis.diagnosis.collectives import read_collectives
 from laggard.analysis.diagnosis.drills import with_drills_marked
+from laggard.analysis.diagnosis.extremes import read_extremes
 from laggard.analysis.diagnosis.hang import examine
 from laggard.analysis.diagnosis.joining import joined
 from laggard.analysis.diagnosis.readings import Reading, read_steps_of
@@ -24,7 +25,9 @@ def diagnose(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
     readings = [found for kind in job.recordings if (found := _read(job, kind, min_loss))]
     # The longest history sets the scale, and the others add what they know to it.
     readings.sort(key=lambda reading: -len(reading.pace.steps))
-    diagnosis = conclude(job, reduce(joined, readings) if readings else None, examine(job))
+    reading = reduce(joined, readings) if readings else None
+    step_ns = float(reading.pace.ns.mean()) if reading and len(reading.pace.ns) else None
+    diagnosis = conclude(job, reading, examine(job), read_extremes(job, step_ns, min_loss))
     return with_drills_marked(job, diagnosis)
 
 

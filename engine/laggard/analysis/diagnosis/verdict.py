@@ -8,6 +8,7 @@ from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.accounts import Account
 from laggard.analysis.diagnosis.claims import with_place
 from laggard.analysis.diagnosis.excess.shapes import Doubt
+from laggard.analysis.diagnosis.extremes import Extremes
 from laggard.analysis.diagnosis.hang import Stoppage
 from laggard.analysis.diagnosis.readings import UNMEASURED, Pace, Reading
 from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding, Verdict
@@ -29,11 +30,17 @@ _TO_COLLECT = {
 _HARMLESS = (Doubt.HAPPENED_ONCE, Doubt.MAY_OVERLAP)
 
 
-def conclude(job: StoredJob, reading: Reading | None, stoppage: Stoppage) -> Diagnosis:
+def conclude(
+    job: StoredJob, reading: Reading | None, stoppage: Stoppage, extremes: Extremes
+) -> Diagnosis:
     """`reading` is None for a job of which only a hang or a crash is known."""
     accounts = sorted(reading.accounts, key=lambda a: -a.saved_ns) if reading else []
     findings = [_finding(a, reading) for a in accounts if a.established] if reading else []
     suspects = [_suspect(a, reading) for a in accounts if not a.established] if reading else []
+    if extremes.findings:
+        # A log's own slow steps are the same loss, without a culprit.
+        findings = extremes.findings + [each for each in findings if each.cause != "unknown"]
+    suspects += extremes.suspects
     doubts = _doubts(reading) if reading else []
     verdict: Verdict = "inconclusive" if doubts or not reading else "healthy"
     verdict = "hung" if stoppage.finding else "straggling" if findings else verdict
@@ -41,7 +48,9 @@ def conclude(job: StoredJob, reading: Reading | None, stoppage: Stoppage) -> Dia
     if reading and (not reading.tells_waiting):
         warnings += _changes_of_pace(reading.pace)
     warnings += reading.warnings if reading else []
-    warnings += stoppage.warnings + (doubts if verdict == "inconclusive" else [])
+    warnings += (
+        stoppage.warnings + extremes.warnings + (doubts if verdict == "inconclusive" else [])
+    )
     diagnosis = Diagnosis(
         job=job.id,
         verdict=verdict,
@@ -52,7 +61,10 @@ def conclude(job: StoredJob, reading: Reading | None, stoppage: Stoppage) -> Dia
         suspects=suspects,
         failure=stoppage.failure,
     )
-    return _with_figures(diagnosis, reading, accounts) if reading else diagnosis
+    if reading:
+        return _with_figures(diagnosis, reading, accounts)
+    lost = min(sum(finding.lost_fraction or 0 for finding in findings), 0.99)
+    return replace(diagnosis, lost_fraction=lost, slowdown=1 / (1 - lost)) if lost else diagnosis
 
 
 def _doubts(reading: Reading) -> list[str]:

@@ -36,7 +36,7 @@ _COPIES_WARNING = (
     "column would show it."
 )
 LOG_WARNING = (
-    "A training log times the job as a whole, shown here as rank 0: it can show slow steps but no "
+    "A log's step times are the whole job's, shown as rank 0: they can show slow steps but no "
     "slow rank. To find one, collect a profiler trace or a step table with a row for every rank."
 )
 

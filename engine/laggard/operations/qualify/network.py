@@ -26,7 +26,7 @@ class Network:
         self.slow_runs += slow
         groups = separate_groups([tuple(run.hosts) for run in slow], fast)
         place = {host: number for number, group in enumerate(groups) for host in group}
-        between = []
+        between: list[SlowRun] = []
         for run in slow:
             places = {place.get(host) for host in run.hosts}
             (between if len(places) > 1 and None not in places else self._scattered).append(run)

@@ -128,9 +128,14 @@ class StepRows:
             target, values = self._values(cells, name, field, columns)
             columns[target] = columns[target].fill_null(values) if target in columns else values
         if "step_ns" not in columns and "compute_ns" in columns:
-            self._problems.note("it has no step_time, so each rank's step is the sum of its parts")
+            self._problems.note(
+                "it has no step_time, so a step lasts as long as its slowest rank's parts"
+            )
             parts = pl.DataFrame({n: columns[n] for n in DURATIONS.values() if n in columns})
-            columns["step_ns"] = parts.sum_horizontal()
+            sums = pl.DataFrame(
+                {"own": parts.sum_horizontal(), "step": columns.get("step", cells[LINE])}
+            )
+            columns["step_ns"] = sums.select(pl.max("own").over("step")).to_series()
         for name in ("step", "rank", "step_ns"):
             columns.setdefault(name, pl.repeat(None, cells.height, dtype=pl.Int64, eager=True))
         rows = pl.DataFrame({LINE: cells[LINE], **columns})

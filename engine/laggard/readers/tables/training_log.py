@@ -115,7 +115,7 @@ def _scan(problems: Problems) -> Log:
     settings: dict[str, int] = {}
     for block in text_blocks(problems.file, problems.context):
         if not found:
-            settings = _settings(block) | settings
+            settings = settings_in(block) | settings
         for dialect, records in _step_lines(block, problems):
             if records.height:
                 found.setdefault(dialect.name, []).append(records)
@@ -126,7 +126,7 @@ def _scan(problems: Problems) -> Log:
     return Log(by_dialect, settings, problems)
 
 
-def _settings(block: TextBlock) -> dict[str, int]:
+def settings_in(block: TextBlock) -> dict[str, int]:
     text = block.lines()["text"]
     numbers = {name: text.str.extract(pattern).cast(pl.Int64) for name, pattern in SETTINGS.items()}
     # The largest, as a launcher may also print the size of its own node.

@@ -14,7 +14,12 @@ _OF_COMMUNICATION = re.compile(
 )
 # These come through the same channels, yet are the rank's own fault.
 _OF_ITS_OWN = re.compile(r"out of memory|illegal|CUDA error|cuda failure|ECC", re.IGNORECASE)
-_LIBRARY = re.compile(r"(site|dist)-packages|/lib/python3|^<|[/_]laggard[/_]recorder/")
+_LIBRARY = re.compile(
+    r"(site|dist)-packages|/lib/python3|^<|[/_]laggard[/_]recorder/"
+    # py-spy cuts the import folder off each path.
+    r"|^(torch|jax|numpy|multiprocessing|concurrent|asyncio)/"
+    r"|^(threading|queue|selectors|socket|ssl|subprocess|contextlib|runpy)\.py$"
+)
 _RECORDER = re.compile(r"[/_]laggard[/_]recorder/")
 
 

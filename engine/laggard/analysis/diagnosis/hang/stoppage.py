@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from laggard.analysis.diagnosis.hang.crashes import first_failure
 from laggard.analysis.diagnosis.hang.processes import launches, place
+from laggard.analysis.diagnosis.hang.reports import with_reports
 from laggard.analysis.diagnosis.hang.standstill import Standstill, has_stalled, standstill
 from laggard.analysis.diagnosis.results import Failure, Finding, Frame
 from laggard.lake import StoredJob
@@ -33,6 +34,8 @@ def examine(job: StoredJob) -> Stoppage:
     if stalled:
         finding = _with_dumps(_from_stacks(job, latest), dumps.finding)
         dumps = Stoppage(finding, warnings=_unrecorded(latest))
+    finding, doubts = with_reports(job, dumps.finding)
+    dumps = Stoppage(finding, warnings=dumps.warnings + doubts)
     failure = first_failure(latest)
     told = [*map(_how_it_ended, earlier), "" if failure or dumps.finding else _deaths(latest)]
     failure = failure or next(filter(None, map(first_failure, reversed(earlier))), None)

@@ -1,6 +1,7 @@
 """What the names in an XLA profile mean."""
 
 import re
+from functools import lru_cache
 
 from laggard.readers.spans import Kind, Op
 from laggard.readers.traces.classify import Class, classify_kineto
@@ -28,6 +29,7 @@ _SAVE = re.compile(r"(checkpoint_manager|\w*checkpointer)\.py\(\d+\): save")
 _CALL = re.compile(r"PjitFunction\((?:jit\()?(.*?)\)+")
 
 
+@lru_cache(maxsize=2**15)
 def collective(instruction: str) -> tuple[Op, str | None] | None:
     """The operation, and "start" or "done" for the halves of an asynchronous one."""
     for pattern, op in _COLLECTIVES:
