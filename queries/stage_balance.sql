@@ -7,12 +7,12 @@
 -- column ranks: how many ranks it has
 -- column median_work_ns: median work of one rank in one step
 -- column times_lightest: that work over the lightest stage's
--- column wait_fraction: share of its time spent waiting for peers
+-- column wait_fraction: share of its measured time spent waiting for peers
 SELECT stage,
     count(DISTINCT rank) AS ranks,
     median(work_ns)::BIGINT AS median_work_ns,
     median(work_ns) / nullif(min(median(work_ns)) OVER (), 0) AS times_lightest,
-    sum(wait_ns) / nullif(sum(step_ns), 0) AS wait_fraction
+    sum(wait_ns) / nullif(sum(step_ns) FILTER (wait_ns IS NOT NULL), 0) AS wait_fraction
 FROM steps JOIN ranks USING (job, rank)
 WHERE job = $job AND stage IS NOT NULL
 GROUP BY stage

@@ -9,9 +9,10 @@
 -- column median_ns: the median step
 -- column p95_ns: the 95th percentile
 -- column max_ns: the longest step
--- column wait_fraction: share of all ranks' time spent waiting for peers
+-- column wait_fraction: share of all ranks' measured time spent waiting for peers
 WITH by_step AS (
-    SELECT step, max(step_ns) AS longest_ns, sum(wait_ns) AS waited, sum(step_ns) AS spent,
+    SELECT step, max(step_ns) AS longest_ns, sum(wait_ns) AS waited,
+        sum(step_ns) FILTER (wait_ns IS NOT NULL) AS spent,
         ntile($periods) OVER (ORDER BY step) AS period
     FROM steps
     WHERE job = $job

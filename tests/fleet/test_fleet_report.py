@@ -144,10 +144,10 @@ def diagnosed(monkeypatch):
     return jobs
 
 
-def add_throttling(site, ago):
+def add_throttling(site, ago, hosts="b"):
     moments = pl.DataFrame({"time_ns": [int((site.now - ago + s) * 1e9) for s in range(0, 130, 5)]})
     rows = moments.join(pl.DataFrame({"host": list("abcd")}), how="cross").with_columns(
-        gpu=0, metric=pl.lit("thermal_throttled"), value=(pl.col("host") == "b").cast(float)
+        gpu=0, metric=pl.lit("thermal_throttled"), value=pl.col("host").is_in([*hosts]).cast(float)
     )
     with site.lake.write_cluster() as writer:
         writer.append("telemetry", rows)
@@ -181,13 +181,36 @@ def test_late_telemetry_adds_detail_without_a_new_diagnosis_and_outlives_expiry(
     assert diagnosed == [job]
 
 
+def test_a_healthy_diagnosis_follows_telemetry_that_arrives_later(site, diagnosed):
+    job = site.run(ago=5 * DAY)
+    assert fleet(lake=site.lake).period.verdicts["healthy"] == 1
+    add_throttling(site, ago=5 * DAY, hosts="abcd")
+    assert fleet(lake=site.lake).period.verdicts["inconclusive"] == 1
+    add_throttling(site, ago=5 * DAY - 1, hosts="abcd")
+    assert [s.detail for s in diagnose(job, lake=site.lake).suspects] == ["thermal_throttle"]
+    assert "cooling" in site.cli("diagnose", job).stdout
+    assert diagnosed == [job] and site.unhealthy() == {}
+
+
+def test_a_diagnosis_is_made_again_once_the_code_has_changed(site, diagnosed, monkeypatch):
+    job = site.run(slow={3: 0.3})
+    code = site.folder / "laggard" / "analysis" / "diagnosis" / "stored.py"
+    code.parent.mkdir(parents=True)
+    monkeypatch.setattr(stored_diagnosis, "__file__", str(code))
+    monkeypatch.setattr(stored_diagnosis, "code_version", stored_diagnosis.code_version.__wrapped__)
+    for text, times in (("LIMIT = 1", 1), ("LIMIT = 1", 1), ("LIMIT = 2", 2)):
+        code.write_text(text)
+        diagnose(job, lake=site.lake)
+        assert len(diagnosed) == times
+
+
 def test_an_expired_job_keeps_its_diagnosis(site, diagnosed, monkeypatch):
     ingest(TRACES, job="old", lake=site.lake)
     before = diagnose("old", lake=site.lake)
     expire_lake("1ms", lake=site.lake)
     assert site.lake.job("old").expired
     assert diagnose("old", lake=site.lake, min_loss=0.95).findings == []
-    monkeypatch.setattr(stored_diagnosis, "VERSION", "99.0")
+    monkeypatch.setattr(stored_diagnosis, "code_version", lambda: "other code")
     assert fleet(since="all", lake=site.lake).period.verdicts["straggling"] == 1
     assert diagnose("old", lake=site.lake) == before
     assert len(diagnosed) == 2

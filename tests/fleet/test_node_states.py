@@ -10,6 +10,7 @@ from laggard.api.diagnose import diagnose
 from laggard.api.fleet import fleet
 from laggard.api.ingest import ingest
 from laggard.api.nodes import node_history, nodes, record_node_action
+from laggard.operations.fleet.survey import survey
 from support.fleets import DAY, HOUR
 
 
@@ -253,3 +254,48 @@ def test_of_the_published_op_logs_only_the_slowed_worker_blames_a_machine(site, 
         ingest(samples / "osdi25-whatif" / name, hosts=hosts, lake=site.lake)
     assert site.unhealthy() == {"AR-0": "replace_now"}
     assert nodes(lake=site.lake)["slowdown_fraction"][0] == pytest.approx(1.0, abs=0.1)
+
+
+def test_a_periodic_pause_and_ranks_that_take_turns_blame_no_machine(site):
+    pauses, turns = np.zeros((2, 400, 8))
+    pauses[np.arange(400) % 100 < 35, 3] = 0.5
+    turns[np.arange(400), np.arange(400) // 50] = 0.3
+    for extra in (pauses, turns):
+        assert diagnose(site.run_matrix("abcd", extra), lake=site.lake).verdict == "straggling"
+    assert site.unhealthy() == {}
+
+
+def test_time_between_steps_is_measured_too(site):
+    def outside_the_step(rows):
+        pause = (pl.col("rank") == 3) * 0.3
+        return rows.with_columns(
+            pl.col("timestamp") + pause, pl.col("step_time", "dataload_time") - pause
+        ).drop("dataload_time")
+
+    site.run(slow={3: 0.3}, part="dataload", change=outside_the_step)
+    (period,) = survey(site.lake).diagnosed[0].periods
+    assert (period.host, period.slowdown) == ("b", pytest.approx(0.3, rel=0.05))
+
+
+def compute_holds_the_wait(rows):
+    return rows.with_columns(compute_time=pl.col("step_time") - pl.col("dataload_time")).drop(
+        "wait_time"
+    )
+
+
+@pytest.mark.parametrize(
+    ("later", "cleared"),
+    [
+        ({"slow": {6: 0.3}}, True),
+        ({"change": compute_holds_the_wait}, False),
+        ({"slow": {6: 0.3}, "part": "dataload", "change": compute_holds_the_wait}, False),
+        ({"slow": dict.fromkeys(range(8), 0.5), "part": "dataload"}, False),
+        ({"slow": {3: 5}, "rows": slice(5, 99, 10)}, False),
+    ],
+    ids=["another host", "unmeasured", "another, unmeasured", "job-wide", "its extra work"],
+)
+def test_a_job_clears_a_host_only_if_it_was_measured_and_others_were_at_fault(site, later, cleared):
+    site.run(slow={3: 0.05})
+    for _ in range(2):
+        site.run(**later)
+    assert ("b" not in site.unhealthy()) == cleared

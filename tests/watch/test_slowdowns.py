@@ -1,5 +1,8 @@
+import msgspec
+import numpy as np
 import pytest
 
+from laggard.operations.watch.watcher import Memory
 from support.live_job import LiveJob
 
 
@@ -77,3 +80,58 @@ def test_the_host_that_ran_the_slow_steps_is_named_and_not_its_replacement(job, 
         ("straggling", ["node-1"]),
         ("healthy", []),
     ]
+
+
+@pytest.mark.parametrize(("turn", "named"), [(10, 0), (25, 1), (60, 2)])
+def test_ranks_that_take_turns_are_soon_not_named(job, turn, named):
+    for rank in [*range(8), *range(4)]:
+        job.run(turn, slow=[rank], factor=1.3)
+    alerts = job.poll()
+    assert sum(bool(alert.ranks) for alert in alerts) <= named
+    assert alerts[-1].state == "slow" and 0.1 < alerts[-1].lost_fraction < 0.22
+    assert job.run(200, slow=[6], factor=1.3).changes()[-1] == ("straggling", [6])
+
+
+@pytest.mark.parametrize(("pause", "every", "named"), [(1, 4, 0), (8, 50, 0), (30, 120, 2)])
+def test_a_periodic_pause_is_not_named_once_its_beat_shows(job, pause, every, named):
+    for _ in range(max(5, 120 // every)):
+        job.run(pause, slow=[0], factor=2).run(every - pause)
+    assert sum(bool(ranks) for _, ranks in job.changes()) == named
+
+
+def late_loader(folder, header, row):
+    """Rank 3 loads for 0.4 s in steps of 1.3 s, and the others for 0.1 s."""
+    job, noise = LiveJob(folder), np.random.default_rng(0).normal(0, 0.003, (60, 8))
+    rows = [
+        (step, rank, *row(step, 0.4 if rank == 3 else 0.1, noise[step, rank]))
+        for step in range(60)
+        for rank in range(8)
+    ]
+    job.write("all.csv", "".join(",".join(map(str, row)) + "\n" for row in rows), header)
+    (alert,) = job.poll()
+    assert alert.ranks == [3] and "mostly in loading data" in alert.message
+    assert alert.lost_fraction == pytest.approx(0.3 / 1.3, abs=0.02)
+
+
+def test_a_compute_column_that_holds_the_wait_does_not_hide_a_late_rank(tmp_path, caplog):
+    header = "step,rank,step_time,dataload_time,compute_time\n"
+    late_loader(tmp_path, header, lambda step, load, noise: (1.3, load, 1.3 - load + noise))
+    assert "holds the time spent waiting" in caplog.text
+
+
+def test_time_between_steps_counts(tmp_path):
+    def row(step, load, noise):
+        return 1.7e9 + 1.3 * step + load, 1.3 - load, 0.5 - load + noise
+
+    late_loader(tmp_path, "step,rank,timestamp,step_time,wait_time\n", row)
+
+
+def test_a_state_saved_with_blocks_of_the_older_form_carries_on(job):
+    assert job.run(50, slow=[2]).changes() == [("straggling", [2])]
+    saved = msgspec.msgpack.decode(msgspec.msgpack.encode(job.memory))
+    for name in ("blocks", "judged_steps", "episodes", "warned"):
+        del saved["trend"][name]
+    saved["trend"]["window"] = [[110, np.zeros((5, 8)).tobytes(), 0.0, [1e9] * 10, [0.0] * 10]] * 4
+    job.memory = msgspec.msgpack.decode(msgspec.msgpack.encode(saved), type=Memory)
+    assert job.run(50, slow=[2]).changes() == []
+    assert job.run(50).changes() == [("healthy", [])]

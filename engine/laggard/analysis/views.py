@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.diagnosis.results import Diagnosis, Finding
 from laggard.lake import StoredJob
 
 _WITH_SPANS = ("trace", "op_log")
@@ -17,6 +17,12 @@ def profiles(job: StoredJob) -> list[StoredJob]:
 def sees_work(job: StoredJob) -> bool:
     """Whether its steps tell a rank's own time from its waiting."""
     return not {"comm_ns", "compute_ns"}.isdisjoint(job.info.measured)
+
+
+def tells_waiting(diagnosis: Diagnosis) -> bool:
+    """Whether they still did once the diagnosis had checked them."""
+    shares = diagnosis.time_shares
+    return not shares or "waiting" in shares or "transfer" in shares
 
 
 def measuring(job: StoredJob, column: str) -> StoredJob:

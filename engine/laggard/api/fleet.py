@@ -36,7 +36,7 @@ def fleet(
     if since_ns is not None and since_ns >= until_ns:
         raise UsageError("--since must lie before --until, which is now unless given")
     found = survey(lake, scheduler)
-    health = node_health(found.sightings, lake.cluster(), None if until is None else until_ns)
+    health = node_health(found.diagnosed, lake.cluster(), None if until is None else until_ns)
     return summarise(found, health, since_ns, until_ns)
 
 

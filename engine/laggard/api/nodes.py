@@ -97,14 +97,14 @@ def record_node_action(
         raise UsageError("give the name of a host")
     if re.search("[\ud800-\udfff]", "".join([*given, note or ""])):
         raise UsageError("host names and notes must be UTF-8")
-    health, sightings = _health(lake)
+    health, diagnosed = _health(lake)
     names = sorted({host if new else _known(health, host) for host in given})
     rows = pl.DataFrame({"host": names}).with_columns(
         time_ns=pl.lit(time_ns, pl.Int64), action=pl.lit(action), note=pl.lit(note, pl.String)
     )
     with lake.write_cluster() as writer:
         writer.append("node_actions", rows)
-    health = node_health(sightings, lake.cluster())
+    health = node_health(diagnosed, lake.cluster())
     return health.rows().filter(pl.col("host").is_in([_known(health, name) for name in names]))
 
 
@@ -120,11 +120,11 @@ def _health(
     found = survey(lake, scheduler)
     for broken in found.broken:
         log.warning("job %s is left out: %s", broken.job, broken.error)
-    if nameless := sum(not seen.hosts for seen in found.sightings):
+    if nameless := sum(not seen.hosts for seen in found.diagnosed):
         log.warning(
-            "%d of %d jobs name no hosts; ingest them with --hosts", nameless, len(found.sightings)
+            "%d of %d jobs name no hosts; ingest them with --hosts", nameless, len(found.diagnosed)
         )
-    return node_health(found.sightings, lake.cluster()), found.sightings
+    return node_health(found.diagnosed, lake.cluster()), found.diagnosed
 
 
 def _known(health: Health, host: str) -> str:

@@ -27,10 +27,10 @@ _CLOCK_SLACK_S = 10.0
 
 @dataclass(frozen=True)
 class Entry:
-    """`job` is None if its manifest is damaged. `sighting` may be of an earlier revision."""
+    """`job` is None if its manifest is damaged. `job_evidence` may be of an earlier revision."""
 
     job: StoredJob | None
-    sighting: JobEvidence | None = None
+    job_evidence: JobEvidence | None = None
     error: str | None = None
 
 
@@ -96,7 +96,7 @@ class Catalog:
         jobs = [job for job in map(self._reload, names) if job]
         found = survey(self.lake, self._scheduler, only=jobs) if jobs else Survey([], [], 0)
         with self._lock:
-            for seen in found.sightings:
+            for seen in found.diagnosed:
                 self.entries[seen.job.id] = Entry(seen.job, seen)
             for broken in found.broken:
                 self.entries[broken.job] = Entry(self.entries[broken.job].job, None, broken.error)
@@ -123,15 +123,15 @@ class Catalog:
             return
         with self._lock:
             entries, self._changed = sorted(self.entries.items()), False
-        sightings = [entry.sighting for _, entry in entries if entry.sighting]
+        diagnosed = [entry.job_evidence for _, entry in entries if entry.job_evidence]
         broken = [BrokenJob(name, entry.error) for name, entry in entries if entry.error]
-        found, now_ns = Survey(sightings, broken, 0), int(now_s * 1e9)
-        health = node_health(sightings, self.lake.cluster())
+        found, now_ns = Survey(diagnosed, broken, 0), int(now_s * 1e9)
+        health = node_health(diagnosed, self.lake.cluster())
         week = summarise(found, health, now_ns - _WEEK_NS, now_ns)
         shown = week if week.period.jobs else summarise(found, health, None, now_ns)
         jobs_on = defaultdict(list)
-        keys = {host: host_key(host) for host in {h for seen in sightings for h in seen.hosts}}
-        for seen in sightings:
+        keys = {host: host_key(host) for host in {h for seen in diagnosed for h in seen.hosts}}
+        for seen in diagnosed:
             for key in {keys[host] for host in seen.hosts}:
                 jobs_on[key].append(seen.job.id)
         hosts = {row["host"]: row for row in health.rows().to_dicts()}
@@ -174,6 +174,6 @@ class Catalog:
             if not same or (before and before.error):
                 self._unanalysed[name] = None
             self.entries[name] = Entry(
-                entry.job, before.sighting if before else None, before.error if before else None
+                entry.job, before.job_evidence if before else None, before.error if before else None
             )
         return entry.job

@@ -271,7 +271,7 @@ def _newest_last(jobs: list[JobFolder]) -> list[JobFolder]:
 
 
 def _row(name: str, entry: Entry, job: JobFolder | None) -> JobRow:
-    seen, info = entry.sighting, entry.job.info if entry.job else None
+    seen, info = entry.job_evidence, entry.job.info if entry.job else None
     error = (job and job.error) or entry.error
     ingested_s = info.ingested_ns / 1e9 if info else 0.0
     return JobRow(

@@ -140,7 +140,7 @@ class JobFolder:
     def is_off_pace(self) -> bool:
         """Whether its latest steps are slower than a healthy verdict leads one to expect."""
         entry, kept = self._how.catalog.entries.get(self.name), self._kept
-        found = entry.sighting.diagnosis if entry and entry.sighting else None
+        found = entry.job_evidence.diagnosis if entry and entry.job_evidence else None
         if not (kept and found and found.step_s and found.verdict == "healthy"):
             return False
         return kept.memory.early_step_ns / 1e9 > found.step_s * (1 + self._how.slowdown)

@@ -166,7 +166,7 @@ class Routes:
             raise NotFoundError(row.error or f"Job {row.job} has not been diagnosed yet.")
         job = self._catalog.lake.job(row.job)
         entry = self._catalog.entries.get(row.job)
-        diagnosed = entry.sighting.job.revision if entry and entry.sighting else ""
+        diagnosed = entry.job_evidence.job.revision if entry and entry.job_evidence else ""
         version = f"{job.revision[:8]}{diagnosed[:8]}{self._catalog.cluster_revision[:8]}"
         return JobPages(self.site, row, job, row.diagnosis, version)
 

@@ -3,13 +3,16 @@
 The job is that of `store_job`: rank 5 is GPU 1 of host n2, and steps are slow from 500 s on.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
-from laggard.analysis.correlate import add_details, culprit_telemetry
+from laggard.analysis.correlate import add_details, culprit_telemetry, with_telemetry
 from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Lake, StoredJob
+from support.diagnoses import diagnosis
 from support.telemetry import T0, S, finding, load, save, store_job
 
 SLOW, NORMAL, ALWAYS = range(500, 1250), range(500), range(1250)
@@ -288,22 +291,11 @@ def test_link_errors_must_be_on_the_rank_s_own_nic(tmp_path, rank, detail):
     assert detailed(job, "unknown", ranks=[rank]).detail == detail
 
 
-@pytest.mark.parametrize(
-    ("link", "detail"),
-    [
-        ("communicator 1", "link_errors"),
-        ("communicator 12", None),
-        ("the link between ranks 0 and 2", None),
-    ],
-)
-def test_a_slow_link_is_explained_only_by_its_members(link, detail):
-    store_job()
-    with Lake().write("run") as writer:
-        groups = {"comm": ["12", "1"], "ranks": [[0, 2], [4, 6]]}
-        writer.append("communicators", pl.DataFrame(groups))
+@pytest.mark.parametrize(("members", "detail"), [([4, 6], "link_errors"), ([0, 2], None)])
+def test_a_slow_link_is_explained_only_by_its_members(members, detail):
+    job = store_job()
     record("ib_symbol_errors_total", 0, 5, part="mlx5_1:1")
-    evidence = [f"Transfers on {link} took long."]
-    assert detailed(Lake().job("run"), "network", ranks=[], evidence=evidence).detail == detail
+    assert detailed(job, "network", ranks=[], involved_ranks=members).detail == detail
 
 
 def test_a_hang_is_explained_by_what_happened_at_the_end():
@@ -422,3 +414,88 @@ def test_a_record_that_ended_before_the_job_explains_nothing():
     job = store_job(slow=range(100))
     record("clock_reasons_mask", 0, 0x20, when=ALWAYS, at=("n2",), shift=-1260)
     assert detailed(job, steps=(0, 99)).detail is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "odd", "ranks", "confirmed"),
+    [
+        ("clock_reasons_mask", 0x20, [5], True),
+        ("ecc_corrected_total", 2, [5], True),
+        ("xid_last_code", 31, [5], False),
+        ("clock_reasons_mask", 0x20, [0, 5], False),
+    ],
+)
+def test_only_the_fault_itself_confirms_and_only_then_is_a_host_drained(
+    metric, odd, ranks, confirmed
+):
+    job = store_job()
+    record(metric, 0, odd)
+    found = detailed(job, ranks=ranks, action="Confirm it.")
+    assert found.detail and (found.confidence == "confirmed") == confirmed
+    assert ("drain" in found.action.lower()) == confirmed
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"cause": "extra_work"},
+        {"cause": "mixed_hardware"},
+        {"cause": "slow_worker", "drill": True},
+        {"cause": "unknown", "pattern": "periodic"},
+        {"cause": "unknown", "pattern": "rotating", "ranks": []},
+    ],
+)
+def test_throttling_does_not_turn_work_or_a_drill_into_blame(fields):
+    job = store_job()
+    record("clock_reasons_mask", 0, 0x20)
+    found = detailed(job, action="Look.", **fields)
+    assert (found.cause, found.confidence) == (fields["cause"], "likely")
+    assert "drain" not in found.action.lower() and (found.ranks or not found.hosts)
+
+
+def healthy(job, **fields):
+    return with_telemetry(job, replace(diagnosis(verdict="healthy"), **fields))
+
+
+def test_telemetry_leaves_a_suspect_a_suspect():
+    job = store_job()
+    record("clock_reasons_mask", 0, 0x20)
+    found = healthy(job, suspects=[finding()])
+    assert (found.verdict, found.findings, found.suspects) == ("healthy", [], [finding()])
+
+
+@pytest.mark.parametrize(
+    ("readings", "part", "detail"),
+    [
+        ({"clock_reasons_mask": 0x20}, 1, "thermal_throttle"),
+        ({"clock_reasons_mask": 0x80}, 1, "power_cap"),
+        ({"sm_clock_mhz": 900, "max_sm_clock_mhz": 1980}, 1, "power_cap"),
+        ({"pcie_width": 8, "pcie_max_width": 16}, 1, "pcie"),
+        ({"ib_symbol_errors_total": 40}, "mlx5_1:1", "link_errors"),
+        ({"clock_reasons_mask": 0x4, "sm_clock_mhz": 1600, "max_sm_clock_mhz": 1980}, 1, None),
+        ({"gpu_temperature_c": 88, "pcie_width": 16, "pcie_max_width": 16}, 1, None),
+        ({"ib_symbol_errors_total": 0.1}, "mlx5_1:1", None),
+    ],
+)
+def test_a_fault_on_every_machine_is_never_healthy(readings, part, detail):
+    job = store_job(slow=())
+    for metric, value in readings.items():
+        record(metric, value, value, part=part)
+    found = healthy(job)
+    assert found.verdict == ("inconclusive" if detail else "healthy") and not found.findings
+    assert [suspect.detail for suspect in found.suspects] == [detail] * bool(detail)
+    for suspect in found.suspects:
+        assert not suspect.hosts and "drain" not in suspect.action.lower()
+        assert set(Lake().sql(suspect.sql)["host"]) == set(HOSTS)
+
+
+@pytest.mark.parametrize("sockets", [range(8), [4, 5], ()])
+def test_a_job_on_sockets_is_never_healthy(tmp_path, sockets):
+    job = store_job(slow=())
+    load(nccl_log(tmp_path, sockets), job="run")
+    found = healthy(job)
+    assert found.verdict == ("inconclusive" if sockets else "healthy")
+    if sockets:
+        (suspect,) = found.suspects
+        assert (suspect.cause, suspect.detail) == ("network", "socket_fallback")
+        assert Lake().sql(suspect.sql)["rank"].to_list() == list(sockets)

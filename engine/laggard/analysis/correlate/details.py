@@ -1,7 +1,6 @@
 """Adds to findings what telemetry and logs say about them. It never makes or removes one."""
 
 import dataclasses
-import re
 from functools import cache
 
 import polars as pl
@@ -28,22 +27,21 @@ from laggard.analysis.correlate.signals import (
     pattern,
     rows_of,
 )
+from laggard.analysis.diagnosis.causes import cause_named, slow_worker
+from laggard.analysis.diagnosis.causes.cause import ANY_FAULT
 from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.host_fault import HARDWARE_FAULTS, host_at_fault, may_be_broken_hardware
 from laggard.analysis.views import attempts_of
 from laggard.lake import StoredJob
 
-# In the order in which they win over each other.
-_ACTIONS = {
-    "thermal_throttle": "Check the cooling of {}: fans, airflow, heat sink, coolant. Drain the "
-    "node at the next checkpoint if it stays throttled.",
+# What to check, for each detail. They stand in the order in which they win over each other.
+_CHECKS = {
+    "thermal_throttle": "Check the cooling of {}: fans, airflow, heat sink, coolant.",
     "power_cap": "Compare the power limit of {} with its peers' (nvidia-smi -q -d POWER), and "
-    "check the node's power supplies. Drain the node if the limit cannot be restored.",
-    "ecc": "Drain the node, then reset {} and check its row remapping (nvidia-smi -q -d "
-    "ECC,ROW_REMAPPER). Replace the GPU if the errors come back.",
-    "xid": "Look the Xid of {} up in NVIDIA's catalogue. Unless it is an application's fault, "
-    "drain the node and run dcgmi diag -r 3.",
-    "pcie": "Drain the node and check the PCIe link of {} (lspci -vv); reseat the card if it "
-    "still trains below its peers.",
+    "check the node's power supplies.",
+    "ecc": "Check the row remapping of {} (nvidia-smi -q -d ECC,ROW_REMAPPER).",
+    "xid": "Look the Xid of {} up in NVIDIA's catalogue.",
+    "pcie": "Check the PCIe link of {} (lspci -vv).",
     "socket_fallback": "Restore RDMA on {}: check ibstat, the container's devices, NCCL_IB_HCA "
     "and NCCL_IB_DISABLE. Then restart the job.",
     "link_errors": "Check the cable, transceiver and switch port of {}. Keep the job off that "
@@ -55,29 +53,27 @@ _ACTIONS = {
     "cpu_contention": "Find what competes for the CPUs of {} (top, pidstat). Stop it, or pin the "
     "ranks and their loader workers to cores of their own.",
 }
-_GPU = {"thermal_throttle", "power_cap", "ecc", "xid", "pcie", None}
-_FABRIC = {"socket_fallback", "link_errors", "congestion", "pcie"}
-# What can bring each cause about. A hot GPU does not explain slow data loading.
-_EXPLAINS: dict[str, set[str | None]] = {
-    "slow_worker": {*_GPU, "cpu_contention"},
-    "network": {*_FABRIC, "xid"},
-    "data_loading": {"storage", "cpu_contention", "pcie"},
-    "checkpoint": {"storage"},
-    "host_stall": {"cpu_contention", "storage", "xid", "pcie"},
-    "hang": {"xid", "ecc", "link_errors"},
-    "unknown": {*_ACTIONS, None},
+# What follows the check, for a confirmed finding only.
+_REMOVALS = {
+    "thermal_throttle": "Drain {} at the next checkpoint if it stays throttled.",
+    "power_cap": "Drain {} if the limit cannot be restored.",
+    "ecc": "Drain {} and reset the GPU; replace it if the errors come back.",
+    "xid": "Unless it is an application's fault, drain {} and run dcgmi diag -r 3.",
+    "pcie": "Drain {} and reseat the card if it still trains below its peers.",
 }
+_TO_CONFIRM = "The fault is confirmed if the slowness ends once that is put right."
 # A clock held down is the slow GPU itself, seen without any kernel timings.
 _THROTTLES = ("thermal_throttle", "power_cap")
-# Faults of one machine, as opposed to loads that come from elsewhere.
-_OF_A_HOST = (*_THROTTLES, "ecc", "xid", "pcie", "link_errors", "socket_fallback")
+# These show a broken GPU. An Xid does not, since applications cause them too.
+_CONFIRMING = (*_THROTTLES, "ecc", "pcie")
+_OF_A_HOST = (*HARDWARE_FAULTS, "socket_fallback")
 _SAMPLES_HELD = 2_000_000
 _EVIDENCE_LINES = 5
 
 
 def add_details(job: StoredJob, findings: list[Finding]) -> list[Finding]:
     """The findings in the same order, with detail, evidence and action where signals coincide."""
-    if not any(finding.cause in _EXPLAINS for finding in findings):
+    if not any(_possible_details(job, finding) for finding in findings):
         return findings
     cluster = job.lake.cluster()
     if not any(cluster.files(table) for table in ("telemetry", "cluster_events", "placements")):
@@ -100,7 +96,7 @@ def _detailed(job: StoredJob, findings: list[Finding]) -> list[Finding]:
     detailed = []
     for finding in findings:
         suspects = _suspects(job, places, finding, findings)
-        if finding.cause in _EXPLAINS and suspects.places.height:
+        if _possible_details(job, finding) and suspects.places.height:
             same = [f for f in findings if f is not finding and _overlaps(f, finding)]
             when = periods(job, steps_of(suspects.places["rank"][0]), finding, same)
             finding = _with_clues(finding, suspects, _clues(job, places, finding, suspects, when))
@@ -109,7 +105,7 @@ def _detailed(job: StoredJob, findings: list[Finding]) -> list[Finding]:
 
 
 def _overlaps(one: Finding, other: Finding) -> bool:
-    """Whether they may be two spells of one fault."""
+    """Whether they may be two episodes of one fault."""
     return one.cause == other.cause and (not one.ranks or bool({*one.ranks} & {*other.ranks}))
 
 
@@ -122,29 +118,25 @@ def _suspects(
         return Suspects(
             places.filter(rank.is_in(finding.ranks)), places.filter(~rank.is_in(culprits)), True
         )
-    if finding.cause == "network" and (members := _ranks_on_links(job, " ".join(finding.evidence))):
-        return Suspects(places.filter(rank.is_in(members)), places, False)
+    if finding.involved_ranks:
+        return Suspects(places.filter(rank.is_in(finding.involved_ranks)), places, False)
     return Suspects(places, places, False)
 
 
-def _ranks_on_links(job: StoredJob, evidence: str) -> list[int]:
-    """The members of the communicators and pairs that a network finding names."""
-    pairs = re.findall(r"between ranks (\d+) and (\d+)", evidence)
-    groups = job.read("communicators", ["comm", "ranks"]).drop_nulls()
-    named = (
-        ranks
-        for comm, ranks in groups.iter_rows()
-        if comm in evidence and re.search(rf"communicator {re.escape(comm)}(?![\w-])", evidence)
-    )
-    return [int(rank) for ranks in (*pairs, *named) for rank in ranks]
+def _possible_details(job: StoredJob, finding: Finding) -> frozenset[str | None]:
+    """What can bring the finding about. A hot GPU does not explain slow data loading."""
+    cause = cause_named(finding.cause)
+    if finding.drill:
+        return frozenset()
+    # Without kernels to compare, a slow machine is only a late one.
+    only_late = cause.host_at_fault == "yes" and "trace" not in job.recordings
+    return ANY_FAULT if only_late else cause.details
 
 
 def _clues(
     job: StoredJob, places: pl.DataFrame, finding: Finding, suspects: Suspects, when: Periods | None
 ) -> list[Clue]:
-    # Without kernels to compare, a slow worker is only a late one.
-    vague = finding.cause == "slow_worker" and "trace" not in job.recordings
-    possible = _EXPLAINS["unknown" if vague else finding.cause]
+    possible = _possible_details(job, finding)
     first, last = when.span if when else (0, 0)
     margin = max(last - first, 2 * NEARBY_NS)
     span = (first - margin, last + margin)
@@ -156,7 +148,7 @@ def _clues(
         found = (signal_clue(signal, samples, when, suspects) for signal in signals)
         harmful = _without_harmless_caps([clue for clue in found if clue], samples)
         clues += _with_inferred_heat(harmful, samples)
-    order = [*_ACTIONS, None]
+    order = [*_CHECKS, None]
     clues = [clue for clue in clues if clue.detail in possible]
     if "socket_fallback" in possible and (clue := socket_clue(suspects)):
         if not _from_a_launch(job, finding, when):
@@ -215,13 +207,26 @@ def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Find
     best = clues[0]
     if best.gpu is not None and suspects.blamed and suspects.places["gpu"].has_nulls():
         evidence.append(f"The input does not say which GPU of {best.host} the late rank uses")
-    action = _ACTIONS[str(best.detail)].format(best.where)
-    if suspects.blamed and len(hosts) > 1:
-        action += f" As for the rest: {finding.action}"
-    if not hosts and best.detail in _OF_A_HOST and not best.shared:
+    of_one_host = may_be_broken_hardware(finding) and not best.shared
+    if not hosts and of_one_host and best.detail in _OF_A_HOST:
         hosts = [best.host]
-    throttled = suspects.blamed and len(hosts) == 1 and best.detail in _THROTTLES
-    cause = "slow_worker" if throttled else finding.cause
-    return dataclasses.replace(
-        finding, cause=cause, detail=best.detail, hosts=hosts, evidence=evidence, action=action
-    )
+    found = dataclasses.replace(finding, detail=best.detail, hosts=hosts, evidence=evidence)
+    if of_one_host and suspects.blamed and len(hosts) == 1:
+        found = _confirmed_by_its_detail(found)
+    action = [_CHECKS[str(best.detail)].format(best.where)]
+    if found.confidence != "confirmed":
+        action.append(_TO_CONFIRM)
+    elif of_one_host and best.detail in _REMOVALS:
+        action.append(_REMOVALS[best.detail].format(best.host))
+    if suspects.blamed and len(hosts) > 1:
+        action.append(f"As for the rest: {finding.action}")
+    return dataclasses.replace(found, action=" ".join(action))
+
+
+def _confirmed_by_its_detail(finding: Finding) -> Finding:
+    """A late rank may only have more to do, unless its machine is seen to be broken."""
+    if cause_named(finding.cause).vague and finding.detail in _THROTTLES:
+        finding = dataclasses.replace(finding, cause=slow_worker.CAUSE.name)
+    if host_at_fault(finding) == "yes" and finding.detail in _CONFIRMING:
+        return dataclasses.replace(finding, confidence="confirmed")
+    return finding

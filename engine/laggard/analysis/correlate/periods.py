@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from laggard.analysis.aligned import on_one_clock
+from laggard.analysis.diagnosis.causes import hang
 from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 
@@ -71,7 +72,7 @@ def periods(
     job: StoredJob, steps: pl.DataFrame, finding: Finding, others: Sequence[Finding]
 ) -> Periods | None:
     """None if the job has no clock. Steps that `others` also slow are not counted as normal."""
-    if finding.cause == "hang" and job.info.end_ns is not None:
+    if finding.cause == hang.CAUSE.name and job.info.end_ns is not None:
         end = np.array([job.info.end_ns])
         slow = Intervals(end - _AROUND_A_HANG_NS, end + _AROUND_A_HANG_NS)
         return Periods(slow, Intervals(end[:0], end[:0]), 0)
@@ -99,12 +100,12 @@ def _slow(steps: pl.DataFrame, length: Times, finding: Finding) -> NDArray[np.bo
     first = numbers.min() if finding.first_step is None else finding.first_step
     last = numbers.max() if finding.last_step is None else finding.last_step
     spanned: NDArray[np.bool_] = (numbers >= first) & (numbers <= last)
-    if not spanned.any() or (finding.pattern == "persistent" and finding.cause != "checkpoint"):
+    if not spanned.any() or finding.pattern == "persistent":
         return spanned
     # The finding may come and go within its span. Its first and last steps show what slow is.
     slow = length[spanned][[0, -1]].min()
     usual = np.quantile(length, 0.25)
-    if finding.cause == "checkpoint" or slow <= usual:
+    if slow <= usual:
         slow = np.quantile(length[spanned], 0.99)
     return spanned & (length >= (usual + slow) / 2) if slow > 1.03 * usual else spanned
 

@@ -127,14 +127,25 @@ WARMTH = (HEAT, MEMORY_HEAT, COOLING)
 POWER = Signal(None, "power", "W", "power_w", _shortfall, 1)
 UTILIZATION = Signal(None, "reported utilisation", "%", "gpu_utilization_percent", _shortfall, 1)
 
-# Where several fire, the first gives the detail.
 # fmt: off
-SIGNALS = (
+THERMAL_THROTTLING = (
     Signal("thermal_throttle", "thermal throttling", _SHARE, _MASK, _flag(_THERMAL), 40),
     Signal("thermal_throttle", "time throttled by heat", _TIME,
            "(hardware_)?thermal_throttle_s_total", _time_share, 5),
     Signal("thermal_throttle", "thermal throttling", _SHARE,
            f"(gpu_|[hs]w_)?thermal_{_THROTTLED}", _raised, 40),
+)
+POWER_BRAKE = Signal("power_cap", "a hardware slowdown or the power brake", _SHARE, _MASK,
+                     _flag(vocabulary.POWER_BRAKE | vocabulary.HARDWARE_SLOWDOWN), 40)
+LINK_DROPS = Signal("link_errors", "link drops and recoveries", "/s",
+                    f"{_LINK}(downs|downed|flaps|recoveries){_COUNT}", _rate, _ANY, 1)
+LINK_ERRORS = Signal("link_errors", "link errors", "/s",
+                     f"(({_LINK}|symbol_|crc_)errors?|nvlink_(link_)?replays|ib_ack_timeouts)"
+                     f"{_COUNT}", _rate, 0.05, 5)
+
+# Where several fire, the first gives the detail.
+SIGNALS = (
+    *THERMAL_THROTTLING,
     Signal("power_cap", "power capping", _SHARE, _MASK, _flag(_POWER), 40),
     Signal("power_cap", "power capping", _SHARE,
            f"(gpu_|sw_)?power_({_THROTTLED}|capped|cap_active)", _raised, 40),
@@ -155,11 +166,8 @@ SIGNALS = (
     Signal("pcie", "PCIe width", "lanes", "pcie_(link_)?width", _shortfall, 0.2),
     Signal("pcie", "PCIe generation", "", "pcie_(link_)?gen(eration)?", _shortfall, 0.15),
     Signal("pcie", "PCIe replays", "/s", f"pcie_replays?{_COUNT}", _rate, 0.05, 5),
-    Signal("link_errors", "link drops and recoveries", "/s",
-           f"{_LINK}(downs|downed|flaps|recoveries){_COUNT}", _rate, _ANY, 1),
-    Signal("link_errors", "link errors", "/s",
-           f"(({_LINK}|symbol_|crc_)errors?|nvlink_(link_)?replays|ib_ack_timeouts){_COUNT}",
-           _rate, 0.05, 5),
+    LINK_DROPS,
+    LINK_ERRORS,
     Signal("link_errors", "link errors", "/s", f"{_LINK}errors?_(per_s|rate)", _gauge, 0.05),
     Signal("link_errors", "link speed", "B/s", "ib_rate_bytes_per_s", _shortfall, 0.2),
     Signal("congestion", "congestion notices and drops", "/s",

@@ -3,6 +3,7 @@
 Profiler traces are tested as they are ingested, where their spans are at hand.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +57,23 @@ def columns_to_read(job: StoredJob) -> list[str]:
 
 
 def check_steps(job: StoredJob, matrix: StepMatrix, workers: Workers) -> Checked:
+    def starts() -> Floats:
+        span, size = (int(matrix.steps[0]), int(matrix.steps[-1])), len(matrix.steps)
+        read = next(read_steps(job, ["start_ns"], steps_per_chunk=size, steps=span))
+        return read.values["start_ns"]
+
+    traced = bool(job.files("trace_windows"))
+    return check_times(matrix, workers, None if job.files("collectives") else starts, traced=traced)
+
+
+def check_times(
+    matrix: StepMatrix,
+    workers: Workers,
+    starts: Callable[[], Floats] | None,
+    *,
+    traced: bool = False,
+) -> Checked:
+    """`starts` reads the steps' timestamps. It is None if no time can lie between steps."""
     step_ns, values = matrix.values["step_ns"], matrix.values
     waits = values.get("blocked_ns", values.get("comm_ns"))
     parts = {part: values[part] for part in TABLE_PARTS if part in values}
@@ -70,9 +88,13 @@ def check_steps(job: StoredJob, matrix: StepMatrix, workers: Workers) -> Checked
         waits = None
     own = _own_time(step_ns, parts, waits)
     # Without collectives, a trace cannot tell a device that waits from one that has no work.
-    tells_waiting = waits is not None or (Part.COMPUTE in parts and not job.files("trace_windows"))
+    tells_waiting = waits is not None or (Part.COMPUTE in parts and not traced)
     guessed = False
-    if tells_waiting and (gaps := _between_steps(job, matrix, own, parts)) is not None:
+    if (
+        tells_waiting
+        and starts
+        and (gaps := _between_steps(starts, matrix, own, parts)) is not None
+    ):
         warnings.append(_BETWEEN_STEPS)
         guessed = Part.DATALOAD not in parts
         step_ns, own = step_ns + gaps, own + gaps
@@ -153,7 +175,7 @@ def _own_time(step_ns: Floats, parts: dict[Part, Floats], waits: Floats | None) 
 
 
 def _between_steps(
-    job: StoredJob, matrix: StepMatrix, own: Floats, parts: dict[Part, Floats]
+    starts: Callable[[], Floats], matrix: StepMatrix, own: Floats, parts: dict[Part, Floats]
 ) -> Floats | None:
     """The time before each step that the step leaves out, if there is any to speak of.
 
@@ -169,11 +191,9 @@ def _between_steps(
         spare = own[rows] - parts[Part.COMPUTE][rows] if loads else np.full(1, np.inf)
         return np.nan_to_num(np.maximum(_paused(parts, rows) - spare, 0))
 
-    if job.files("collectives") or max(_unevenness(step_ns[rows]), mean(unplaced(rows))) < least:
+    if max(_unevenness(step_ns[rows]), mean(unplaced(rows))) < least:
         return None
-    span = int(matrix.steps[0]), int(matrix.steps[-1])
-    starts = next(read_steps(job, ["start_ns"], steps_per_chunk=len(step_ns), steps=span))
-    gaps = _gaps_on_the_clock(matrix.steps, starts.values["start_ns"], step_ns, least)
+    gaps = _gaps_on_the_clock(matrix.steps, starts(), step_ns, least)
     if gaps is None:
         # Ranks that wait for each other keep one pace, so a rank's shorter steps leave time out.
         pace = column_medians(step_ns[rows])

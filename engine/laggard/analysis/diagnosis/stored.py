@@ -24,8 +24,8 @@ from laggard.result import Result
 from laggard.version import VERSION
 
 _NOTE = "diagnosis"
-# The packages whose code decides what a stored job's diagnosis is.
-_DECIDING = ("analysis", "kernels", "timeline")
+# The packages whose code decides what is stored: a job's diagnosis, and what it shows of hosts.
+_DECIDING = ("analysis", "kernels", "lake", "timeline", "operations/fleet", "operations/nodes")
 
 
 @cache
@@ -45,9 +45,18 @@ class Assessment(Result):
     revision: str
     min_loss: float
     result: Diagnosis
-    # The findings before telemetry added to them, and the marks of that telemetry.
-    plain_findings: list[Finding]
+    # The marks of the telemetry that was looked at.
     telemetry: dict[str, str]
+    # The diagnosis before telemetry, if that changed it.
+    plain: Diagnosis | None = None
+    # Older lakes hold only the findings of that diagnosis.
+    plain_findings: list[Finding] | None = None
+
+    @property
+    def before_telemetry(self) -> Diagnosis:
+        if self.plain_findings is not None:
+            return dataclasses.replace(self.result, findings=self.plain_findings)
+        return self.plain or self.result
 
 
 def diagnosis_of(job: StoredJob, min_loss: float = DEFAULT_MIN_LOSS) -> Diagnosis:
@@ -74,25 +83,22 @@ def stored_assessment(job: StoredJob) -> Assessment | None:
 
 def is_current(job: StoredJob, stored: Assessment, min_loss: float, marks: TelemetryMarks) -> bool:
     # Marks that have gone stand for expired telemetry, whose details are worth keeping.
-    return stored.min_loss == min_loss and (
-        not stored.plain_findings or marks.near(job).items() <= stored.telemetry.items()
-    )
+    return stored.min_loss == min_loss and marks.near(job).items() <= stored.telemetry.items()
 
 
 def assess(job: StoredJob, min_loss: float, telemetry: dict[str, str]) -> Assessment:
     """Reuses the stored diagnosis where it can, and writes nothing."""
-    from laggard.analysis.correlate import add_details
+    from laggard.analysis.correlate import with_telemetry
     from laggard.analysis.diagnosis.diagnose import diagnose
 
     stored = stored_assessment(job)
     if stored and stored.min_loss == min_loss:
-        version, plain = stored.version, stored.plain_findings
-        found = stored.result
+        version, plain = stored.version, stored.before_telemetry
     else:
-        found = diagnose(job, min_loss)
-        version, plain = code_version(), found.findings
-    found = dataclasses.replace(found, findings=add_details(job, plain))
-    return Assessment(version, job.revision, min_loss, found, plain, telemetry if plain else {})
+        version, plain = code_version(), diagnose(job, min_loss)
+    found = with_telemetry(job, plain)
+    changed = None if found == plain else plain
+    return Assessment(version, job.revision, min_loss, found, telemetry, changed)
 
 
 def store_assessment(job: StoredJob, found: Assessment, **notes: Any) -> None:

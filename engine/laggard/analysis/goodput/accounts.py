@@ -12,18 +12,19 @@ from laggard.analysis.diagnosis.results import Diagnosis
 from laggard.analysis.goodput.allocations import attempts, job_allocations
 from laggard.analysis.goodput.energy import reported
 from laggard.analysis.goodput.gaps import gaps, gpu_time, merged, reached_after_rollback, runs_of
-from laggard.analysis.goodput.steps import divide_steps, rank_totals
-from laggard.analysis.views import measuring, sees_work
+from laggard.analysis.goodput.steps import divide_steps, divided_as_profiled, rank_totals
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
 from laggard.result import Result
+from laggard.units import percent
 
 _HOUR_NS = 3600 * SECOND_NS
 # Times before 1973 count from the start of the recording, not from the epoch.
 _WALL_CLOCK_NS = 10**17
+NOTABLE_SHARE = 0.01
 _ALWAYS_LISTED = (
     *("productive", "communication", "bubbles", "data_loading", "checkpoint"),
-    *("startup", "restarts", "redone_steps", "unobserved"),
+    *("startup", "restarts", "redone_steps", "unmeasured", "unobserved"),
 )
 _REDONE = """
 SELECT rank, min(start_ns) AS start_ns, max(start_ns + step_ns) AS end_ns,
@@ -40,8 +41,9 @@ class Goodput(Result):
     allocated_gpu_hours: float
     # "slurm" or "kubernetes"; "recording" if the job is taken to last as long as its steps.
     allocation: str
-    # The productive share of the allocation, and of the part of it that was observed.
-    goodput: float
+    # The productive share of the allocation, and of the part of it that was observed; None if no
+    # work was measured.
+    goodput: float | None
     observed_goodput: float | None
     # The mean of what the GPUs report, which counts waiting inside a collective as busy.
     reported_utilization: float | None
@@ -59,6 +61,8 @@ class Goodput(Result):
     allocated_cost: float | None
     cost: dict[str, float] | None
     warnings: list[str]
+    # The diagnosis's figure: the share of the recorded time that its findings cost.
+    lost_fraction: float | None = None
 
 
 def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) -> Goodput:
@@ -84,7 +88,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
             "Some steps ran outside every known allocation, and were added to it; sacct shows "
             "earlier attempts only with -D"
         )
-    spent = divide_steps(job, totals, diagnosis.findings)
+    spent = divide_steps(job, totals, diagnosis)
     spent["redone_steps"] = float(redone["stepping"].sum())
     spent = {name: time * job.info.gpus_per_rank for name, time in spent.items()}
     spent |= {"startup": outside.startup if allocations.height else 0, "restarts": outside.restarts}
@@ -93,6 +97,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     )
     hours = _in_hours(spent, allocated)
     total, observed = sum(hours.values()), sum(hours.values()) - hours["unobserved"]
+    known = hours["productive"] > 0 or not hours["unmeasured"]
     holding = merged(held)
     wall_hours = (float((holding.ends - holding.starts).sum()) + outside.uncovered_ns) / _HOUR_NS
     gpus = reported(job, held if dated else held.clear())
@@ -102,8 +107,8 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
         job=job.id,
         allocated_gpu_hours=total,
         allocation=allocations["scheduler"][0] if allocations.height else "recording",
-        goodput=hours["productive"] / total,
-        observed_goodput=hours["productive"] / observed if observed > 0 else None,
+        goodput=hours["productive"] / total if known else None,
+        observed_goodput=hours["productive"] / observed if known and observed > 0 else None,
         reported_utilization=gpus.utilization,
         gpu_hours=hours,
         useful_steps_per_hour=useful_steps / wall_hours if wall_hours else None,
@@ -117,7 +122,8 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
         price=price,
         allocated_cost=None if price is None else total * price,
         cost=None if price is None else {name: time * price for name, time in hours.items()},
-        warnings=warnings + _caveats(job, diagnosis, allocations),
+        warnings=warnings + _caveats(job, diagnosis, allocations, hours["unmeasured"] / total),
+        lost_fraction=diagnosis.lost_fraction,
     )
 
 
@@ -172,7 +178,9 @@ def _tokens(job: StoredJob, totals: pl.DataFrame) -> float:
     return float(stages.group_by("stage").agg(pl.sum("tokens")).select(pl.max("tokens")).item())
 
 
-def _caveats(job: StoredJob, diagnosis: Diagnosis, allocations: pl.DataFrame) -> list[str]:
+def _caveats(
+    job: StoredJob, diagnosis: Diagnosis, allocations: pl.DataFrame, unmeasured: float
+) -> list[str]:
     caveats = []
     if allocations.is_empty():
         caveats.append(
@@ -184,14 +192,14 @@ def _caveats(job: StoredJob, diagnosis: Diagnosis, allocations: pl.DataFrame) ->
             f"The job held {gpus:,} GPUs and the input speaks for {job.info.world_size:,}; the "
             "others are unobserved"
         )
-    if measuring(job, "work_ns") is not job:
+    if divided_as_profiled(job, diagnosis):
         caveats.append("The step table has no waits, so its steps are divided as the profile's are")
-    elif not sees_work(job):
+    if unmeasured > NOTABLE_SHARE:
         caveats.append(
-            "The input measures neither compute nor communication, so all that is left of a step "
-            "counts as productive, and goodput is an upper bound"
+            f"{percent(unmeasured)} of the time is unmeasured and may be work or waiting; record "
+            "the job with `laggard run`, or add a wait_time column, to divide it"
         )
-    elif diagnosis.verdict == "inconclusive":
+    if diagnosis.verdict == "inconclusive":
         caveats.append("The diagnosis is inconclusive, so no time is put down to stragglers")
     if job.info.missing_ranks:
         caveats.append(f"The time of {len(job.info.missing_ranks):,} missing ranks is unobserved")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import polars as pl
 
 from laggard import limits
-from laggard.analysis.diagnosis.results import Finding
-from laggard.analysis.views import measuring
+from laggard.analysis.diagnosis.causes import cause_named, network
+from laggard.analysis.diagnosis.results import Diagnosis
+from laggard.analysis.views import profiles, sees_work, tells_waiting
 from laggard.lake import StoredJob
 
 # Each part takes what the ones before it left, so that a row's parts add up to its step. A row
-# whose work is unknown has nothing to divide; FILTER would say so too, but is far slower.
+# whose work is unknown is unmeasured; FILTER would say so too, but is far slower.
 _BY_RANK = """
 WITH rows AS (
     SELECT rank, start_ns, step_ns, tokens, if(work_ns IS NULL, 0, step_ns) AS known,
@@ -19,8 +20,9 @@ WITH rows AS (
         least(coalesce(gc_ns, 0), known - saving - loading) AS collecting,
         known - saving - loading - collecting AS rest,
         compute_ns + coalesce(evaluation_ns, 0) AS busy,
-        least(greatest(coalesce(busy, work_ns - step_ns + rest), 0), rest) AS computing,
-        least(greatest(step_ns - work_ns, 0), rest - computing) AS communicating,
+        if($tells_waiting, rest, least(coalesce(busy, 0), rest)) AS told,
+        least(greatest(coalesce(busy, work_ns - step_ns + rest), 0), told) AS computing,
+        least(greatest(step_ns - work_ns, 0), told - computing) AS communicating,
         least(coalesce(wait_ns, communicating), communicating) AS waiting
     FROM steps WHERE step <= $reached
 )
@@ -30,7 +32,8 @@ SELECT rank, count(*) AS steps, min(start_ns) AS start_ns, max(start_ns + step_n
     sum(computing)::DOUBLE AS productive,
     sum(waiting)::DOUBLE AS waiting,
     sum(communicating - waiting)::DOUBLE AS communication,
-    sum(rest - computing - communicating)::DOUBLE AS bubbles,
+    sum(told - computing - communicating)::DOUBLE AS bubbles,
+    sum(step_ns - known + rest - told)::DOUBLE AS unmeasured,
     sum(loading)::DOUBLE AS data_loading,
     sum(saving)::DOUBLE AS checkpoint,
     sum(collecting)::DOUBLE AS gc_pause
@@ -38,60 +41,77 @@ FROM rows GROUP BY rank ORDER BY steps DESC, rank
 """
 _PARTS = (
     *("productive", "waiting", "communication", "bubbles"),
-    *("data_loading", "checkpoint", "gc_pause"),
+    *("data_loading", "checkpoint", "gc_pause", "unmeasured"),
 )
-# Where a culprit's own extra time sits. Imbalance only moves work, and has none.
-_OWN_TIME = {
-    "slow_worker": ("productive",),
-    "outlier_input": ("productive",),
-    "host_stall": ("bubbles", "productive"),
-    "unknown": ("bubbles", "productive"),
-    "data_loading": ("data_loading", "bubbles", "productive"),
-    "checkpoint": ("checkpoint", "bubbles", "productive"),
-    "gc_pause": ("gc_pause", "bubbles", "productive"),
-}
-_PEERS_TIME = ("waiting", "bubbles", "productive", "communication")
-_NETWORK_TIME = ("communication", "waiting", "bubbles", "productive")
+# The diagnosis's names for where time went, where ours differ.
+_KINDS = {"compute": "productive", "work": "productive", "host": "bubbles"}
+_KINDS |= {"transfer": "communication"}
+_PEERS_TIME = ("waiting", "bubbles", "unmeasured", "productive", "communication")
+_TRANSFER_TIME = ("communication", "waiting", "bubbles", "unmeasured", "productive")
 
 
 def rank_totals(job: StoredJob, reached: int = limits.MAX_STEP) -> pl.DataFrame:
     """A row for each rank, the one with most steps first. Times are in nanoseconds."""
-    return job.sql(_BY_RANK, {"reached": reached})
+    waits = "comm_ns" in job.info.measured or (sees_work(job) and job.history_kind != "trace")
+    return job.sql(_BY_RANK, {"reached": reached, "tells_waiting": waits})
 
 
-def divide_steps(
-    job: StoredJob, totals: pl.DataFrame, findings: Sequence[Finding]
-) -> dict[str, float]:
+def divide_steps(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> dict[str, float]:
     """Rank-nanoseconds by kind. Time that a finding costs is taken from where it was spent."""
-    parts = {name: float(totals[name].sum()) for name in _PARTS}
+    parts = _as_recorded(job, totals, diagnosis)
     recorded = sum(parts.values())
-    if (profile := measuring(job, "work_ns")) is not job:
-        parts = _divided_as_profiled(parts, job, rank_totals(profile))
+    # Where only some steps were timed, the others hold their share of each finding.
+    untimed = parts["unmeasured"] / recorded if parts["productive"] else 0.0
     blamed: dict[str, float] = {}
-    for finding in findings:
-        cost = max(finding.lost_fraction or 0.0, 0.0) * recorded
-        sources = _OWN_TIME.get(finding.cause, ())
+    for finding in diagnosis.findings:
+        cause, cost = cause_named(finding.cause), max(finding.lost_fraction or 0, 0) * recorded
+        taken = _take(parts, ("unmeasured",), cost * untimed)
         if finding.ranks or not parts.get(finding.cause):
-            own = _take(parts, sources, cost * max(len(finding.ranks), 1) / totals.height)
+            culprits = max(len(finding.ranks), 1) / totals.height
+            taken += _take(parts, cause.own_time, (cost - taken) * culprits)
         else:
             # Every rank may have paused at once, with no one left to wait.
-            own = _take(parts, sources[:1], cost)
-        peers = _take(
-            parts, _NETWORK_TIME if finding.cause == "network" else _PEERS_TIME, cost - own
+            taken += _take(parts, cause.own_time[:1], cost - taken)
+        taken += _take(
+            parts, _TRANSFER_TIME if cause is network.CAUSE else _PEERS_TIME, cost - taken
         )
-        blamed[finding.cause] = blamed.get(finding.cause, 0.0) + own + peers
+        blamed[finding.cause] = blamed.get(finding.cause, 0.0) + taken
     pipelined = job.read("ranks", ["stage"])["stage"].drop_nulls().n_unique() > 1
     waiting = parts.pop("waiting")
     parts["bubbles" if pipelined else "communication"] += waiting
     return {name: parts.get(name, 0.0) + blamed.get(name, 0.0) for name in parts | blamed}
 
 
-def _divided_as_profiled(
+def _as_recorded(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> dict[str, float]:
+    parts = {name: float(totals[name].sum()) for name in _PARTS}
+    if _is_a_profile(job) or not diagnosis.time_shares:
+        return parts
+    # A table's columns are only as good as the diagnosis's checks found them.
+    recorded, parts = sum(parts.values()), dict.fromkeys(_PARTS, 0.0)
+    for name, share in diagnosis.time_shares.items():
+        kind = _KINDS.get(name, name)
+        parts[kind] = parts.get(kind, 0.0) + share * recorded
+    if divided_as_profiled(job, diagnosis):
+        return _shared_out(parts, job, rank_totals(profiles(job)[-1]))
+    return parts
+
+
+def divided_as_profiled(job: StoredJob, diagnosis: Diagnosis) -> bool:
+    """Whether a profile must stand in for the waits that the job's table lacks."""
+    return not (_is_a_profile(job) or tells_waiting(diagnosis)) and bool(profiles(job))
+
+
+def _is_a_profile(job: StoredJob) -> bool:
+    return job.history_kind in ("trace", "op_log")
+
+
+def _shared_out(
     parts: dict[str, float], job: StoredJob, profiled: pl.DataFrame
 ) -> dict[str, float]:
     """What a table did not measure is shared out as in the job's profile."""
     timed = {"data_loading": "dataload_ns", "checkpoint": "checkpoint_ns", "gc_pause": "gc_ns"}
     kept = {name: parts[name] for name, column in timed.items() if column in job.info.measured}
+    kept |= {name: time for name, time in parts.items() if name not in _PARTS}
     shares = {name: float(profiled[name].sum()) for name in parts if name not in kept}
     scale = (sum(parts.values()) - sum(kept.values())) / max(sum(shares.values()), 1)
     return {name: kept[name] if name in kept else shares[name] * scale for name in parts}
@@ -100,7 +120,7 @@ def _divided_as_profiled(
 def _take(parts: dict[str, float], sources: Sequence[str], amount: float) -> float:
     taken = 0.0
     for source in sources:
-        share = min(parts[source], max(amount - taken, 0.0))
-        parts[source] -= share
+        share = min(parts.get(source, 0.0), max(amount - taken, 0.0))
+        parts[source] = parts.get(source, 0.0) - share
         taken += share
     return taken

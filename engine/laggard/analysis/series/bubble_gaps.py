@@ -19,8 +19,12 @@ EVENTS_PER_BATCH = 2**20
 
 _BUSY = -1
 _WINDOWS = """
-SELECT rank, step, start_ns, step_ns, stage, coalesce(events, 0) + 1 AS events
-FROM (SELECT rank, step, start_ns, step_ns FROM steps WHERE start_ns IS NOT NULL AND step_ns > 0)
+SELECT rank, step, start_ns, step_ns, stage, coalesce(events, 0) + 1 AS events,
+    if(work_ns IS NULL, step_ns, 0) AS unmeasured_ns
+FROM (
+    SELECT rank, step, start_ns, step_ns, work_ns FROM steps
+    WHERE start_ns IS NOT NULL AND step_ns > 0
+)
 LEFT JOIN (SELECT rank, step, count(*) AS events FROM events GROUP BY ALL) USING (rank, step)
 LEFT JOIN (SELECT rank, stage FROM ranks) USING (rank)
 WHERE step BETWEEN $first AND $last
@@ -66,7 +70,7 @@ FROM (
 
 @dataclass(frozen=True)
 class Batch:
-    # A row per rank and step: rank, step, stage, step_ns.
+    # A row per rank and step: rank, step, stage, step_ns, unmeasured_ns.
     windows: pl.DataFrame
     # A row per gap: rank, step, stage, phase, start_ns, idle_ns, and its time under each label.
     gaps: pl.DataFrame
@@ -89,7 +93,10 @@ def gap_batches(
         )
     )
     for batch in windows.partition_by("batch", maintain_order=True):
-        yield Batch(batch, _gaps(batch, _spans(job, batch), device))
+        # A step whose records are lost has gaps that were never idle.
+        lost = batch.filter(pl.col("unmeasured_ns") > 0)
+        gaps = _gaps(batch, _spans(job, batch), device)
+        yield Batch(batch, gaps.join(lost, on=["rank", "step"], how="anti", maintain_order="left"))
 
 
 def _spans(job: StoredJob, windows: pl.DataFrame) -> pl.DataFrame:

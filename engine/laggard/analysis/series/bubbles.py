@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from laggard.analysis.series.bubble_gaps import EVENTS_PER_BATCH, LABELS, PHASES, gap_batches
+from laggard.analysis.unmeasured import credible
 from laggard.analysis.views import in_detail
 from laggard.errors import InputError, UsageError
 from laggard.lake import StoredJob
@@ -26,8 +27,10 @@ SHARE_SCHEMA = pl.Schema(
     {name: GAP_SCHEMA[name] for name in KEYS}
     | {"idle_fraction": pl.Float64(), "unavoidable_fraction": pl.Float64()}
     | {"main_label": pl.String(), "idle_s": pl.Float64(), "span_s": pl.Float64()}
+    | {"unmeasured_fraction": pl.Float64()}
 )
 
+_SPANNED = ("step_ns", "unmeasured_ns")
 _ALL_STEPS = (-(2**63), 2**63 - 1)
 # What each label is in a step table, which cannot tell sends from collectives.
 _COLUMNS = {
@@ -108,10 +111,10 @@ def _totals(
     """Sums step time and labelled idle time, holding only the running totals."""
     totals: tuple[pl.DataFrame, pl.DataFrame] | None = None
     for windows, idle in parts:
-        spans = _sum([windows.with_columns(all=0)], owners, ["step_ns"])
+        spans = _sum([windows.with_columns(all=0)], owners, _SPANNED)
         labelled = _sum([idle.with_columns(all=0)], groups, LABELS)
         if totals:
-            spans = _sum([totals[0], spans], owners, ["step_ns"])
+            spans = _sum([totals[0], spans], owners, _SPANNED)
             labelled = _sum([totals[1], labelled], groups, LABELS)
         totals = spans, labelled
     if totals is None or totals[0].is_empty():
@@ -133,16 +136,19 @@ def _from_columns(
         raise InputError(job.id, _no_spans(job, "phases"))
     if not job.files("steps") or not {"compute_ns", *_COLUMNS.values()} & set(measured):
         raise InputError(job.id, "finding idle time needs traces, or compute_time or wait_time")
-    parts = dict.fromkeys(LABELS, "0") | {k: f"coalesce({c}, 0)" for k, c in _COLUMNS.items()}
-    known = "step_ns IS NOT NULL"
-    if "compute_ns" in measured:
-        parts["nothing"] = f"greatest(step_ns - compute_ns - {' - '.join(parts.values())}, 0)"
-        known += " AND compute_ns IS NOT NULL"
+    believed = credible(job, None if steps == _ALL_STEPS else steps)
+    compute = "compute_ns" if believed.compute else "NULL"
+    comm = "comm_ns" if believed.waiting else "NULL"
+    columns = _COLUMNS | {"collective": comm}
+    parts = dict.fromkeys(LABELS, "0") | {k: f"coalesce({c}, 0)" for k, c in columns.items()}
+    rest = f"step_ns - {' - '.join(parts.values())}"
+    parts["nothing"] = f"greatest(coalesce({rest} - {compute}, 0), 0)"
+    parts["unmeasured_ns"] = f"if(coalesce({compute}, {comm}) IS NULL, greatest({rest}, 0), 0)"
     sums = [f'sum({part})::DOUBLE AS "{name}"' for name, part in parts.items()]
     query = f"""
         SELECT {", ".join([*owners, *sums])}, sum(step_ns)::DOUBLE AS step_ns
         FROM steps LEFT JOIN (SELECT rank, stage FROM ranks) USING (rank)
-        WHERE {known} AND step BETWEEN ? AND ? GROUP BY ALL HAVING count(*) > 0
+        WHERE step_ns IS NOT NULL AND step BETWEEN ? AND ? GROUP BY ALL HAVING count(*) > 0
     """
     return job.sql(query, list(steps))
 
@@ -173,5 +179,7 @@ def _shares(table: pl.DataFrame, keys: list[str], unavoidable: float | None) -> 
     if not {"label", "phase"} & set(keys):
         shares.append(pl.lit(unavoidable, pl.Float64).alias("unavoidable_fraction"))
     seconds = {"idle_s": pl.col("idle") / 1e9, "span_s": pl.col("step_ns") / 1e9}
+    if table["unmeasured_ns"].sum():
+        seconds["unmeasured_fraction"] = pl.col("unmeasured_ns") / pl.col("step_ns")
     table = table.sort(keys, nulls_last=True).select(*keys, *shares, *extra, **seconds)
     return table.with_columns(pl.col(pl.Enum).cast(pl.String))

@@ -9,6 +9,7 @@ from laggard.analysis.replay.barrier import BarrierModel
 from laggard.analysis.replay.graph import GraphModel
 from laggard.analysis.replay.profile import Part, Workers, mean
 from laggard.analysis.replay.windows import graph_model, step_profile
+from laggard.analysis.unmeasured import as_measured
 from laggard.errors import UsageError
 from laggard.kernels.graph.replay import critical_nodes, finish_times
 from laggard.lake import StoredJob
@@ -31,7 +32,7 @@ _NEIGHBOURS = 8
 
 
 def recorded_timeline(job: StoredJob, step: int) -> pl.DataFrame:
-    """What each rank did: compute, dataload, gc, checkpoint, host, work, wait, or an op."""
+    """What each rank did: a part of its own time, wait, unmeasured, or a communication."""
     return _timeline(job, step, ideal=False)
 
 
@@ -45,7 +46,7 @@ def critical_path(job: StoredJob, step: int) -> pl.DataFrame:
     model, row = _model(job, step)
     if isinstance(model, BarrierModel):
         slowest = model.profile.workers.rank[np.nanargmax(model.profile.own[row])]
-        return _barrier_rows(model, row, ideal=False).filter(pl.col("rank") == slowest)
+        return _believed(job, step, _barrier_rows(model, row, ideal=False).filter(rank=slowest))
     graph = model.graph
     finish, nodes = finish_times(graph.dag, graph.duration), _nodes_of(model, row)
     work = nodes[nodes < len(graph.work.piece)]
@@ -60,7 +61,7 @@ def critical_path(job: StoredJob, step: int) -> pl.DataFrame:
 def _timeline(job: StoredJob, step: int, *, ideal: bool) -> pl.DataFrame:
     model, row = _model(job, step)
     if isinstance(model, BarrierModel):
-        return _barrier_rows(model, row, ideal=ideal)
+        return _believed(job, step, _barrier_rows(model, row, ideal=ideal))
     durations, nodes = model.ideal if ideal else model.graph.duration, _nodes_of(model, row)
     replayed = _Replayed(model, durations, finish_times(model.graph.dag, durations), nodes)
     rows = pl.concat([_graph_rows(replayed, nodes), _waits(replayed)])
@@ -78,7 +79,11 @@ def _model(job: StoredJob, step: int) -> tuple[GraphModel | BarrierModel, int]:
         raise UsageError(f"job {job.id} has no step {step}; {held}")
     around = (step - _NEIGHBOURS, step + _NEIGHBOURS)
     model = graph_model(job, around) or BarrierModel(step_profile(job, around), sees_transfers=True)
-    return model, int(np.searchsorted(model.profile.steps, step))
+    row = int(np.searchsorted(model.profile.steps, step))
+    if isinstance(model, BarrierModel) and step not in model.profile.steps:
+        # No rank timed this step, so the checks left it out.
+        return BarrierModel(step_profile(job, (step, step)), sees_transfers=True), 0
+    return model, row
 
 
 @dataclass(frozen=True)
@@ -168,6 +173,14 @@ def _barrier_rows(model: BarrierModel, row: int, *, ideal: bool) -> pl.DataFrame
     )
     frame = pl.DataFrame(dict(zip(SCHEMA, columns, strict=True))).cast(SCHEMA)
     return frame.filter(pl.col("duration_ns") > 0)
+
+
+def _believed(job: StoredJob, step: int, rows: pl.DataFrame) -> pl.DataFrame:
+    """Where no rank's own time can be told from its waiting, neither is claimed."""
+    if as_measured(job, job.read("steps", steps=(step, step)))["work_ns"].count():
+        return rows
+    guessed = dict.fromkeys(("work", "host", "wait", "transfer"), "unmeasured")
+    return _join_neighbours(rows.with_columns(pl.col("activity").replace(guessed)))
 
 
 def _join_neighbours(rows: pl.DataFrame) -> pl.DataFrame:

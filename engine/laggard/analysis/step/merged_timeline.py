@@ -6,6 +6,7 @@ import polars as pl
 
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.step.timeline import ideal_spans, spans_from_totals
+from laggard.analysis.unmeasured import as_measured
 from laggard.kernels.graph.viewer_layers import nested_layers
 from laggard.lake import StoredJob
 
@@ -38,7 +39,7 @@ def merged_spans(
         chosen = list(ranks[first : first + _RANKS_PER_READ])
         own = windows.filter(pl.col("rank").is_in(chosen))
         parts = [
-            _recorded(job, steps, chosen) if job.files("events") else _totals(own),
+            _recorded(job, steps, chosen) if job.files("events") else _totals(job, own),
             *([_barriers(own)] if at_barriers else []),
             own.select(
                 *("rank", "step", "start_ns"),
@@ -103,8 +104,8 @@ def _recorded(job: StoredJob, steps: tuple[int, int], ranks: list[int]) -> pl.Da
     return aligned.with_columns(track_name=track, duration_ns=length).drop("end_ns")
 
 
-def _totals(windows: pl.DataFrame) -> pl.DataFrame:
-    spans = spans_from_totals(windows).filter(pl.col("duration_ns") > 0)
+def _totals(job: StoredJob, windows: pl.DataFrame) -> pl.DataFrame:
+    spans = spans_from_totals(as_measured(job, windows)).filter(pl.col("duration_ns") > 0)
     opens = windows.select("rank", "step", opens="start_ns")
     return _as_track(spans.join(opens, on=["rank", "step"]), "totals, in assumed order")
 

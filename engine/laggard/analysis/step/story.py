@@ -9,10 +9,12 @@ from laggard.analysis.correlate.hosts import rank_places
 from laggard.analysis.expired import expiry_note
 from laggard.analysis.step.critical_path import critical_path
 from laggard.analysis.step.story_layers import Span, events_around, telemetry_around
+from laggard.analysis.unmeasured import as_measured
 from laggard.analysis.views import at_step
 from laggard.errors import InputError
 from laggard.lake import StoredJob
 from laggard.result import Result
+from laggard.units import percent
 
 # A normal step is sought among this many on either side.
 _NEIGHBOURS = 5000
@@ -42,7 +44,8 @@ class StepStory(Result):
     critical_path: pl.DataFrame
     # late_rank, comm, op, operations, waiting_ranks, wait_ns (mean over them), normal_wait_ns
     waits: pl.DataFrame
-    # rank, host, gpu, stage, work_ns, excess_ns, normal_work_ns, wait_ns and the parts measured
+    # rank, host, gpu, stage, work_ns, excess_ns, normal_work_ns, wait_ns, the parts measured
+    # and, if there is any, unmeasured_ns
     ranks: pl.DataFrame
     # host, gpu, device, metric, value, normal, peer_median
     telemetry: pl.DataFrame
@@ -60,6 +63,7 @@ def step_story(job: StoredJob, step: int) -> StepStory:
         raise InputError(job.id, f"has no step {step}; it recorded {known}")
     normal_step = _normal_step(job, step)
     normal = rows.clear() if normal_step is None else job.read("steps", steps=(normal_step,) * 2)
+    rows, normal = as_measured(job, rows), as_measured(job, normal)
     places = rank_places(job)
     ranks = _ranks(rows, normal, places)
     slowest = ranks["rank"][0] if (ranks["excess_ns"][0] or 0) > 0 else None
@@ -104,6 +108,7 @@ def _span(job: StoredJob, rows: pl.DataFrame) -> Span | None:
 def _ranks(rows: pl.DataFrame, normal: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
     work = pl.col("work_ns")
     measured = [name for name in _PARTS if rows[name].null_count() < rows.height]
+    measured += ["unmeasured_ns"] if rows["unmeasured_ns"].sum() else []
     return (
         rows.join(places, on="rank", how="left")
         .join(normal.select("rank", normal_work_ns=work), on="rank", how="left")
@@ -172,6 +177,9 @@ def _warnings(
     absent = job.info.ranks_seen + len(job.info.missing_ranks) - rows.height
     if absent > 0:
         warnings.append(f"Ranks with no record of this step: {absent:,}. One may be the late one")
+    if unmeasured := rows["unmeasured_ns"].sum():
+        share = percent(float(unmeasured) / float(rows["step_ns"].sum()))
+        warnings.append(f"{share} of this step is unmeasured: it may be work or waiting")
     if span is None:
         warnings.append("The input has no wall clock, so telemetry cannot be set beside it")
     elif hosted.is_empty():

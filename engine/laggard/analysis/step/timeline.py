@@ -9,6 +9,7 @@ import polars as pl
 from laggard.analysis.aligned import on_one_clock
 from laggard.analysis.step.critical_path import ideal_timeline
 from laggard.analysis.step.lateness import believed, with_lateness
+from laggard.analysis.unmeasured import as_measured
 from laggard.analysis.views import at_step
 from laggard.lake import StoredJob
 from laggard.timeline.columns import Integers
@@ -124,7 +125,7 @@ def _timelines(
     spans = (
         _recorded_spans(job, pl.concat(windows))
         if traced
-        else spans_from_totals(pl.concat(windows))
+        else spans_from_totals(as_measured(job, pl.concat(windows)))
     )
     fitted = ranks.filter(pl.col("clock_uncertainty_ns").is_not_null())["rank"].implode()
     replays = ideal_spans(job, [rows["step"][0] for rows in windows]) if replay else {}

@@ -157,7 +157,7 @@ _TABLES = (
         ("ranks", pa.list_(INT32), "culprits, never victims"),
         ("hosts", pa.list_(TEXT), "the culprits' machines"),
         ("stage", INT32, "the pipeline stage at fault"),
-        ("pattern", TEXT, "persistent, transient or rotating"),
+        ("pattern", TEXT, "persistent, transient, rotating or periodic"),
         ("first_step", INT64, "first step affected"),
         ("last_step", INT64, "last step affected"),
         ("lost_fraction", FLOAT, "share of the recorded time that a fix would save"),
@@ -166,6 +166,7 @@ _TABLES = (
         ("sql", TEXT, "a query that reproduces the evidence"),
         ("action", TEXT, "what to do"),
         ("confidence", TEXT, "confirmed, or likely if the input fits another explanation too"),
+        ("lost_fraction_range", pa.list_(FLOAT), "holds the true share nine times in ten"),
         ("drill", BOOL, "planted on purpose by `laggard run --drill`"),
     ),
 )

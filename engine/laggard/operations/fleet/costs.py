@@ -25,8 +25,8 @@ class Span:
             return float(self.start_ns < end_ns <= self.end_ns)
         return max(min(end_ns, self.end_ns) - max(start_ns, self.start_ns), 0) / (end_ns - start_ns)
 
-    def jobs(self, sightings: Sequence[JobEvidence]) -> list[JobEvidence]:
-        return [seen for seen in sightings if any(self._shares(seen.stretches))]
+    def jobs(self, diagnosed: Sequence[JobEvidence]) -> list[JobEvidence]:
+        return [seen for seen in diagnosed if any(self._shares(seen.stretches))]
 
     def gpu_hours(self, seen: JobEvidence) -> float:
         return sum(self._recorded_ns([part]) * part.gpus for part in seen.stretches) / _NS_PER_HOUR
@@ -46,8 +46,20 @@ class Span:
     def lost(self, seen: JobEvidence) -> float:
         return sum((self.lost_to(seen, finding) for finding in seen.diagnosis.findings), 0.0)
 
-    def totals(self, sightings: Sequence[JobEvidence]) -> Period:
-        jobs = self.jobs(sightings)
+    def lost_fraction(self, seen: JobEvidence) -> float | None:
+        """The diagnosis's own figure, unless only a part of the job lies inside."""
+        if not seen.judged:
+            return None
+        used = self.gpu_hours(seen)
+        if used and min(self._shares(seen.stretches)) < 1:
+            return min(self.lost(seen) / used, 1.0)
+        return seen.lost_fraction
+
+    def unmeasured(self, seen: JobEvidence) -> float:
+        return self.gpu_hours(seen) * (seen.diagnosis.coverage.unmeasured_fraction or 0)
+
+    def totals(self, diagnosed: Sequence[JobEvidence]) -> Period:
+        jobs = self.jobs(diagnosed)
         judged = [seen for seen in jobs if seen.judged]
         by_cause: dict[str, float] = {}
         for seen in judged:
@@ -68,6 +80,7 @@ class Span:
             slow_jobs=slow,
             slow_job_share=slow / len(judged) if judged else None,
             lost_gpu_hours_by_cause=dict(sorted(by_cause.items(), key=lambda pair: -pair[1])),
+            unmeasured_gpu_hours=sum(map(self.unmeasured, jobs), 0.0),
         )
 
     def _shares(self, parts: Sequence[Stretch]) -> list[float]:

@@ -31,6 +31,8 @@ class Period(Result):
     slow_jobs: int
     slow_job_share: float | None
     lost_gpu_hours_by_cause: dict[str, float]
+    # Time that may be work or waiting, in jobs of any verdict. It is neither lost nor productive.
+    unmeasured_gpu_hours: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,8 @@ _JOB_COLUMNS = {
     "cause": _TEXT,
     "hosts": pl.List(_TEXT),
     "end_ns": _COUNT,
+    "lost_fraction": _NUMBER,
+    "unmeasured_fraction": _NUMBER,
 }
 _OFFENDER_COLUMNS = {
     "host": _TEXT,
@@ -38,15 +40,15 @@ _OFFENDER_COLUMNS = {
 
 @collector_paused()
 def summarise(survey: Survey, health: Health, since_ns: int | None, until_ns: int) -> Fleet:
-    sightings = survey.sightings
-    earliest = min((seen.start_ns for seen in sightings), default=until_ns)
+    diagnosed = survey.diagnosed
+    earliest = min((seen.start_ns for seen in diagnosed), default=until_ns)
     span = Span(min(earliest, until_ns) - 1 if since_ns is None else since_ns, until_ns)
     before = Span(2 * span.start_ns - span.end_ns, span.start_ns)
-    jobs, nodes = span.jobs(sightings), health.rows()
+    jobs, nodes = span.jobs(diagnosed), health.rows()
     states = Counter(nodes["state"])
     return Fleet(
         period=span.totals(jobs),
-        previous=None if since_ns is None else before.totals(sightings),
+        previous=None if since_ns is None else before.totals(diagnosed),
         trend=_trend(span if since_ns is not None else _busy_part(span, jobs), jobs),
         jobs=_job_rows(span, jobs),
         repeat_offenders=_repeat_offenders(span, health),
@@ -54,7 +56,7 @@ def summarise(survey: Survey, health: Health, since_ns: int | None, until_ns: in
         unhealthy_nodes=nodes.filter(pl.col("state") != "healthy"),
         node_changes=health.history().filter(pl.col("time_ns") > span.start_ns),
         broken_jobs=survey.broken,
-        jobs_outside_period=len(sightings) - len(jobs),
+        jobs_outside_period=len(diagnosed) - len(jobs),
         undated_jobs=sum(not seen.job.info.has_wall_clock for seen in jobs),
         jobs_analysed=survey.analysed,
     )
@@ -90,6 +92,8 @@ def _job_rows(span: Span, jobs: Sequence[JobEvidence]) -> pl.DataFrame:
                 top and top.cause,
                 top.hosts if top else [],
                 seen.end_ns,
+                span.lost_fraction(seen),
+                seen.diagnosis.coverage.unmeasured_fraction,
             )
         )
     return frame_of(rows, _JOB_COLUMNS).sort(
@@ -103,20 +107,20 @@ def _job_rows(span: Span, jobs: Sequence[JobEvidence]) -> pl.DataFrame:
 
 def _repeat_offenders(span: Span, health: Health) -> pl.DataFrame:
     by_host = defaultdict(list)
-    for charge in health.charges:
-        seen = charge.sighting
-        if charge.blame == "host" and span.share_of(seen.start_ns, charge.end_ns):
-            by_host[charge.host].append(charge)
+    for blame in health.blames:
+        seen = blame.job_evidence
+        if blame.on == "host" and span.share_of(seen.start_ns, blame.end_ns):
+            by_host[blame.host].append(blame)
     rows = [
         (
             host,
             health.nodes[host].state,
-            len({charge.sighting.job.id for charge in own}),
+            len({blame.job_evidence.job.id for blame in own}),
             sum(
-                span.lost_to(c.sighting, c.finding) * c.sighting.share_of_cost(c.period)
-                for c in own
+                span.lost_to(b.job_evidence, b.finding) * b.job_evidence.share_of_cost(b.period)
+                for b in own
             ),
-            sorted({charge.finding.detail or charge.finding.cause for charge in own}),
+            sorted({blame.finding.detail or blame.finding.cause for blame in own}),
         )
         for host, own in by_host.items()
     ]

@@ -23,7 +23,7 @@ from laggard.operations.nodes.job_evidence import JobEvidence, SlowPeriod, Stret
 
 @dataclass(frozen=True)
 class Survey:
-    sightings: list[JobEvidence]
+    diagnosed: list[JobEvidence]
     broken: list[BrokenJob]
     # Jobs on which this run had work to do.
     analysed: int
@@ -35,11 +35,14 @@ class _Machines:
 
     basis: str
     hosts: list[str]
+    untested_hosts: list[str]
     periods: list[SlowPeriod]
     stretches: list[Stretch]
 
-    def sighting(self, job: StoredJob, found: Assessment) -> JobEvidence:
-        return JobEvidence(job, found.result, self.hosts, self.periods, self.stretches)
+    def job_evidence(self, job: StoredJob, found: Assessment) -> JobEvidence:
+        return JobEvidence(
+            job, found.result, self.hosts, self.untested_hosts, self.periods, self.stretches
+        )
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ _Outcome = tuple[Assessment, _Machines] | BrokenJob
 
 def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | None = None) -> Survey:
     jobs, marks = lake.stored_jobs() if only is None else only, TelemetryMarks(lake.cluster())
-    sightings, broken, stale = [], list(_unreadable(lake, jobs) if only is None else ()), []
+    diagnosed, broken, stale = [], list(_unreadable(lake, jobs) if only is None else ()), []
     for job in jobs:
         stored, logs = stored_assessment(job), marks.logs_of(job)
         # Once a job's detail has expired, any diagnosis from before is better than a new one.
@@ -70,10 +73,10 @@ def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | Non
             and machines.basis == _basis(stored, logs)
             and is_current(job, stored, min_loss, marks)
         ):
-            sightings.append(machines.sighting(job, stored))
+            diagnosed.append(machines.job_evidence(job, stored))
         else:
             stale.append((job, _Task(lake.location, job.id, min_loss, marks.near(job), logs)))
-    current = len(sightings)
+    current = len(diagnosed)
     outcomes = _outcomes([task for _, task in stale], scheduler)
     for (job, _), outcome in zip(stale, outcomes, strict=True):
         if isinstance(outcome, BrokenJob):
@@ -81,9 +84,9 @@ def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | Non
             continue
         found, machines = outcome
         store_assessment(job, found, hosts=msgspec.to_builtins(machines))
-        sightings.append(machines.sighting(job, found))
-    sightings.sort(key=lambda seen: seen.job.id)
-    return Survey(sightings, sorted(broken, key=lambda b: b.job), len(sightings) - current)
+        diagnosed.append(machines.job_evidence(job, found))
+    diagnosed.sort(key=lambda seen: seen.job.id)
+    return Survey(diagnosed, sorted(broken, key=lambda b: b.job), len(diagnosed) - current)
 
 
 def _outcomes(tasks: list[_Task], scheduler: str | None) -> Iterator[_Outcome]:
@@ -114,7 +117,8 @@ def _analyse(task: _Task) -> _Outcome:
 
 
 def _basis(found: Assessment, logs: dict[str, str]) -> str:
-    return f"{found.version} {found.revision} {found.min_loss} {logs.get('placements')}"
+    causes = [finding.cause for finding in found.result.findings]
+    return f"{found.version} {found.revision} {found.min_loss} {logs.get('placements')} {causes}"
 
 
 def _stored_machines(job: StoredJob) -> _Machines | None:
@@ -126,10 +130,11 @@ def _stored_machines(job: StoredJob) -> _Machines | None:
 
 def _measure_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -> _Machines:
     from laggard.operations.fleet.stretches import stretches_of
-    from laggard.operations.nodes.slow_periods import hosts_and_slow_periods
+    from laggard.operations.nodes.slow_periods import hosts_of, slow_periods
 
-    hosts, periods = hosts_and_slow_periods(job, found.result)
-    return _Machines(_basis(found, logs), hosts, periods, stretches_of(job, found.result))
+    hosts, untested = hosts_of(job)
+    periods = slow_periods(job, found.result)
+    return _Machines(_basis(found, logs), hosts, untested, periods, stretches_of(job, found.result))
 
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:

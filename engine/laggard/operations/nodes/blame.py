@@ -8,12 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from laggard.analysis.diagnosis.causes import cause_named, hang
 from laggard.analysis.diagnosis.results import Finding
+from laggard.analysis.host_fault import HARDWARE_FAULTS
 from laggard.operations.nodes.job_evidence import JobEvidence, SlowPeriod
 
-Blame = Literal["host", "unclear", "workload"]
-
-_HARDWARE = ("thermal_throttle", "power_cap", "ecc", "xid", "pcie", "link_errors")
 # Jobs of one size whose steps differ by less than this may be runs of one program.
 _ALIKE = 0.1
 _JOBS_TO_BLAME_LOADING = 3
@@ -24,49 +23,53 @@ class HostBlame:
     """A slow period, and whose fault it is."""
 
     host: str
-    sighting: JobEvidence
+    job_evidence: JobEvidence
     period: SlowPeriod
-    blame: Blame = "host"
+    on: Literal["host", "unclear", "workload"] = "host"
     # Why the blame is not the host's.
     doubt: str = ""
 
     @property
     def finding(self) -> Finding:
-        return self.sighting.finding_of(self.period)
+        return self.job_evidence.finding_of(self.period)
 
     @property
     def end_ns(self) -> int:
-        return self.sighting.dated(self.period.end_ns or self.sighting.job.info.end_ns)
+        return self.job_evidence.dated(self.period.end_ns or self.job_evidence.job.info.end_ns)
 
     @property
     def run(self) -> tuple[str, int]:
         """The job and attempt. A restart places the ranks afresh, and so is another trial."""
-        return self.sighting.job.id, self.period.attempt
+        return self.job_evidence.job.id, self.period.attempt
+
+    @property
+    def in_loading(self) -> bool:
+        return cause_named(self.finding.cause).own_time[:1] == ("data_loading",)
 
     @property
     def in_hardware(self) -> bool:
-        return self.finding.detail in _HARDWARE
+        return self.finding.detail in HARDWARE_FAULTS
 
 
-def charges(
-    sightings: Sequence[JobEvidence],
+def blames(
+    diagnosed: Sequence[JobEvidence],
     name_of: Mapping[str, str],
     ran: Mapping[str, list[JobEvidence]],
 ) -> list[HostBlame]:
     """`ran` has each host's jobs that could have shown it slow, in order of their end."""
-    found = [HostBlame(name_of[s.host], seen, s) for seen in sightings for s in seen.periods]
+    found = [HostBlame(name_of[s.host], seen, s) for seen in diagnosed for s in seen.periods]
     # Code hangs far more often than machines do.
-    found = [c for c in found if c.finding.cause != "hang" or c.in_hardware]
+    found = [b for b in found if b.finding.cause != hang.CAUSE.name or b.in_hardware]
     by_host, by_place = defaultdict(list), defaultdict(list)
-    for charge in found:
-        by_host[charge.host].append(charge)
+    for blame in found:
+        by_host[blame.host].append(blame)
     followed = {host for host, own in by_host.items() if _follows_host(own, ran.get(host, []))}
     for host, own in by_host.items():
         _weigh_loading(own, ran.get(host, []))
-    for charge in found:
-        if charge.host not in followed and charge.blame == "host" and not charge.in_hardware:
-            by_place[charge.sighting.job.info.world_size, *charge.period.ranks].append(charge)
-    usual_steps = _usual_steps(sightings)
+    for blame in found:
+        if blame.host not in followed and blame.on == "host" and not blame.in_hardware:
+            by_place[blame.job_evidence.job.info.world_size, *blame.period.ranks].append(blame)
+    usual_steps = _usual_steps(diagnosed)
     for (size, *_), same_place in by_place.items():
         _weigh_place(same_place, usual_steps[size])
     return found
@@ -74,44 +77,47 @@ def charges(
 
 def _follows_host(own: list[HostBlame], ran: list[JobEvidence]) -> bool:
     """Slow at different ranks of different jobs or attempts, and in most of its jobs meanwhile."""
-    jobs = {charge.sighting.job.id for charge in own}
-    ends = [charge.sighting.end_ns for charge in own]
+    jobs = {blame.job_evidence.job.id for blame in own}
+    ends = [blame.job_evidence.end_ns for blame in own]
     first, last = min(ends), max(ends)
     meanwhile = sum(first <= seen.end_ns <= last for seen in ran)
-    places = {tuple(charge.period.ranks) for charge in own}
-    runs = {charge.run for charge in own}
+    places = {tuple(blame.period.ranks) for blame in own}
+    runs = {blame.run for blame in own}
     return len(runs) > 1 and len(places) > 1 and 2 * len(jobs) > meanwhile
 
 
 def _weigh_loading(own: list[HostBlame], ran: list[JobEvidence]) -> None:
     """Input is the workload's, unless telemetry or several jobs point at the machine."""
-    loading = [c for c in own if (c.finding.cause, c.finding.detail) == ("data_loading", None)]
+    loading = [b for b in own if b.in_loading and b.finding.detail is None]
     follows = bool(loading) and _follows_host(loading, ran)
-    if not follows or len({charge.sighting.job.id for charge in loading}) < _JOBS_TO_BLAME_LOADING:
-        for charge in loading:
-            charge.blame = "unclear" if follows else "workload"
-            charge.doubt = "loading data may be slow by the job's doing"
+    if (
+        not follows
+        or len({blame.job_evidence.job.id for blame in loading}) < _JOBS_TO_BLAME_LOADING
+    ):
+        for blame in loading:
+            blame.on = "unclear" if follows else "workload"
+            blame.doubt = "loading data may be slow by the job's doing"
 
 
-def _usual_steps(sightings: Sequence[JobEvidence]) -> dict[int, list[float]]:
+def _usual_steps(diagnosed: Sequence[JobEvidence]) -> dict[int, list[float]]:
     by_size = defaultdict(list)
-    for seen in sorted(sightings, key=lambda seen: seen.usual_step_s):
-        if seen.can_clear:
+    for seen in sorted(diagnosed, key=lambda seen: seen.usual_step_s):
+        if seen.shows_slow_hosts:
             by_size[seen.job.info.world_size].append(seen.usual_step_s)
     return by_size
 
 
 def _weigh_place(same_place: list[HostBlame], usual_steps: list[float]) -> None:
-    """Compares each charge with its twins: those as slow at the same ranks of similar jobs."""
-    same_place = sorted(same_place, key=lambda charge: charge.sighting.usual_step_s)
-    steps = [charge.sighting.usual_step_s for charge in same_place]
-    levels = np.array([charge.period.slowdown or 0 for charge in same_place])
-    hosts = np.unique([charge.host for charge in same_place], return_inverse=True)[1]
-    for charge, step, level in zip(same_place, steps, levels, strict=True):
+    """Compares each blame with its twins: those as slow at the same ranks of similar jobs."""
+    same_place = sorted(same_place, key=lambda blame: blame.job_evidence.usual_step_s)
+    steps = [blame.job_evidence.usual_step_s for blame in same_place]
+    levels = np.array([blame.period.slowdown or 0 for blame in same_place])
+    hosts = np.unique([blame.host for blame in same_place], return_inverse=True)[1]
+    for blame, step, level in zip(same_place, steps, levels, strict=True):
         similar, similar_runs = _similar(steps, step), _similar(usual_steps, step)
         twins = hosts[similar][(levels[similar] >= level / 1.5) & (levels[similar] <= level * 1.5)]
         mostly = 2 * len(twins) > similar_runs.stop - similar_runs.start
-        _weigh(charge, int(np.count_nonzero(np.bincount(twins))), mostly)
+        _weigh(blame, int(np.count_nonzero(np.bincount(twins))), mostly)
 
 
 def _similar(sorted_steps: list[float], step: float) -> slice:
@@ -119,15 +125,15 @@ def _similar(sorted_steps: list[float], step: float) -> slice:
     return slice(bisect_left(sorted_steps, low), bisect_right(sorted_steps, high))
 
 
-def _weigh(charge: HostBlame, hosts: int, mostly: bool) -> None:
+def _weigh(blame: HostBlame, hosts: int, mostly: bool) -> None:
     """`hosts` is how many its twins ran on, and `mostly` whether most similar jobs are twins."""
-    if charge.period.moved_with_rank:
-        charge.blame = "workload"
-        charge.doubt = "the rank was slow both before and after it changed host"
+    if blame.period.moved_with_rank:
+        blame.on = "workload"
+        blame.doubt = "the rank was slow both before and after it changed host"
         return
     if hosts < 2:
         return
     # Among many runs in which that rank is fine, two bad machines can hold it by chance.
     if mostly or hosts > 2:
-        charge.blame = "workload" if mostly and hosts > 2 else "unclear"
-        charge.doubt = f"in like jobs the same rank is as slow on {hosts} different hosts"
+        blame.on = "workload" if mostly and hosts > 2 else "unclear"
+        blame.doubt = f"in like jobs the same rank is as slow on {hosts} different hosts"

@@ -31,9 +31,9 @@ class Failures(Result):
 
 
 def failure_rate(
-    health: Health, sightings: Sequence[JobEvidence], fleet_size: int | None
+    health: Health, diagnosed: Sequence[JobEvidence], fleet_size: int | None
 ) -> Failures:
-    faults, moments, warnings = _on_one_calendar(health, sightings)
+    faults, moments, warnings = _on_one_calendar(health, diagnosed)
     observed_s = (max(moments, default=0) - min(moments, default=0)) / 1e9
     by_host = _by_host(faults, observed_s)
     hosts = len(health.nodes) if fleet_size is None else fleet_size
@@ -60,7 +60,7 @@ def failure_rate(
 
 
 def _on_one_calendar(
-    health: Health, sightings: Sequence[JobEvidence]
+    health: Health, diagnosed: Sequence[JobEvidence]
 ) -> tuple[pl.DataFrame, list[int], list[str]]:
     """The failures, and the times that bound the observation. Undated logs stand apart."""
     faults = pl.concat([health.faults, _flags(health)], how="diagonal")
@@ -69,7 +69,7 @@ def _on_one_calendar(
         faults, moments, others = undated, [], dated.height
     else:
         faults, others = dated, undated.height
-        moments = [time for seen in sightings for time in (seen.start_ns, seen.end_ns)]
+        moments = [time for seen in diagnosed for time in (seen.start_ns, seen.end_ns)]
     moments += [*faults["time_ns"], *faults["end_ns"].drop_nulls()]
     warning = (
         f"Only some logs have dates, so failures of the other kind are left out ({others:,}); "

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from laggard.analysis.correlate.hosts import match_hosts
 from laggard.lake import Snapshot
-from laggard.operations.nodes.blame import HostBlame, charges
+from laggard.operations.nodes.blame import HostBlame, blames
 from laggard.operations.nodes.collector import collector_paused
 from laggard.operations.nodes.faults import read_faults
 from laggard.operations.nodes.job_evidence import JobEvidence
@@ -31,6 +31,7 @@ _NODE_COLUMNS = pl.Schema(
         "reason": _TEXT,
         "since_ns": pl.Int64(),
         "evidence": _LINES,
+        "lost_fraction": pl.Float64(),
     }
 )
 _CHANGE_COLUMNS = pl.Schema(
@@ -45,7 +46,7 @@ _Events = dict[str, list[tuple[int, Callable[[int], None]]]]
 @dataclass(frozen=True)
 class Health:
     nodes: dict[str, Node]
-    charges: list[HostBlame]
+    blames: list[HostBlame]
     # By host: its jobs that could have shown it slow.
     ran: dict[str, list[JobEvidence]]
     faults: pl.DataFrame
@@ -53,7 +54,7 @@ class Health:
     @collector_paused()
     def rows(self) -> pl.DataFrame:
         """A row for each host, those most in need of attention first."""
-        blamed = {(c.host, c.sighting.job.id) for c in self.charges if c.blame != "workload"}
+        blamed = {(b.host, b.job_evidence.job.id) for b in self.blames if b.on != "workload"}
         slow_jobs = Counter(host for host, _ in blamed)
         urgency = ("replace_now", "replace_at_checkpoint", "watch", *STATES[::-1])
         nodes = sorted(self.nodes.values(), key=lambda n: (urgency.index(n.state), n.host))
@@ -68,6 +69,7 @@ class Health:
                 node.reason or ("never blamed" if self.ran[node.host] else "no job has tested it"),
                 node.changes[-1].time_ns if node.changes else None,
                 node.evidence,
+                node.lost_fraction,
             )
             for node in nodes
         ]
@@ -90,30 +92,32 @@ def frame_of(rows: Sequence[Sequence[object]], columns: Mapping[str, pl.DataType
 
 @collector_paused()
 def node_health(
-    sightings: Sequence[JobEvidence], cluster: Snapshot, until_ns: int | None = None
+    diagnosed: Sequence[JobEvidence], cluster: Snapshot, until_ns: int | None = None
 ) -> Health:
     """The states as they stood at `until_ns`, or as they stand."""
-    sightings = sorted(sightings, key=lambda seen: (seen.end_ns, seen.job.id))
+    diagnosed = sorted(diagnosed, key=lambda seen: (seen.end_ns, seen.job.id))
     actions, faults = cluster.read("node_actions"), read_faults(cluster)
     name_of = _one_name_each(
-        {host for seen in sightings for host in seen.hosts} | {*actions["host"], *faults["host"]}
+        {host for seen in diagnosed for host in seen.hosts} | {*actions["host"], *faults["host"]}
     )
     faults = faults.with_columns(pl.col("host").replace(name_of))
     nodes = {host: Node(host) for host in name_of.values()}
     ran: dict[str, list[JobEvidence]] = {host: [] for host in nodes}
-    for seen in sightings:
-        for host in seen.hosts if seen.can_clear else ():
+    for seen in diagnosed:
+        for host in seen.hosts if seen.shows_slow_hosts else ():
             ran[name_of[host]].append(seen)
-    found = charges(sightings, name_of, ran)
+    found = blames(diagnosed, name_of, ran)
 
     events = _slow_events(nodes, found)
     unmended = faults.filter(pl.col("end_ns").is_null(), "dated")
     for time_ns, host, what in unmended.select("time_ns", "host", "what").rows():
         events[host].append((time_ns, partial(nodes[host].failed, what=what)))
-    slow_in = {(charge.host, charge.sighting.job.id) for charge in found}
-    for host, own in events.items():
-        clean = [seen for seen in ran[host] if (host, seen.job.id) not in slow_in]
-        own += [(seen.end_ns, partial(nodes[host].clean, seen=seen)) for seen in clean]
+    slow_in = {(blame.host, blame.job_evidence.job.id) for blame in found}
+    for seen in diagnosed:
+        for spelled in seen.hosts:
+            host = name_of[spelled]
+            if host in events and (host, seen.job.id) not in slow_in and seen.clears(spelled):
+                events[host].append((seen.end_ns, partial(nodes[host].clean, seen=seen)))
     for time_ns, spelled, action, note in actions.select(
         "time_ns", "host", "action", "note"
     ).rows():
@@ -127,12 +131,12 @@ def node_health(
 
 
 def _slow_events(nodes: dict[str, Node], found: list[HostBlame]) -> _Events:
-    """A slow period counts once it is confirmed, and again at its end, in case of a repair."""
+    """A slow period counts once it has lasted, and again at its end if a repair came between."""
     events: _Events = defaultdict(list)
-    for charge in found:
-        confirmed_ns = min(charge.period.confirmed_ns or charge.end_ns, charge.end_ns)
-        slow = partial(nodes[charge.host].slow, charge=charge)
-        events[charge.host] += [(time_ns, slow) for time_ns in {confirmed_ns, charge.end_ns}]
+    for blame in found:
+        confirmed_ns = min(blame.period.confirmed_ns or blame.end_ns, blame.end_ns)
+        slow = partial(nodes[blame.host].slow, blame=blame)
+        events[blame.host] += [(time_ns, slow) for time_ns in {confirmed_ns, blame.end_ns}]
     return events
 
 

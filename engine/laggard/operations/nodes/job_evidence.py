@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
-from laggard.analysis.views import sees_work
+from laggard.analysis.views import sees_work, tells_waiting
 from laggard.lake import StoredJob
 
 # A state above `watch` takes this many slow windows in a row.
@@ -58,6 +58,8 @@ class JobEvidence:
     job: StoredJob
     diagnosis: Diagnosis
     hosts: list[str]
+    # Those that ran too few steps to have shown slow.
+    untested_hosts: list[str]
     periods: list[SlowPeriod]
     # Empty for a job that ran without a break.
     between_breaks: list[Stretch]
@@ -99,10 +101,30 @@ class JobEvidence:
         return self.diagnosis.verdict in ("healthy", "straggling")
 
     @cached_property
-    def can_clear(self) -> bool:
+    def shows_slow_hosts(self) -> bool:
         """Whether a slow host would have shown."""
         views = filter(None, map(self.job.recording, self.job.recordings))
         return self.judged and (sees_work(self.job) or any(map(sees_work, views)))
+
+    def clears(self, host: str) -> bool:
+        """Whether it counts in the host's favour: it was healthy, or others were at fault."""
+        if not self.shows_slow_hosts or host in self.untested_hosts:
+            return False
+        return self.diagnosis.verdict == "healthy" or (
+            self._blames_others and host not in self._named_hosts
+        )
+
+    @cached_property
+    def _blames_others(self) -> bool:
+        """A suspect that names nobody may be about any host."""
+        found = self.diagnosis
+        blames = any(f.ranks or f.hosts or f.stage is not None for f in found.findings)
+        return blames and tells_waiting(found) and all(f.ranks for f in found.suspects)
+
+    @cached_property
+    def _named_hosts(self) -> set[str]:
+        named = (*self.diagnosis.findings, *self.diagnosis.suspects)
+        return {host for finding in named for host in finding.hosts}
 
     @cached_property
     def lost_fraction(self) -> float:
@@ -115,6 +137,11 @@ class JobEvidence:
 
     def finding_of(self, period: SlowPeriod) -> Finding:
         return self.diagnosis.findings[period.finding]
+
+    def lost_to(self, period: SlowPeriod) -> float | None:
+        """The share of the job's time that the period's host cost it."""
+        lost = self.finding_of(period).lost_fraction
+        return None if lost is None else lost * self.share_of_cost(period)
 
     def share_of_cost(self, period: SlowPeriod) -> float:
         """Hosts that one finding names share its cost by how slow they are."""

@@ -4,6 +4,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from laggard.analysis.diagnosis.causes import cause_named
+from laggard.analysis.host_fault import host_at_fault
 from laggard.operations.nodes.blame import HostBlame
 from laggard.operations.nodes.job_evidence import CONSECUTIVE_WINDOWS, JobEvidence
 from laggard.units import counted, ranks_named
@@ -49,6 +51,8 @@ class Node:
     reason: str = ""
     evidence: list[str] = field(default_factory=list)
     slowdown: float | None = None
+    # The share of its time that the job behind the state lost to this host.
+    lost_fraction: float | None = None
     # Whether, by its own fault, it was still slow when last seen.
     slow_now: bool = False
     changes: list[Change] = field(default_factory=list)
@@ -62,29 +66,30 @@ class Node:
     _clean_jobs: list[str] = field(default_factory=list)
     _forgiven_flags: int = 0
 
-    def slow(self, time_ns: int, charge: HostBlame) -> None:
-        job = charge.sighting.job.id
-        if charge.blame == "workload" and self.state == "healthy":
-            self.reason, self.evidence = f"slow in {job}, but {charge.doubt}", _evidence(charge)
-        if charge.blame == "workload" or self.state in OUT_OF_SERVICE:
+    def slow(self, time_ns: int, blame: HostBlame) -> None:
+        job = blame.job_evidence.job.id
+        if blame.on == "workload" and self.state == "healthy":
+            self.reason, self.evidence = f"slow in {job}, but {blame.doubt}", _evidence(blame)
+        if blame.on == "workload" or self.state in OUT_OF_SERVICE:
             return
-        ranks = frozenset(charge.period.ranks)
-        earlier = self._other_jobs(charge.run, ranks)
+        ranks = frozenset(blame.period.ranks)
+        earlier = self._other_jobs(blame.run, ranks)
         self._slow_jobs.add(job)
-        if charge.blame == "host":
-            self._blaming_jobs.setdefault(ranks, set()).add(charge.run)
+        if blame.on == "host":
+            self._blaming_jobs.setdefault(ranks, set()).add(blame.run)
         self._trouble(time_ns)
-        state, reason = _tier(charge, earlier)
+        state, reason = _tier(blame, earlier)
         if STATES.index(state) < STATES.index(self.state):
             return
-        self.slowdown = charge.period.slowdown
-        self.slow_now = charge.period.ongoing and not _doubt(charge, earlier)
+        self.slowdown = blame.period.slowdown
+        self.lost_fraction = blame.job_evidence.lost_to(blame.period)
+        self.slow_now = blame.period.ongoing and not _doubt(blame, earlier)
         if state in TO_REPLACE and self.state not in TO_REPLACE:
             self.flags_ns.append(time_ns)
             first = bisect_right(self.flags_ns, time_ns - _WEEK_NS, self._forgiven_flags)
             if (recent := len(self.flags_ns) - first) >= _FLAGS_TO_RETIRE:
                 state, reason = "retired", f"flagged {recent} times in a week; {reason}"
-        self._move(time_ns, state, reason, _evidence(charge), job)
+        self._move(time_ns, state, reason, _evidence(blame), job)
 
     def clean(self, time_ns: int, seen: JobEvidence) -> None:
         if self.state in ("healthy", *OUT_OF_SERVICE) or time_ns <= self._last_trouble_ns:
@@ -97,7 +102,7 @@ class Node:
             self._start_afresh()
             self._move(time_ns, "healthy", f"clean in {count} later jobs", evidence, seen.job.id)
         elif count >= _CLEAN_JOBS_TO_DOUBT and len(self._slow_jobs) == 1:
-            self._clean_jobs, self.slowdown = [], None
+            self._clean_jobs, self.slowdown, self.lost_fraction = [], None, None
             reason = f"slow in one job only, and clean in {count} since"
             self._move(time_ns, "watch", reason, evidence, seen.job.id)
 
@@ -128,7 +133,7 @@ class Node:
 
     def _start_afresh(self) -> None:
         self._slow_jobs, self._blaming_jobs, self._clean_jobs = set(), {}, []
-        self.slowdown, self.slow_now = None, False
+        self.slowdown, self.lost_fraction, self.slow_now = None, None, False
 
     def _move(
         self,
@@ -146,30 +151,30 @@ class Node:
         self.state, self.reason, self.evidence = state, reason, evidence
 
 
-def _tier(charge: HostBlame, earlier: _OtherJobs) -> tuple[State, str]:
-    period, finding = charge.period, charge.finding
-    cause = "extra work time" if finding.cause == "unknown" else finding.cause
-    what = f"{finding.detail or cause} in {charge.sighting.job.id}"
+def _tier(blame: HostBlame, earlier: _OtherJobs) -> tuple[State, str]:
+    period, finding = blame.period, blame.finding
+    cause = "unexplained extra time" if cause_named(finding.cause).vague else finding.cause
+    what = f"{finding.detail or cause} in {blame.job_evidence.job.id}"
     if period.slowdown is None:
         return "watch", f"named for {what}"
     reason = f"slows steps by {period.slowdown:.0%}: {what}"
     if period.slowdown < _AT_CHECKPOINT:
         return "watch", reason
-    if doubt := _doubt(charge, earlier):
+    if doubt := _doubt(blame, earlier):
         return "watch", f"{reason}, but {doubt}"
     if not period.ongoing:
         return "replace_at_checkpoint", f"{reason}, though not at its end"
     return "replace_now" if period.slowdown >= _NOW else "replace_at_checkpoint", reason
 
 
-def _doubt(charge: HostBlame, earlier: _OtherJobs) -> str:
+def _doubt(blame: HostBlame, earlier: _OtherJobs) -> str:
     """Why this slow period is not enough to take the machine out."""
-    period = charge.period
-    if charge.blame != "host":
-        return charge.doubt
+    period = blame.period
+    if blame.on != "host":
+        return blame.doubt
     # Without a breakdown, step time is all there is to go by; but rank 0 has chores of its own.
     by_step_time = period.undivided and period.ranks != [0]
-    if charge.finding.cause != "slow_worker" and not (charge.in_hardware or by_step_time):
+    if host_at_fault(blame.finding) != "yes" and not (blame.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.
         if not earlier.slow_at_other_ranks:
             return "that may be the job's doing"
@@ -180,14 +185,14 @@ def _doubt(charge: HostBlame, earlier: _OtherJobs) -> str:
     return ""
 
 
-def _evidence(charge: HostBlame) -> list[str]:
-    period = charge.period
+def _evidence(blame: HostBlame) -> list[str]:
+    period = blame.period
     if period.slowdown is None:
-        return charge.finding.evidence
+        return blame.finding.evidence
     measured = (
-        f"In {charge.sighting.job.id}, {ranks_named(period.ranks)} trailed the peers' median in "
+        f"In {blame.job_evidence.job.id}, {ranks_named(period.ranks)} trailed the peers' median in "
         f"{counted(period.windows, 'consecutive window')} of {period.window_steps} "
         f"steps (steps {period.first_step} to {period.last_step}), lately by {period.slowdown:.1%} "
         "of a healthy step."
     )
-    return [measured, *charge.finding.evidence]
+    return [measured, *blame.finding.evidence]

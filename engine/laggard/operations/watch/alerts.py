@@ -27,6 +27,7 @@ class Condition:
     ranks: list[int] = field(default_factory=list)
     hosts: list[str] = field(default_factory=list)
     slowdown: float | None = None
+    lost_fraction: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,8 @@ class Alert(Result):
     message: str
     # The job's page, if a server watches it.
     url: str | None = None
+    # The share of its time that the job loses meanwhile.
+    lost_fraction: float | None = None
 
     @property
     def text(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import msgspec
 import polars as pl
 
-from laggard.ingestion.step_table.work import with_work_and_wait
 from laggard.recorder.settings import LEFT_UNTIMED
 from laggard.units import ranks_named
 
@@ -18,7 +17,7 @@ _PATIENCE_NS = 120 * 10**9
 _MAX_HELD_ROWS = 1_000_000
 _COLUMNS = (
     *("step", "rank", "step_ns", "comm_ns", "compute_ns", "dataload_ns"),
-    *("gc_ns", "checkpoint_ns", "tokens", "stage", "world_size"),
+    *("gc_ns", "checkpoint_ns", "tokens", "stage", "world_size", "start_ns"),
 )
 _SCHEMA = pl.Schema({**dict.fromkeys(_COLUMNS, pl.Int64), "host": pl.String})
 _log = logging.getLogger("laggard")
@@ -47,7 +46,7 @@ def _as_judged(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 class StepJoiner:
-    """Yields frames of whole blocks of steps, in order, with `work_ns` added.
+    """Yields frames of whole blocks of steps, in order.
 
     Within a frame, no rank changes its host.
     """
@@ -133,8 +132,7 @@ class StepJoiner:
             moved_at = self._first_move(steps[0], steps[-1])
             alike = steps if moved_at is None else steps.filter(steps < moved_at)
             if count := len(alike) - len(alike) % BLOCK_STEPS:
-                rows = self._take_through(alike[count - 1])
-                yield with_work_and_wait(rows, pl.DataFrame({"stage": [0]}))
+                yield self._take_through(alike[count - 1])
             if moved_at is None:
                 return
             # Too few steps are left on the old hosts to fill a block.

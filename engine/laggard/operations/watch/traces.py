@@ -79,4 +79,5 @@ def _condition(diagnosis: Diagnosis) -> Condition:
         sorted({rank for finding in diagnosis.findings for rank in finding.ranks}),
         sorted({host for finding in diagnosis.findings for host in finding.hosts}),
         diagnosis.slowdown,
+        diagnosis.lost_fraction,
     )

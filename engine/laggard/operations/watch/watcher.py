@@ -154,7 +154,7 @@ class Watcher:
     def _after_a_move(self, moved: set[int], step: int) -> Iterator[Condition]:
         """A rank's new host is judged by its own steps alone."""
         trend = self.memory.trend
-        trend.window = []
+        trend.window, trend.episodes = [], []
         if gone := sorted(moved.intersection(trend.stragglers)):
             trend.stragglers = [rank for rank in trend.stragglers if rank not in moved]
             message = f"{ranks_named(gone)} moved to another host, which is being watched"

@@ -11,5 +11,8 @@ def finding_rows(diagnosis: Diagnosis) -> pl.DataFrame:
     schema = pl.Schema(TABLES["findings"].schema)
     rows = pl.DataFrame(diagnosis.to_dict()["findings"] or [dict.fromkeys(schema)], schema)
     return rows.select(
-        pl.lit(diagnosis.job).alias("job"), pl.lit(diagnosis.verdict).alias("verdict"), pl.all()
+        pl.lit(diagnosis.job).alias("job"),
+        pl.lit(diagnosis.verdict).alias("verdict"),
+        pl.all(),
+        unmeasured_fraction=pl.lit(diagnosis.coverage.unmeasured_fraction, pl.Float64),
     )

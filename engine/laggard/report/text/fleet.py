@@ -8,6 +8,8 @@ from laggard.report.text.terminal import paint, sparkline, wrap
 from laggard.report.wording import gpu_time
 from laggard.units import counted, duration, moment, percent
 
+_JOB_COLUMNS = ("job", "verdict", "lost_fraction", "lost_gpu_hours", "gpus", "cause", "hosts")
+
 
 def fleet_text(report: Fleet, top: int = 10) -> str:
     period = report.period
@@ -16,7 +18,7 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
         lost = f"{gpu_time(period.lost_gpu_hours)} of {gpu_time(period.gpu_hours)}"
         slow = f"{percent(period.slow_job_share)} of judged jobs ({period.slow_jobs:,})"
         lines += [
-            ("Waste", f"{percent(period.waste_fraction)}: {lost}"),
+            ("Lost", f"{percent(period.waste_fraction)} of the time: {lost}"),
             ("Slow", f"{slow} run at least 10% slow"),
         ]
     if report.trend["waste_fraction"].count() > 1:
@@ -27,7 +29,7 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
     changes = report.node_changes.reverse().select("time_ns", "host", "state", "reason")
     tables = {
         "Lost by cause": cause_rows(report),
-        "Worst jobs": report.worst_jobs(top).drop("gpu_hours", "end_ns"),
+        "Worst jobs": report.worst_jobs(top).select(_JOB_COLUMNS),
         "Repeat offenders": report.repeat_offenders.head(top),
         "Latest changes of state": to_the_second(changes.head(top), "time_ns"),
     }
@@ -90,4 +92,6 @@ def notes(report: Fleet) -> list[str]:
         said.append(f"Counted from ingest, for lack of a wall clock: {undated}.")
     if unjudged := verdicts["hung"] + verdicts["inconclusive"]:
         said.append(f"Hung or inconclusive, and so in no total: {counted(unjudged, 'job')}.")
+    if (unmeasured := report.period.unmeasured_gpu_hours) > 0.01 * report.period.gpu_hours:
+        said.append(f"Unmeasured, and so perhaps work or waiting: {gpu_time(unmeasured)}.")
     return said

@@ -3,6 +3,7 @@
 import polars as pl
 
 from laggard.analysis.goodput import Goodput
+from laggard.analysis.goodput.accounts import NOTABLE_SHARE
 from laggard.report.text.tables import table_text
 from laggard.report.text.terminal import wrap
 from laggard.report.wording import FEWEST_GPU_HOURS, gpu_time
@@ -33,9 +34,20 @@ def goodput_text(result: Goodput) -> str:
 
 def _headlines(result: Goodput) -> list[tuple[str, str]]:
     whole = "recorded" if result.allocation == "recording" else f"allocated by {result.allocation}"
-    share = f"{percent(result.goodput)} of the {gpu_time(result.allocated_gpu_hours)} {whole}"
+    whole = f"of the {gpu_time(result.allocated_gpu_hours)} {whole}"
+    unmeasured = result.gpu_hours["unmeasured"] / result.allocated_gpu_hours
+    if result.goodput is None:
+        share = f"unknown, since {percent(unmeasured)} {whole} is unmeasured"
+    elif unmeasured > NOTABLE_SHARE:
+        share = f"{percent(result.goodput)} to {percent(result.goodput + unmeasured)} {whole}"
+    else:
+        share = f"{percent(result.goodput)} {whole}"
     lines = [("Goodput", f"{result.job}: {share}")]
-    if result.gpu_hours["unobserved"] > 0.01 * result.allocated_gpu_hours:
+    if result.lost_fraction:
+        lost = f"{percent(result.lost_fraction)} of the recorded time; `laggard diagnose` says why"
+        lines.insert(0, ("Lost", lost))
+    unobserved = result.gpu_hours["unobserved"] / result.allocated_gpu_hours
+    if unobserved > NOTABLE_SHARE and result.observed_goodput is not None:
         lines.append(("", f"{percent(result.observed_goodput)} of the part that was observed"))
     if result.reported_utilization is not None:
         utilization = percent(result.reported_utilization)
@@ -52,8 +64,9 @@ def _headlines(result: Goodput) -> list[tuple[str, str]]:
         metered = f"{percent(result.energy_coverage)} of the GPU time"
         lines.append(("Energy", f"{number(result.energy_kwh)} kWh, metered over {metered}"))
     if result.allocated_cost is not None and result.cost is not None:
-        lost = result.allocated_cost - result.cost["productive"] - result.cost["unobserved"]
-        lines.append(("Cost", f"{result.allocated_cost:,.2f}, of which {lost:,.2f} was seen lost"))
+        not_lost = sum(result.cost[kind] for kind in ("productive", "unmeasured", "unobserved"))
+        seen = max(result.allocated_cost - not_lost, 0)
+        lines.append(("Cost", f"{result.allocated_cost:,.2f}, of which {seen:,.2f} was seen lost"))
     return lines
 
 

@@ -15,7 +15,10 @@ def nodes_text(nodes: pl.DataFrame) -> str:
     if nodes.is_empty():
         return "No host is known yet. Ingest jobs that name their hosts, or give --hosts."
     states = dict(nodes.group_by("state", maintain_order=True).len().rows())
-    rows = nodes.drop("slow_now", "since_ns", "evidence")
+    # The time lost leads, as in every report. The reason gives the slowdown that sets the state.
+    first = ("host", "state", "lost_fraction")
+    left_out = ("slowdown_fraction", "slow_now", "since_ns", "evidence")
+    rows = nodes.select(*first, pl.exclude(*first, *left_out))
     return f"{table_text(rows)}\n\n{tally(states)}. `laggard nodes history HOST` has the evidence."
 
 
