@@ -16,7 +16,8 @@
 -- column transfer_ns: the rest of exposed communication
 -- column unmeasured_ns: time that may be work or waiting
 WITH own AS NOT MATERIALIZED (
-    SELECT *, coalesce(dataload_ns, 0) + coalesce(gc_ns, 0) + coalesce(checkpoint_ns, 0) AS paused
+    SELECT *, coalesce(dataload_ns, 0) + coalesce(gc_ns, 0) + coalesce(checkpoint_ns, 0)
+        + coalesce(evaluation_ns, 0) AS paused
     FROM steps WHERE job = $job
 ), checked AS (
     SELECT count(DISTINCT rank) > 1 AND coalesce(

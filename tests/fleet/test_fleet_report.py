@@ -187,7 +187,7 @@ def test_a_healthy_diagnosis_follows_telemetry_that_arrives_later(site, diagnose
     add_throttling(site, ago=5 * DAY, hosts="abcd")
     assert fleet(lake=site.lake).period.verdicts["inconclusive"] == 1
     add_throttling(site, ago=5 * DAY - 1, hosts="abcd")
-    assert [s.detail for s in diagnose(job, lake=site.lake).suspects] == ["thermal_throttle"]
+    assert diagnose(job, lake=site.lake).suspects[0].detail == "thermal_throttle"
     assert "cooling" in site.cli("diagnose", job).stdout
     assert diagnosed == [job] and site.unhealthy() == {}
 

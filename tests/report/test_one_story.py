@@ -66,7 +66,8 @@ def test_a_new_cause_shows_everywhere(site, monkeypatch):
     assert list(report.period.lost_gpu_hours_by_cause) == ["dust"]
     assert 'laggard_fleet_lost_gpu_seconds{cause="dust"} 2' in fleet_metrics(report, 0)
     assert site.unhealthy() == {"b": "replace_now"}
-    assert "dust" in site.cli("whatif", job).stdout
+    fixed = site.cli("whatif", job, "--fix", "cause=dust")
+    assert fixed.status == 0 and "cause=dust" in fixed.stdout
 
 
 def blank_waits(rows):
@@ -118,3 +119,14 @@ def test_steps_that_were_not_timed_hold_their_share_of_a_finding(site):
         "dataload",
         "unmeasured",
     }
+
+
+def test_an_evaluation_that_all_ranks_share_is_productive_and_no_part_of_a_cost(site):
+    def evaluating(rows):
+        spent = (pl.col("step") % 20 == 19) * 10.0
+        rows = rows.with_columns(pl.col("step_time") + spent, evaluation_time=spent)
+        return rows.drop("timestamp")
+
+    spent = laggard.goodput(site.run(slow={3: 0.3}, change=evaluating), lake=site.lake)
+    seconds = {kind: hours * 3600 / 8 for kind, hours in spent.gpu_hours.items()}
+    assert (seconds["slow_worker"], seconds["productive"]) == approx((30, 85 + 50), rel=0.02)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from laggard.analysis.diagnosis.checks import check_steps, columns_to_read
-from laggard.analysis.replay.profile import Part, Workers
+from laggard.analysis.replay.profile import TABLE_PARTS, Part, Workers
 from laggard.analysis.step_matrix import read_steps
 from laggard.lake import StoredJob
 
-PAUSES = ("dataload_ns", "gc_ns", "checkpoint_ns")
 _CELLS_CHECKED, _FEWEST_CHECKED = 2**17, 32
 
 
@@ -48,7 +47,7 @@ def as_measured(job: StoredJob, rows: pl.DataFrame) -> pl.DataFrame:
     )
     given = pl.any_horizontal(pl.col("comm_ns", "compute_ns").is_not_null())
     told = given & pl.col("work_ns").is_not_null() & believed.waiting
-    rest = pl.col("step_ns") - pl.sum_horizontal("compute_ns", *PAUSES)
+    rest = pl.col("step_ns") - pl.sum_horizontal(*map(str, TABLE_PARTS))
     return rows.with_columns(
         work_ns=pl.when(told).then("work_ns"),
         unmeasured_ns=pl.when(told).then(0).otherwise(rest.clip(0)),

@@ -14,7 +14,8 @@ from laggard.lake import StoredJob
 # whose work is unknown is unmeasured; FILTER would say so too, but is far slower.
 _BY_RANK = """
 WITH rows AS (
-    SELECT rank, start_ns, step_ns, tokens, if(work_ns IS NULL, 0, step_ns) AS known,
+    SELECT rank, start_ns, step_ns, tokens, evaluation_ns,
+        if(work_ns IS NULL, 0, step_ns) AS known,
         least(coalesce(checkpoint_ns, 0), known) AS saving,
         least(coalesce(dataload_ns, 0), known - saving) AS loading,
         least(coalesce(gc_ns, 0), known - saving - loading) AS collecting,
@@ -29,6 +30,7 @@ WITH rows AS (
 SELECT rank, count(*) AS steps, min(start_ns) AS start_ns, max(start_ns + step_ns) AS end_ns,
     sum(tokens)::DOUBLE AS tokens,
     sum(step_ns)::DOUBLE AS stepping,
+    coalesce(sum(evaluation_ns), 0)::DOUBLE AS evaluating,
     sum(computing)::DOUBLE AS productive,
     sum(waiting)::DOUBLE AS waiting,
     sum(communicating - waiting)::DOUBLE AS communication,
@@ -44,8 +46,8 @@ _PARTS = (
     *("data_loading", "checkpoint", "gc_pause", "unmeasured"),
 )
 # The diagnosis's names for where time went, where ours differ.
-_KINDS = {"compute": "productive", "work": "productive", "host": "bubbles"}
-_KINDS |= {"transfer": "communication"}
+_KINDS = dict.fromkeys(("compute", "work", "evaluation"), "productive")
+_KINDS |= {"host": "bubbles", "transfer": "communication"}
 _PEERS_TIME = ("waiting", "bubbles", "unmeasured", "productive", "communication")
 _TRANSFER_TIME = ("communication", "waiting", "bubbles", "unmeasured", "productive")
 
@@ -76,6 +78,8 @@ def divide_steps(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> 
             parts, _TRANSFER_TIME if cause is network.CAUSE else _PEERS_TIME, cost - taken
         )
         blamed[finding.cause] = blamed.get(finding.cause, 0.0) + taken
+    shared_evaluation = float(totals["stepping"].sum()) - recorded
+    parts["productive"] += shared_evaluation if totals["evaluating"].sum() else 0.0
     pipelined = job.read("ranks", ["stage"])["stage"].drop_nulls().n_unique() > 1
     waiting = parts.pop("waiting")
     parts["bubbles" if pipelined else "communication"] += waiting
@@ -88,6 +92,9 @@ def _as_recorded(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> 
         return parts
     # A table's columns are only as good as the diagnosis's checks found them.
     recorded, parts = sum(parts.values()), dict.fromkeys(_PARTS, 0.0)
+    # It leaves out an evaluation that all ranks share.
+    unshared = min(diagnosis.time_shares.get("evaluation", 0.0), 0.99)
+    recorded = min(max(recorded - float(totals["evaluating"].sum()), 0) / (1 - unshared), recorded)
     for name, share in diagnosis.time_shares.items():
         kind = _KINDS.get(name, name)
         parts[kind] = parts.get(kind, 0.0) + share * recorded
@@ -111,7 +118,6 @@ def _shared_out(
     """What a table did not measure is shared out as in the job's profile."""
     timed = {"data_loading": "dataload_ns", "checkpoint": "checkpoint_ns", "gc_pause": "gc_ns"}
     kept = {name: parts[name] for name, column in timed.items() if column in job.info.measured}
-    kept |= {name: time for name, time in parts.items() if name not in _PARTS}
     shares = {name: float(profiled[name].sum()) for name in parts if name not in kept}
     scale = (sum(parts.values()) - sum(kept.values())) / max(sum(shares.values()), 1)
     return {name: kept[name] if name in kept else shares[name] * scale for name in parts}

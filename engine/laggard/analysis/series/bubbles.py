@@ -141,7 +141,7 @@ def _from_columns(
     comm = "comm_ns" if believed.waiting else "NULL"
     columns = _COLUMNS | {"collective": comm}
     parts = dict.fromkeys(LABELS, "0") | {k: f"coalesce({c}, 0)" for k, c in columns.items()}
-    rest = f"step_ns - {' - '.join(parts.values())}"
+    rest = f"step_ns - coalesce(evaluation_ns, 0) - {' - '.join(parts.values())}"
     parts["nothing"] = f"greatest(coalesce({rest} - {compute}, 0), 0)"
     parts["unmeasured_ns"] = f"if(coalesce({compute}, {comm}) IS NULL, greatest({rest}, 0), 0)"
     sums = [f'sum({part})::DOUBLE AS "{name}"' for name, part in parts.items()]

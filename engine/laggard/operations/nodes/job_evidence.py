@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from laggard.analysis.diagnosis.results import Diagnosis, Finding
+from laggard.analysis.host_fault import host_at_fault
 from laggard.analysis.views import sees_work, tells_waiting
 from laggard.lake import StoredJob
 
@@ -116,10 +117,10 @@ class JobEvidence:
 
     @cached_property
     def _blames_others(self) -> bool:
-        """A suspect that names nobody may be about any host."""
         found = self.diagnosis
         blames = any(f.ranks or f.hosts or f.stage is not None for f in found.findings)
-        return blames and tells_waiting(found) and all(f.ranks for f in found.suspects)
+        all_suspected = any(not f.ranks and host_at_fault(f) == "yes" for f in found.suspects)
+        return blames and tells_waiting(found) and not all_suspected
 
     @cached_property
     def _named_hosts(self) -> set[str]:

@@ -86,7 +86,13 @@ def explained(taken: Capture, explain: Explain, trouble: Condition) -> tuple[Con
     worst = findings[0]
     message = f"{profile} shows {summary(worst)}"
     return Condition(
-        "straggling", message, taken.last_step, worst.ranks, worst.hosts, diagnosis.slowdown
+        "straggling",
+        message,
+        taken.last_step,
+        worst.ranks,
+        worst.hosts,
+        diagnosis.slowdown,
+        diagnosis.lost_fraction,
     ), ending
 
 

@@ -216,6 +216,7 @@ class Watcher:
             ranks=condition.ranks,
             hosts=hosts,
             slowdown=condition.slowdown,
+            lost_fraction=condition.lost_fraction,
             message=condition.message + where + ending,
             url=self._settings.url,
         )
