@@ -33,7 +33,7 @@ def store(folder, windows, spans):
     rows = rows.with_columns(step=pl.col("start_ns") // 100)
     talks = pl.col("kind").is_in(["all_reduce", "recv"])
     with Lake(folder).write("run") as writer:
-        write_steps(writer, steps)
+        write_steps(writer, steps.with_columns(work_ns="step_ns"))
         writer.append("events", rows.filter(~talks))
         writer.append("collectives", rows.filter(talks).rename({"kind": "op"}))
         writer.append("ranks", steps.select("rank").unique())

@@ -192,7 +192,7 @@ def _caveats(
             f"The job held {gpus:,} GPUs and the input speaks for {job.info.world_size:,}; the "
             "others are unobserved"
         )
-    if divided_as_profiled(job, diagnosis):
+    if divided_as_profiled(job):
         caveats.append("The step table has no waits, so its steps are divided as the profile's are")
     if unmeasured > NOTABLE_SHARE:
         caveats.append(

@@ -7,7 +7,8 @@ import polars as pl
 from laggard import limits
 from laggard.analysis.diagnosis.causes import cause_named, network
 from laggard.analysis.diagnosis.results import Diagnosis
-from laggard.analysis.views import profiles, sees_work, tells_waiting
+from laggard.analysis.unmeasured import credible
+from laggard.analysis.views import profiles, sees_work
 from laggard.lake import StoredJob
 
 # Each part takes what the ones before it left, so that a row's parts add up to its step. A row
@@ -98,14 +99,14 @@ def _as_recorded(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> 
     for name, share in diagnosis.time_shares.items():
         kind = _KINDS.get(name, name)
         parts[kind] = parts.get(kind, 0.0) + share * recorded
-    if divided_as_profiled(job, diagnosis):
+    if divided_as_profiled(job):
         return _shared_out(parts, job, rank_totals(profiles(job)[-1]))
     return parts
 
 
-def divided_as_profiled(job: StoredJob, diagnosis: Diagnosis) -> bool:
+def divided_as_profiled(job: StoredJob) -> bool:
     """Whether a profile must stand in for the waits that the job's table lacks."""
-    return not (_is_a_profile(job) or tells_waiting(diagnosis)) and bool(profiles(job))
+    return not _is_a_profile(job) and bool(profiles(job)) and not credible(job).waiting
 
 
 def _is_a_profile(job: StoredJob) -> bool:

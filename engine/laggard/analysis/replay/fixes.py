@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from laggard.analysis.diagnosis.causes import CAUSES
+from laggard.analysis.diagnosis import causes
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Finding
 from laggard.analysis.replay.findings import Traced, TracedWindow, traced_windows
 from laggard.analysis.replay.model import Model, Saving
@@ -35,7 +35,7 @@ class Fix:
                 f"cannot read the fix {text!r}; write KIND=VALUE, with a kind of "
                 f"{', '.join(_KINDS)}"
             )
-        names = sorted(cause.name for cause in CAUSES)
+        names = sorted(cause.name for cause in causes.CAUSES)
         if kind == "cause" and value not in names:
             raise UsageError(f"{value!r} is no cause; the causes are {', '.join(names)}")
         if kind not in ("host", "cause") and not (
