@@ -145,3 +145,18 @@ def test_a_gain_comes_on_top_of_what_is_given():
     first, second = (model.saving(Part.COMPUTE, on_rank(*f)) for f in ((0, 40e6), (1, 25e6)))
     assert model.gain(second).total == 0
     assert model.gain(second, given=first).saved == pytest.approx(np.full(STEPS, 25e6))
+
+
+def test_a_heavy_stage_without_replicas_may_cost_what_a_slow_machine_would(tmp_path):
+    healthy, still = noisy_work(STEPS, 4), np.zeros((STEPS, 4))
+    work = healthy * [1, 2, 1, 1]
+    slow, fast = (pipeline_steps(w, still, 4) + 5 for w in (work, healthy))
+    extra = {"stage": np.arange(4), "microbatches": 4}
+    idle = slow - work.max(axis=1)
+    table = barrier_table(tmp_path / "job.parquet", compute=work, transfer_ms=idle, extra=extra)
+
+    [finding] = laggard.diagnose(table).findings
+
+    true_cost = 1 - fast.sum() / slow.sum()
+    assert finding.lost_fraction < true_cost < finding.lost_fraction_range[1]
+    assert laggard.whatif(table, fixes=["rank=1"]).fixed_gain == pytest.approx(true_cost, rel=0.1)

@@ -111,6 +111,17 @@ def unrecorded_steps(evidence: Evidence, claim: Claim) -> Mask:
     return np.asarray(np.isnan(own).all(axis=1) & bool(claim.ranks))
 
 
+def _if_a_slow_machine(evidence: Evidence, claim: Claim) -> float:
+    """A heavy stage without replicas may be a slow machine, whose extra time would go, not move."""
+    columns, part = claim.excess.slow.columns, claim.excess.part
+    doubtful = claim.cause == "stage_imbalance" and evidence.kernels is None
+    if not doubtful or part is None or evidence.has_replicas(columns):
+        return 0.0
+    spent, amounts = evidence.profile.parts[part], np.zeros(evidence.profile.own.shape)
+    amounts[:, columns] = spent[:, columns] - median(np.delete(spent, columns, axis=1))
+    return evidence.model.gain(evidence.model.saving(part, amounts, evenly=True)).high
+
+
 def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
     """Adds the steps that lack the culprit, and the error in the extra time that was measured."""
     claim, gain, saved = priced.claim, priced.gain, priced.gain.saved
@@ -126,5 +137,5 @@ def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
     total = float(saved.sum())
     error = claim.excess.error * total + (total - gain.total) / 2
     below = np.hypot(gain.total - gain.low, error)
-    above = np.hypot(gain.high - gain.total, error)
+    above = np.hypot(max(gain.high, _if_a_slow_machine(evidence, claim)) - gain.total, error)
     return Gain(saved, max(total - float(below), 0), total + float(above))

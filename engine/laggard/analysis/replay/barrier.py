@@ -35,7 +35,7 @@ _COMPARED_STEPS = 512
 _EVEN = 0.015
 # How far below and above the shapes' answers the truth can lie, as shares of the gain. It is more
 # often above, as a table cannot always show that waiting slows a victim's kernels.
-_MARGINS, _MARGINS_OF_A_PIPELINE = (0.06, 0.15), (0.1, 0.1)
+_MARGINS, _MARGINS_OF_A_PIPELINE = (0.08, 0.18), (0.12, 0.12)
 
 # The layers of a saving. Their last columns hold the transfer, and the share of the cost of unequal
 # microbatches that goes.
@@ -183,6 +183,10 @@ class BarrierModel(Model):
     @cached_property
     def _fits(self) -> list[Fit]:
         rows = sample(len(self._between), _SAMPLE_STEPS)
+        own = self.profile.own[rows]
+        # A step that lacks the usually slowest rank's row says nothing of how its time adds up.
+        whole = ~np.isnan(own[:, np.argmax(np.nan_to_num(np.fmin.reduce(own, axis=0)))])
+        rows = rows[whole] if whole.any() else rows
         columns = sample(self.profile.own.shape[1], _SAMPLE_RANKS)
         work = self.profile.parts[self._work_part][np.ix_(rows, columns)]
         spread = robust_sigma(np.diff(work, axis=0)) / math.sqrt(2) / max(median(work), 1)
