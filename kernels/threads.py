@@ -6,7 +6,9 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
@@ -77,6 +79,41 @@ def run_parallel(function: Callable[[Item], Value], items: Iterable[Item]) -> li
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in range(len(work))]
+
+
+def map_on_threads(
+    function: Callable[[Item], Value], items: Iterable[Item], /, most_threads: int | None = None
+) -> Generator[Value, None, None]:
+    """As `map`, errors included, with only a few results computed ahead so that memory stays flat.
+
+    `items` is advanced on the caller's thread.
+    """
+    threads = min(thread_count(), most_threads or thread_count())
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="laggard")
+    ahead: deque[Future[Value]] = deque()
+
+    def submitted() -> Iterator[Future[Value]]:
+        try:
+            for item in items:
+                yield pool.submit(function, item)
+        except Exception as error:
+            # It is raised in its turn, after the results of the items before it.
+            failed: Future[Value] = Future()
+            failed.set_exception(error)
+            yield failed
+
+    try:
+        for future in submitted():
+            ahead.append(future)
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def split_evenly(count: int, smallest: int = 1) -> list[slice]:

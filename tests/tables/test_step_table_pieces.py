@@ -10,6 +10,7 @@ from support.step_jobs import ingested, step_rows, warned
 def tiny_batches(monkeypatch):
     monkeypatch.setattr("laggard.lake.step_files.FILE_ROWS", 40)
     monkeypatch.setattr("laggard.ingestion.step_table.sort._RUN_ROWS", 30)
+    monkeypatch.setattr("laggard.ingestion.step_table.sort._UNSPILLED_BYTES", 2000)
     monkeypatch.setattr("laggard.ingestion.step_table.sort._PIECE_ROWS", 7)
 
 

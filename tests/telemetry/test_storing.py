@@ -1,11 +1,13 @@
 """Repeats, ties to a job, and files that cannot be used."""
 
 import dataclasses
+import random
+from collections import Counter
 
 import pytest
 
 from laggard.errors import InputError
-from laggard.ingestion.telemetry import samples
+from laggard.ingestion.telemetry import disk_sort, samples
 from laggard.lake import Lake
 from support.cli import laggard
 from support.lakes import INFO, put, rows
@@ -17,8 +19,35 @@ def table(folder, name, seconds, value=1):
     return save(folder, "time,host,metric,value\n" + lines, name)
 
 
+def small_runs(monkeypatch):
+    for name, count in {"_RUN_ROWS": 7, "_RANGE_ROWS": 6, "_SAMPLE_EVERY": 3}.items():
+        monkeypatch.setattr(disk_sort, name, count)
+
+
+@pytest.mark.parametrize("key_bits", [62, 4])
+def test_each_identity_keeps_its_stored_or_else_its_least_value(tmp_path, monkeypatch, key_bits):
+    small_runs(monkeypatch)
+    monkeypatch.setattr(samples, "_KEY_BITS", key_bits)
+    chance, expected = random.Random(key_bits), {}
+    choices = ([0, 1, 3599, 3600, 90_000], ["n2", "n1"], ["", 0, 7], "bca", ["", "eth0"], [1, 2, 3])
+    for name in "ab":
+        given = [tuple(map(chance.choice, choices)) for _ in range(200)]
+        lines = [",".join(map(str, (T0 + t, *rest))) + "\n" for t, *rest in given]
+        load(save(tmp_path, "time,host,gpu,metric,device,value\n" + "".join(lines), name))
+        for *identity, value in sorted(given, key=lambda sample: sample[-1]):
+            expected.setdefault(tuple(None if part == "" else part for part in identity), value)
+    found = stored("telemetry", "t, host, gpu, metric, device, value")
+    assert Counter(found) == Counter((*identity, value) for identity, value in expected.items())
+
+
+def test_a_sample_that_is_repeated_beyond_what_memory_holds_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("laggard.limits.MAX_HELD_ROWS", 500)
+    with pytest.raises(InputError, match="one sample is given over 500 times"):
+        load(table(tmp_path, "a", [0] * 2000))
+
+
 def test_overlapping_files_and_ingests_store_each_sample_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "_BATCH_ROWS", 3)
+    small_runs(monkeypatch)
     hours = [3600 * hour for hour in range(9)]
     assert load(table(tmp_path, "a", hours[:5] * 2), table(tmp_path, "b", hours[3:7])) == ""
     assert load(table(tmp_path, "c", hours[2:])) == ""

@@ -14,7 +14,7 @@ from laggard.ingestion.naming import named_job, sources_of
 from laggard.ingestion.pipeline import Progress
 from laggard.ingestion.request import Mapper, Placement, Request
 from laggard.ingestion.results import Ingested
-from laggard.ingestion.threaded import map_on_threads
+from laggard.kernels.threads import map_on_threads
 from laggard.lake import Lake
 from laggard.lake.layout import job_scope
 from laggard.readers.base import ReadOptions

@@ -12,11 +12,11 @@ import msgspec
 from laggard.errors import InputError, LakeError
 from laggard.ingestion import restoring
 from laggard.ingestion.composition import compose
+from laggard.ingestion.corrections import Corrections, RereadError
 from laggard.ingestion.growth import stamp_of
 from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Input, Placement, Request
 from laggard.ingestion.told_hosts import placements_frame
-from laggard.ingestion.trace.windows import Corrections, RereadError
 from laggard.lake import JobWriter, Lake, Writer
 from laggard.lake.draft import Draft
 from laggard.lake.manifest import DamagedError

@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from laggard.kernels.threads import run_parallel
 from laggard.lake import encoding, layout
 from laggard.lake.info import JobInfo, Source
 from laggard.lake.manifest import DataFile, Manifest, encode
@@ -102,8 +103,11 @@ class Writer:
         """Every file after the change, and the local paths of the new ones by key."""
         twins = {(f.table, f.partition, f.digest): f for f in self._dropped}
         added, staged = [], dict(self._staged)
-        for table, partition, path in [*self._adopted, *self._staging.finish()]:
-            file = encoding.describe(path, declared(table, self._scope), partition)
+        new = [*self._adopted, *self._staging.finish()]
+        described = run_parallel(
+            lambda each: encoding.describe(each[2], declared(each[0], self._scope), each[1]), new
+        )
+        for (table, partition, path), file in zip(new, described, strict=True):
             if twin := twins.pop((table, partition, file.digest), None):
                 self._dropped.remove(twin)
             else:
@@ -115,10 +119,11 @@ class Writer:
         if self._scope != layout.CLUSTER:
             yield self._scope, rows
             return
-        days = pl.Series(rows["time_ns"]) // layout.DAY_NS
-        if days.has_nulls():
+        times = pl.Series(rows["time_ns"])
+        if times.has_nulls():
             raise ValueError("every row of a cluster table needs a time_ns")
-        distinct = days.unique().sort()
+        days = times // layout.DAY_NS
+        distinct = days.head(1) if days.min() == days.max() else days.unique().sort()
         for day in distinct:
             part = rows if len(distinct) == 1 else rows.filter((days == day).to_arrow())
             yield layout.day_partition(day), part

@@ -1,17 +1,21 @@
 """Reads a Parquet file in batches of bounded size, however well its content was compressed."""
 
+import io
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import chain, islice
+from typing import Any, cast
 
+import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from laggard import limits
 from laggard.errors import InputError
+from laggard.kernels.threads import map_on_threads
 from laggard.readers.files import InputFile
 
 _BATCH_ROWS, _BATCH_CELLS = 2**19, 2**23
+_BATCHES_AT_ONCE = 8
 _TEXT_TYPES = (
     pa.string(),
     pa.large_string(),
@@ -28,21 +32,45 @@ def parquet_batches(file: InputFile, source: Any, columns: Sequence[str]) -> Ite
     fields = [field for field in metadata.schema.to_arrow_schema() if field.name in columns]
     _check_sizes(file, metadata, columns)
     text = [field.name for field in fields if _is_text(field.type)]
-    parquet = pq.ParquetFile(
-        source,
-        metadata=metadata,
-        read_dictionary=text,
-        pre_buffer=False,
-        buffer_size=2**20,
-        page_checksum_verification=True,
-    )
     rows = min(_BATCH_ROWS, max(_BATCH_CELLS // max(len(columns), 1), 1))
-    for batch in parquet.iter_batches(rows, columns=list(columns)):
-        batch.validate(full=True)
-        arrays = [
-            _plain(file, *named) for named in zip(batch.schema.names, batch.columns, strict=True)
-        ]
-        yield pa.RecordBatch.from_arrays(arrays, names=batch.schema.names) if arrays else batch
+
+    def batches_of(groups: list[int]) -> Iterator[Any]:
+        parquet = pq.ParquetFile(
+            source,
+            metadata=metadata,
+            read_dictionary=text,
+            pre_buffer=False,
+            buffer_size=2**20,
+            page_checksum_verification=True,
+        )
+        for batch in parquet.iter_batches(rows, groups, list(columns)):
+            batch.validate(full=True)
+            names = batch.schema.names
+            arrays = [_plain(file, *named) for named in zip(names, batch.columns, strict=True)]
+            yield pa.RecordBatch.from_arrays(arrays, names=names) if arrays else batch
+
+    def begun(groups: list[int]) -> Iterator[Any]:
+        # A row group can be of any size, so only one batch of it is decoded ahead.
+        batches = batches_of(groups)
+        return chain(list(islice(batches, 1)), batches)
+
+    # With one handle, seeks and reads from several threads take turns.
+    source = pa.PythonFile(source, mode="r") if isinstance(source, io.IOBase) else source
+    for batches in map_on_threads(begun, _runs_of_groups(metadata, rows), _BATCHES_AT_ONCE):
+        yield from batches
+
+
+def _runs_of_groups(metadata: pq.FileMetaData, most_rows: int) -> list[list[int]]:
+    runs: list[list[int]] = []
+    rows = 0
+    for group in range(metadata.num_row_groups):
+        size = metadata.row_group(group).num_rows
+        if not runs or rows + size > most_rows:
+            runs.append([])
+            rows = 0
+        runs[-1].append(group)
+        rows += size
+    return runs
 
 
 def check_fits_in_memory(
@@ -76,10 +104,14 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in _TEXT_TYPES
 
 
+def _longest(texts: pa.Array) -> int:
+    return cast(int, pl.Series(texts).cast(pl.Binary).bin.size().max() or 0)
+
+
 def _plain(file: InputFile, name: str, values: pa.Array) -> pa.Array:
     if not pa.types.is_dictionary(values.type):
         return values
     most = limits.MAX_PARQUET_TEXT_BYTES
-    if _is_text(values.type) and (pc.max(pc.binary_length(values.dictionary)).as_py() or 0) > most:
+    if _is_text(values.type) and _longest(values.dictionary) > most:
         raise InputError(file.name, f"column {name!r} has text over the limit of {most:,} bytes")
     return values.dictionary_decode()

@@ -10,11 +10,14 @@ import polars as pl
 
 from laggard import limits
 from laggard.errors import InputError
+from laggard.kernels.threads import run_parallel
 
 _RUN_ROWS = 2**21
 # Merging holds about one piece of every run.
 _PIECE_ROWS = 2**13
 _MAX_FRAMES = 256
+# Sorted runs stay in memory up to this size.
+_UNSPILLED_BYTES = 384 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +37,18 @@ class Spill:
         self._pieces: list[Piece] = []
         self._held: list[pl.DataFrame] = []
         self._rows = 0
+        self._bytes = 0
 
     def add(self, frame: pl.DataFrame) -> None:
         self._held.append(frame)
         self._rows += frame.height
+        self._bytes += frame.estimated_size()
         if self._rows >= _RUN_ROWS:
-            self._pieces += [_piece(rows, self._write(rows)) for rows in self._sorted_run()]
+            run = list(self._sorted_run())
+            if self._bytes <= _UNSPILLED_BYTES:
+                self._pieces += [_piece(rows, rows.clone) for rows in run]
+            else:
+                self._pieces += map(_piece, run, map(self._write, run_parallel(_packed, run)))
         elif len(self._held) > _MAX_FRAMES:
             self._held = [_stacked(self._held).rechunk()]
 
@@ -51,10 +60,8 @@ class Spill:
             run, self._held, self._rows = _by_step(_stacked(self._held)), [], 0
             yield from run.iter_slices(_PIECE_ROWS)
 
-    def _write(self, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
-        content = io.BytesIO()
-        rows.write_ipc_stream(content, compression="lz4")
-        return partial(self._read, self._file.tell(), self._file.write(content.getbuffer()))
+    def _write(self, content: memoryview) -> Callable[[], pl.DataFrame]:
+        return partial(self._read, self._file.tell(), self._file.write(content))
 
     def _read(self, offset: int, size: int) -> pl.DataFrame:
         self._file.seek(offset)
@@ -100,6 +107,12 @@ def _batch_end(rows: pl.DataFrame, size: int, breaks: list[int]) -> int:
 
 def _place(rows: pl.DataFrame, step: int) -> int:
     return int(rows["step"].search_sorted(step, side="left"))
+
+
+def _packed(rows: pl.DataFrame) -> memoryview:
+    content = io.BytesIO()
+    rows.write_ipc_stream(content, compression="lz4")
+    return content.getbuffer()
 
 
 def _piece(rows: pl.DataFrame, load: Callable[[], pl.DataFrame]) -> Piece:

@@ -1,9 +1,12 @@
 """Ingests step tables and training logs, in any row order and in any number of pieces."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -19,6 +22,7 @@ from laggard.ingestion.step_table.repeats import GIVEN, IN_THE_LAKE, KEY, ROW_BI
 from laggard.ingestion.step_table.sort import Piece, Spill, merge
 from laggard.ingestion.step_table.together import check_ranks_meet
 from laggard.ingestion.step_table.work import with_work_and_wait
+from laggard.kernels.threads import map_on_threads
 from laggard.lake import DataFile, JobWriter, StoredJob, step_files
 from laggard.lake.draft import Draft
 from laggard.lake.info import JobInfo, Source
@@ -29,6 +33,8 @@ from laggard.units import duration, listed
 
 _MAX_MISSING_RANKS = 2**20
 _MAX_FILE_WARNINGS = 20
+# Each holds up to 200 MiB while it is encoded.
+_FILES_AT_ONCE = 5
 # Rewriting this many rows costs no more than opening a file.
 _TINY_FILE_ROWS = 2**12
 _COPIES_WARNING = (
@@ -216,16 +222,26 @@ def _write_steps(
             Piece(*_span(file), partial(_stored_rows, job, file)) for file in affected
         ]
         writer.drop("steps", affected)
-    for batch in merge(pieces, step_files.FILE_ROWS, breaks, source) if pieces else ():
-        known = batch.filter(pl.col("order") == IN_THE_LAKE)["step"].n_unique()
-        kept, redone = repeats.resolve(batch)
+
+    def resolved() -> Iterator[pl.DataFrame]:
+        nonlocal info
+        for batch in merge(pieces, step_files.FILE_ROWS, breaks, source) if pieces else ():
+            known = batch["step"].filter(batch["order"] == IN_THE_LAKE).n_unique()
+            kept, redone = repeats.resolve(batch)
+            if redone.height:
+                redone = with_work_and_wait(redone, ranks)
+                writer.append("redone_steps", step_files.with_step_schema(redone))
+            info = _extended(info, batch, kept["step"].set_sorted().n_unique() - known)
+            yield kept
+
+    def encode(kept: pl.DataFrame) -> list[Path]:
         kept = with_work_and_wait(kept, ranks)
-        for rows in _apart_from_open_steps(kept, info.last_step) if live else [kept]:
-            writer.adopt("steps", step_files.encode_steps(rows, writer.scratch))
-        if redone.height:
-            redone = with_work_and_wait(redone, ranks)
-            writer.append("redone_steps", step_files.with_step_schema(redone))
-        info = _extended(info, batch, kept["step"].n_unique() - known)
+        parts = _apart_from_open_steps(kept, info.last_step) if live else [kept]
+        return [step_files.encode_steps(rows, writer.scratch) for rows in parts]
+
+    with closing(map_on_threads(encode, resolved(), _FILES_AT_ONCE)) as encoded:
+        for path in chain.from_iterable(encoded):
+            writer.adopt("steps", path)
     return info
 
 

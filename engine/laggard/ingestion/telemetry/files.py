@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import cast
 
 import polars as pl
 
@@ -22,6 +23,7 @@ from laggard.readers.telemetry.moments import parse_moment
 
 # A recording that starts before 2001 counts from some zero other than the epoch.
 _WALL_CLOCK_NS = 10**18
+_LAST_NS = LAST_SECOND * SECOND_NS
 
 
 def ingest(
@@ -58,10 +60,14 @@ def _read(
     for batch in one.reader.read(one.file, context):
         if batch.rows.height and (dated := origin.completed(batch)).rows.height:
             store.add(dated)
-            times[batch.table] += dated.rows.select(a=pl.min("time_ns"), b=pl.max("time_ns")).row(0)
+            times[batch.table] += _span(dated.rows)
     if not times:
         context.warn(one.file, f"nothing to store was found in this {one.reader.name}")
     return tuple((table, min(own), max(own)) for table, own in times.items())
+
+
+def _span(rows: pl.DataFrame) -> tuple[int, int]:
+    return cast(int, rows["time_ns"].min()), cast(int, rows["time_ns"].max())
 
 
 def _flags(job: str | None, options: ReadOptions) -> str:
@@ -78,15 +84,10 @@ class ClusterStore:
         self._records = Records(writer)
 
     def add(self, batch: Batch) -> None:
-        schema = frame_schema(batch.table)
-        rows = batch.rows.select(
-            (pl.col(name) if name in batch.rows else pl.lit(None)).cast(kind).alias(name)
-            for name, kind in schema.items()
-        )
         if batch.table == "telemetry":
-            self._samples.add(rows)
+            self._samples.add(batch.rows)
         else:
-            self._records.add(batch.table, rows)
+            self._records.add(batch.table, batch.rows)
 
     def finish(self) -> list[str]:
         self._records.finish()
@@ -102,26 +103,36 @@ class _Origin:
         self._file, self._context, self._job, self._stored = file, context, job, stored
 
     def completed(self, batch: Batch) -> Batch:
-        defaults = {"time_ns": None, "host": None, "age_ns": 0, "time_assumed": False}
-        rows = batch.rows.with_columns(
-            pl.lit(value).alias(name) for name, value in defaults.items() if name not in batch.rows
-        ).cast({"time_ns": pl.Int64, "host": pl.String, "age_ns": pl.Int64})
-        time_ns = pl.col("time_ns")
-        if rows["time_ns"].has_nulls():
-            moment, origin = self._moment
-            if origin and batch.table in ("telemetry", "cluster_events"):
-                self._warn(f"what has no time in it was dated {_text(moment)}, {origin}; see --at")
-            rows = rows.with_columns(
-                time_ns.fill_null((moment - pl.col("age_ns").fill_null(0)).clip(0)),
-                time_assumed=pl.col("time_assumed") | (time_ns.is_null() & bool(origin)),
-            )
-        plausible = time_ns.is_between(0, LAST_SECOND * SECOND_NS)
-        if not rows.select(plausible.all()).item():
+        rows = batch.rows
+        if "time_ns" not in rows or rows["time_ns"].has_nulls():
+            rows = self._dated(batch)
+        if rows["time_ns"].dtype != pl.Int64:
+            rows = rows.cast({"time_ns": pl.Int64})
+        if (span := _span(rows))[0] < 0 or span[1] > _LAST_NS:
             self._warn("rows dated before 1970 or after 2200 were skipped")
-            rows = rows.filter(plausible)
-        if rows["host"].has_nulls() and _needs_host(batch):
-            rows = rows.with_columns(pl.col("host").fill_null(pl.lit(self._host, pl.String)))
-        return Batch(batch.table, rows.with_columns(job=pl.lit(self._job, pl.String)))
+            rows = rows.filter(pl.col("time_ns").is_between(0, _LAST_NS))
+        if rows.height and ("host" not in rows or rows["host"].has_nulls()) and _needs_host(batch):
+            host = pl.col("host").cast(pl.String) if "host" in rows else pl.lit(None, pl.String)
+            rows = rows.with_columns(host=host.fill_null(pl.lit(self._host, pl.String)))
+        if "job" in frame_schema(batch.table):
+            rows = rows.with_columns(job=pl.lit(self._job, pl.String))
+        if "time_assumed" in frame_schema(batch.table) and "time_assumed" not in rows:
+            rows = rows.with_columns(time_assumed=False)
+        return Batch(batch.table, rows)
+
+    def _dated(self, batch: Batch) -> pl.DataFrame:
+        rows, (moment, origin) = batch.rows, self._moment
+        if origin and batch.table in ("telemetry", "cluster_events"):
+            self._warn(f"what has no time in it was dated {_text(moment)}, {origin}; see --at")
+        time_ns = (pl.col("time_ns") if "time_ns" in rows else pl.lit(None)).cast(pl.Int64)
+        guess = pl.lit(max(moment, 0), pl.Int64)
+        if "age_ns" in rows:
+            guess = (moment - pl.col("age_ns").cast(pl.Int64).fill_null(0)).clip(0)
+        columns = {"time_ns": time_ns.fill_null(guess)}
+        if "time_assumed" in frame_schema(batch.table):
+            before = pl.col("time_assumed") if "time_assumed" in rows else pl.lit(False)
+            columns["time_assumed"] = before | (time_ns.is_null() & bool(origin))
+        return rows.with_columns(**columns)
 
     @cached_property
     def _moment(self) -> tuple[int, str | None]:

@@ -7,7 +7,9 @@ from collections import defaultdict
 
 import polars as pl
 
+from laggard.ingestion.telemetry.gathering import Gathering
 from laggard.lake import Writer, layout
+from laggard.lake.snapshot import frame_schema
 from laggard.readers.telemetry.batch import DAY_NS
 
 _SMALL_FILE_ROWS = 10_000
@@ -36,12 +38,16 @@ class Records:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._new: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._gathered: dict[str, Gathering] = {}
 
     def add(self, table: str, rows: pl.DataFrame) -> None:
-        self._new[table].append(rows)
+        if table not in self._gathered:
+            self._gathered[table] = Gathering(frame_schema(table), self._new[table].append)
+        self._gathered[table].add(rows)
 
     def finish(self) -> None:
         for table, frames in self._new.items():
+            self._gathered[table].flush()
             new = pl.concat(frames)
             rows = pl.concat([*self._take_stored(table, new), new])
             self._writer.append(table, _merged(table, rows))

@@ -8,6 +8,7 @@ from functools import partial
 from laggard import limits
 from laggard.errors import InputError, LakeError
 from laggard.ingestion import one_run
+from laggard.ingestion.corrections import Corrections, RereadError
 from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Request
 from laggard.ingestion.trace import history
@@ -20,7 +21,7 @@ from laggard.ingestion.trace.numbering import NUMBERED_WARNING, Numbering, in_or
 from laggard.ingestion.trace.rows import RankRows, place, read_file, write_rank
 from laggard.ingestion.trace.table_clock import TableClock
 from laggard.ingestion.trace.tables import TracedJob, write_joined
-from laggard.ingestion.trace.windows import Corrections, RereadError, Window, without_copies
+from laggard.ingestion.trace.windows import Window, without_copies
 from laggard.lake import JobWriter
 from laggard.lake.draft import Draft
 from laggard.lake.run import Run

@@ -1,16 +1,14 @@
 """Profiling windows, and the check that each was recorded once."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from laggard.ingestion import one_run
+from laggard.ingestion.corrections import Corrections, WindowKey
 from laggard.readers.spans import ProcessGroup
 from laggard.timeline.rank import Operations, Steps
-
-# A window is known by its file and its place among that file's traces.
-WindowKey = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -52,27 +50,6 @@ class Window:
         first, last = self.facts.first_step, self.facts.last_step
         if first is not None and last is not None:
             self.facts = replace(self.facts, first_step=first + offset, last_step=last + offset)
-
-
-@dataclass
-class Corrections:
-    """What only shows once every file is read, and needs them read again."""
-
-    skipped: dict[WindowKey, str] = field(default_factory=dict)
-    step_offsets: dict[WindowKey, int] = field(default_factory=lambda: defaultdict(int))
-    warnings: list[str] = field(default_factory=list)
-    parts: dict[WindowKey, str] = field(default_factory=dict)
-    # Each is done once: numbering by the table and by time, then matching the ranks' numbers.
-    steps_numbered: bool = False
-    steps_aligned: bool = False
-
-
-class RereadError(Exception):
-    """The write must start over with these corrections."""
-
-    def __init__(self, corrections: Corrections) -> None:
-        super().__init__()
-        self.corrections = corrections
 
 
 def without_copies(

@@ -9,7 +9,6 @@ import polars as pl
 from laggard import limits
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
-from laggard.readers.tables.event_scalars import read_scalars
 from laggard.readers.tables.step_columns import DURATIONS, field_of
 from laggard.readers.text.header import column_name
 from laggard.readers.text.problems import shown
@@ -90,6 +89,9 @@ def _useful_scalars(
     file: InputFile, context: ReadContext
 ) -> tuple[pl.DataFrame, dict[str, tuple[str, float]]]:
     """The scalars of the tags that give a column, or else of the most frequent tag."""
+    # It loads Numba, which other tables need not wait for.
+    from laggard.readers.tables.event_scalars import read_scalars
+
     unit = context.options.time_unit or "s"
     columns: dict[str, tuple[str, float]] = {}
     seen: set[str] = set()

@@ -21,7 +21,7 @@ class Batch:
     """Rows for one cluster table. Columns that are left out are null.
 
     Rows without `time_ns` are dated at ingest, less their `age_ns` if that column is present.
-    Rows without `host` get the one that the user named.
+    Rows without `host` get the one that the user named. Text may be `pl.Categorical`.
     """
 
     table: str

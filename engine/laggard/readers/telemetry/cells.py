@@ -42,11 +42,24 @@ def time_cells(rows: pl.DataFrame, name: str) -> pl.DataFrame:
 
 def gpu_indexes(rows: pl.DataFrame, name: str, problems: Problems) -> pl.DataFrame:
     """The rows with a column `gpu`, less those whose cell is neither an index nor empty."""
-    cells = rows[name].cast(pl.String)
+    cells, place = distinct(rows[name])
     gpu = without_gpu_prefix(cells).str.extract(r"^(\d+)(?:[.,]0*)?$").cast(pl.Int32, strict=False)
     sound = (gpu <= _LAST_GPU).fill_null(False) | _about_no_gpu(cells)
-    problems.add("skipped: no GPU index", rows[LINE].filter(~sound), cells.filter(~sound))
-    return rows.with_columns(gpu=gpu).filter(sound)
+    indexed = rows.with_columns(gpu=gpu.gather(place))
+    if sound.all():
+        return indexed
+    wrong = ~sound.gather(place).fill_null(True)
+    problems.add(
+        "skipped: no GPU index", rows[LINE].filter(wrong), cells.gather(place.filter(wrong))
+    )
+    return indexed.filter(~wrong)
+
+
+def distinct(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A column's distinct texts, and each cell's place among them. Labels repeat endlessly."""
+    categories = pl.Categories.random()
+    coded = cells.cast(pl.String).cast(pl.Categorical(categories))
+    return categories.to_series().alias(cells.name), coded.to_physical()
 
 
 def _about_no_gpu(cells: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.parquet import parquet_batches
 from laggard.readers.telemetry.batch import Batch
-from laggard.readers.telemetry.cells import gpu_indexes, readings, time_cells
+from laggard.readers.telemetry.cells import distinct, gpu_indexes, readings, time_cells
 from laggard.readers.telemetry.series import in_our_units
 from laggard.readers.telemetry.vocabulary import translate
 from laggard.readers.text.delimited import LINE, DelimitedRows
@@ -79,8 +79,10 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
 def _text_rows(problems: Problems) -> Iterator[pl.DataFrame]:
     header = find_header(head_text(problems.file), _is_header)
     assert header is not None
-    wanted = _wanted(header.names)
-    return iter(DelimitedRows(header, problems, lambda n: pl.String if n in wanted else None))
+    types: dict[str, type[pl.DataType]] = dict.fromkeys(_wanted(header.names), pl.String)
+    if _is_long(header.names):
+        types["value"] = pl.Float64
+    return iter(DelimitedRows(header, problems, types.get))
 
 
 def _parquet_rows(file: InputFile) -> Iterator[pl.DataFrame]:
@@ -108,8 +110,9 @@ def _samples(
     rows = time_cells(rows, roles["time"])
     needed = [roles[role] for role in ("time", "metric") if role in roles]
     lacking = pl.any_horizontal(pl.col(needed).is_null())
-    problems.add("skipped: no time or no metric", rows.filter(lacking)[LINE])
-    rows = rows.filter(~lacking)
+    if any(rows[name].has_nulls() for name in needed):
+        problems.add("skipped: no time or no metric", rows.filter(lacking)[LINE])
+        rows = rows.filter(~lacking)
     if "gpu" in roles:
         rows = gpu_indexes(rows, roles["gpu"], problems)
     suffix = roles["time"].rpartition("_")[2]
@@ -145,16 +148,19 @@ def _holds_readings(column: pl.Series) -> bool:
 
 
 def _translated(samples: pl.DataFrame) -> pl.DataFrame:
-    known = {name: found for name in samples["metric"].unique() if (found := translate(name))}
-    metric = pl.col("metric")
-    factors = {name: factor for name, (_, factor) in known.items()}
-    factor = metric.replace_strict(factors, default=1.0, return_dtype=pl.Float64)
-    return samples.with_columns(
-        metric.replace({name: ours for name, (ours, _) in known.items()}),
-        # A table exported from Prometheus has the exporter's port after each host.
-        pl.col("host").str.replace(r"^([\w.-]+):\d{4,5}$", "$1"),
-        value=in_our_units(factor, metric.str.starts_with("DCGM_")),
-    )
+    metrics, metric = distinct(samples["metric"])
+    hosts, host = distinct(samples["host"])
+    known = [translate(name) or (name, 1.0) for name in metrics]
+    names = pl.Series([name for name, _ in known], dtype=pl.Categorical)
+    # A table exported from Prometheus has the exporter's port after each host.
+    hosts = hosts.str.replace(r"^([\w.-]+):\d{4,5}$", "$1").cast(pl.Categorical)
+    samples = samples.with_columns(metric=names.gather(metric), host=hosts.gather(host))
+    factors = pl.Series([factor for _, factor in known], dtype=pl.Float64)
+    from_dcgm = metrics.str.starts_with("DCGM_")
+    if (factors == 1).all() and not from_dcgm.any():
+        return samples
+    value = in_our_units(pl.lit(factors.gather(metric)), pl.lit(from_dcgm.gather(metric)))
+    return samples.with_columns(value=value)
 
 
 READER = Reader("time,host,metric,value table", Family.TELEMETRY, _recognises, _read)

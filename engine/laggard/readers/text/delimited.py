@@ -2,18 +2,21 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.kernels.threads import map_on_threads
 from laggard.readers.text.header import BLANKS, Header, split_names
 from laggard.readers.text.launchers import block_without_labels
-from laggard.readers.text.lines import BLOCK_BYTES, TextBlock, row_blocks
+from laggard.readers.text.lines import BLOCK_BYTES, TextBlock, count_byte, row_blocks
 from laggard.readers.text.problems import Problems
 
 # The column of line numbers. `column_name` never yields it, so no header can collide with it.
 LINE = "#line"
+# Polars spreads each block over its own threads, so a few keep every core busy.
+_BLOCKS_AT_ONCE = 8
 _LINES_IN_A_CELL = 8
 _LINES_THAT_SET_A_FORMAT = 20
 _SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
@@ -49,65 +52,46 @@ class DelimitedRows:
         self._typed = problems.context.options.decimal != ","
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        above, before = self._header.line, b""
-        for whole in row_blocks(self._problems.file, self._problems.context, self._block_bytes):
-            block = _below(block_without_labels(whole) if self._header.labelled else whole, above)
-            if block.unfinished and block.data:
+        large = self._problems.file.path.stat().st_size > self._block_bytes // 8
+        tried = map_on_threads(self._try_clean, self._blocks(), _BLOCKS_AT_ONCE if large else 1)
+        before = b""
+        for block, assumed, clean in tried:
+            if block.unfinished:
                 self.unfinished_line = block.first_line
                 if _lost_digits(block.data, before):
                     self._problems.add("skipped: half written", *block.lines())
                     continue
             before = block.data[-8192:]
-            if block.data:
-                clean = self._read_clean(block)
-                frames = self._read_untidy(block) if clean is None else [clean]
-                yield from (frame for frame in frames if frame.height)
+            # A block is parsed ahead of its turn, so those before it may have changed the rules.
+            if assumed != (self._header, self._typed):
+                _, _, clean = self._try_clean(block)
+            if clean is not None and set(clean.drop(LINE).dtypes) == {pl.String}:
+                self._typed = False
+            frames = self._read_untidy(block) if clean is None else [clean]
+            yield from (frame for frame in frames if frame.height)
 
-    def _columns(self) -> dict[int, str]:
-        columns = {i: n for i, n in enumerate(self._header.names) if n and self._wanted(n)}
+    def _blocks(self) -> Iterator[TextBlock]:
+        above, labelled = self._header.line, self._header.labelled
+        for whole in row_blocks(self._problems.file, self._problems.context, self._block_bytes):
+            if (block := _below(block_without_labels(whole) if labelled else whole, above)).data:
+                yield block
+
+    def _columns(self, header: Header) -> dict[int, str]:
+        columns = {i: n for i, n in enumerate(header.names) if n and self._wanted(n)}
         names = list(columns.values())
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(self._problems.file.name, f"two columns are named {twice}; rename one")
         return columns
 
-    def _read_clean(self, block: TextBlock) -> pl.DataFrame | None:
-        data, header, columns = block.data, self._header, self._columns()
-        rows, width = data.count(b"\n"), len(header.names)
-        if (
-            header.separator == BLANKS
-            or data.count(header.separator.encode()) != rows * (width - 1)
-            or any(mark in data for mark in (b"\x1b", b"#"))
-            or (b'"' in data and b' "' in data)
-            or re.match(_TOTALS, data[data.rfind(b"\n", 0, -1) + 1 :][:200].decode(errors="ignore"))
-        ):
-            return None
-        schema = {
-            f"c{i}": (self._wanted(columns[i]) if self._typed and i in columns else None)
-            or pl.String
-            for i in range(width)
-        }
-        try:
-            # Every column is parsed: with a projection, Polars lets long rows pass.
-            frame = pl.read_csv(data, has_header=False, separator=header.separator, schema=schema)
-        except pl.exceptions.PolarsError:
-            if not self._typed or set(schema.values()) == {pl.String}:
-                return None
-            self._typed = False
-            return self._read_clean(block)
-        if frame.height != rows or self._holds_a_header(frame):
-            return None
-        frame = frame.select(
-            pl.int_range(block.first_line, block.first_line + rows).alias(LINE),
-            *(pl.col(f"c{i}").alias(name) for i, name in columns.items()),
-        )
-        return _without_empty_rows(frame.with_columns(_trimmed(pl.col(pl.String))))
-
-    def _holds_a_header(self, frame: pl.DataFrame) -> bool:
-        if any(dtype != pl.String for dtype in frame.dtypes):
-            return False
-        numeric = pl.any_horizontal(pl.all().str.contains(r"^\s*[-+.]?\d")).fill_null(False)
-        return not frame.select(numeric.all()).item()
+    def _try_clean(
+        self, block: TextBlock
+    ) -> tuple[TextBlock, tuple[Header, bool], pl.DataFrame | None]:
+        """The block, the header and typing that were assumed, and its rows if it is clean."""
+        header, typed = self._header, self._typed
+        columns = self._columns(header)
+        types = {i: self._wanted(name) for i, name in columns.items()} if typed else {}
+        return block, (header, typed), _read_clean(block, header, columns, types)
 
     def _read_untidy(self, block: TextBlock) -> Iterator[pl.DataFrame]:
         # Typed reading would take a later block's thousands points for decimal points.
@@ -156,9 +140,61 @@ class DelimitedRows:
         misfits = lines.filter(~pl.col("fits"))
         what = f"skipped: the header has {width} columns and the line does not"
         self._problems.add(what, misfits["line"], misfits["text"])
-        columns = (_trimmed(cells.list.get(i)).alias(name) for i, name in self._columns().items())
+        columns = (
+            _trimmed(cells.list.get(i)).alias(name)
+            for i, name in self._columns(self._header).items()
+        )
         frame = lines.filter("fits").select(pl.col("line").alias(LINE), *columns)
         return _without_empty_rows(frame)
+
+
+def _read_clean(
+    block: TextBlock,
+    header: Header,
+    columns: Mapping[int, str],
+    types: Mapping[int, type[pl.DataType] | None],
+) -> pl.DataFrame | None:
+    """None unless each line is one row. If a cell is not of its type, every column is text."""
+    data, width = block.data, len(header.names)
+    rows = count_byte(data, b"\n")
+    if (
+        header.separator == BLANKS
+        or count_byte(data, header.separator.encode()) != rows * (width - 1)
+        or any(mark in data for mark in (b"\x1b", b"#"))
+        or (b'"' in data and b' "' in data)
+        or re.match(_TOTALS, data[data.rfind(b"\n", 0, -1) + 1 :][:200].decode(errors="ignore"))
+    ):
+        return None
+    schema = {f"c{i}": types.get(i) or pl.String for i in range(width)}
+    all_text = set(schema.values()) == {pl.String}
+    try:
+        # Every column is parsed: with a projection, Polars lets long rows pass.
+        frame = pl.read_csv(data, has_header=False, separator=header.separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None if all_text else _read_clean(block, header, columns, {})
+    if frame.height != rows or (all_text and _holds_a_header(frame)):
+        return None
+    frame = frame.select(
+        pl.int_range(block.first_line, block.first_line + rows).alias(LINE),
+        *(pl.col(f"c{i}").alias(name) for i, name in columns.items()),
+    )
+    if pl.String in frame.dtypes and _may_have_padding(data, header.separator):
+        frame = frame.with_columns(_trimmed(pl.col(pl.String)))
+    return _without_empty_rows(frame)
+
+
+def _holds_a_header(text: pl.DataFrame) -> bool:
+    """Whether some row has no number."""
+    for name in text.columns:
+        text = text.filter(~pl.col(name).str.contains(r"^\s*[-+.]?\d").fill_null(False))
+        if text.is_empty():
+            return False
+    return True
+
+
+def _may_have_padding(data: bytes, separator: str) -> bool:
+    marks = (mark.encode() for mark in ' \t\v\f"' if mark != separator)
+    return any(mark in data for mark in marks) or not data.isascii()
 
 
 def _below(block: TextBlock, line: int) -> TextBlock:

@@ -5,11 +5,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 SEPARATORS = ",\t;|"
 # Runs of blanks, as `column -t` leaves them. Tried last.
 BLANKS = " "
 _LINES_ABOVE = 50
+_JSON_OR_PROMETHEUS = re.compile(r'\s*(?:[{\[]|[\w:]+\{\w+="|# (?:HELP|TYPE) \w+_)')
 _UNITS = {"s", "ms", "us", "ns", "sec", "seconds", "milliseconds", "microseconds", "nanoseconds"}
 
 IsHeader = Callable[[Sequence[str]], bool]
@@ -46,14 +48,18 @@ def split_names(line: str, separator: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+# Each reader of tables tries the same first lines in turn.
+_names_in = lru_cache(maxsize=256)(split_names)
+
+
 def find_header(text: str, matches: IsHeader) -> Header | None:
     """The first line near the top of `text` whose column names `matches` accepts."""
     lines = text.split("\n", _LINES_ABOVE + 1)[: _LINES_ABOVE + 1]
     for index, line in enumerate(lines[:_LINES_ABOVE]):
-        if line.lstrip().startswith(("{", "[")):
+        if _JSON_OR_PROMETHEUS.match(line):
             continue
         for separator in SEPARATORS + BLANKS:
-            names = split_names(line, separator) if separator in line else ()
+            names = _names_in(line, separator) if separator in line else ()
             if len(names) < 2 or not matches(names):
                 continue
             below = lines[index + 1] if index + 1 < len(lines) else ""

@@ -3,6 +3,7 @@
 import re
 import zoneinfo
 from collections.abc import Callable
+from typing import cast
 
 import polars as pl
 
@@ -209,6 +210,9 @@ def _number(name: str) -> pl.Expr:
 
 
 def _unix_text(cells: pl.Series, unit: str | None) -> pl.Series:
+    whole = cells.head(1).cast(pl.Int64, strict=False)
+    if whole.count() and (whole := cells.cast(pl.Int64, strict=False)).count() == cells.count():
+        return _unix(whole, unit)
     # A float would round away the last digits of the fraction.
     billionths = cells.cast(pl.Decimal(38, 9), strict=False).to_physical()
     return _from_billionths(billionths, unit)
@@ -217,6 +221,8 @@ def _unix_text(cells: pl.Series, unit: str | None) -> pl.Series:
 def _unix(numbers: pl.Series, unit: str | None) -> pl.Series:
     number = pl.col(numbers.name)
     if numbers.dtype.is_integer():
+        if factor := _common_factor(numbers, unit):
+            return numbers.cast(pl.Int64) * factor
         billionths = number.cast(pl.Int128, strict=False).clip(-1, 2**63) * 10**9
     else:
         # Unix seconds in a float are good to a microsecond.
@@ -224,6 +230,15 @@ def _unix(numbers: pl.Series, unit: str | None) -> pl.Series:
         micros = ((number - number.floor()) * 1e6).round().cast(pl.Int128, strict=False)
         billionths = number.floor().cast(pl.Int128, strict=False) * 10**9 + micros * 1000
     return _from_billionths(numbers.to_frame().select(billionths).to_series(), unit)
+
+
+def _common_factor(whole: pl.Series, unit: str | None) -> int | None:
+    """The nanoseconds in one unit, if all the numbers are times in the same unit."""
+    ends = cast(tuple[int, int], (whole.min() or 0, whole.max() or 0))
+    sizes = {sum(end >= _SECONDS_BELOW * step for step in (1, 10**3, 10**6)) for end in ends}
+    factor = NANOSECONDS[unit] if unit else 1000 ** (3 - min(sizes))
+    alike = unit or len(sizes) == 1
+    return factor if alike and ends[0] >= 0 and ends[1] * factor < 2**63 else None
 
 
 def _from_billionths(billionths: pl.Series, unit: str | None) -> pl.Series:

@@ -1,19 +1,40 @@
 """Readers of what a job's processes record: timelines, and NCCL's accounts of its operations."""
 
-from laggard.readers.base import Family, Reader
-from laggard.readers.traces.flight_recorder import is_flight_dump, read_flight_dump
-from laggard.readers.traces.inspector import is_inspector_log, read_inspector_log
-from laggard.readers.traces.json_trace import is_json_trace, is_kineto, read_json_trace
-from laggard.readers.traces.nsight import is_nsight_export, read_nsight
-from laggard.readers.traces.xla.viewer_json import is_viewer_json, read_viewer_json
-from laggard.readers.traces.xla.xplane import is_xplane, read_xplane
+import pkgutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from laggard.readers.base import Family, ReadContext, Reader
+from laggard.readers.files import InputFile
+from laggard.readers.traces import signs
+
+
+def _reader(
+    name: str, family: Family, recognises: Callable[[InputFile], bool], read: str
+) -> Reader:
+    """`read` is loaded when a file needs it, since most of these import Numba, which is slow."""
+    return Reader(name, family, recognises, partial(_read_with, f"{__name__}.{read}"))
+
+
+def _read_with(function: str, file: InputFile, context: ReadContext) -> Iterator[Any]:
+    content: Iterator[Any] = pkgutil.resolve_name(function)(file, context)
+    return content
+
 
 READERS: tuple[Reader, ...] = (
-    Reader("XLA XPlane", Family.TRACE, is_xplane, read_xplane),
-    Reader("XLA JSON", Family.TRACE, is_viewer_json, read_viewer_json),
-    Reader("kineto", Family.TRACE, is_kineto, read_json_trace),
-    Reader("chrome", Family.TRACE, is_json_trace, read_json_trace),
-    Reader("nsight", Family.TRACE, is_nsight_export, read_nsight),
-    Reader("flight recorder", Family.FLIGHT_RECORDER, is_flight_dump, read_flight_dump),
-    Reader("NCCL Inspector", Family.INSPECTOR, is_inspector_log, read_inspector_log),
+    _reader("XLA XPlane", Family.TRACE, signs.is_xplane, "xla.xplane:read_xplane"),
+    _reader("XLA JSON", Family.TRACE, signs.is_viewer_json, "xla.viewer_json:read_viewer_json"),
+    _reader("kineto", Family.TRACE, signs.is_kineto, "json_trace:read_json_trace"),
+    _reader("chrome", Family.TRACE, signs.is_json_trace, "json_trace:read_json_trace"),
+    _reader("nsight", Family.TRACE, signs.is_nsight_export, "nsight:read_nsight"),
+    _reader(
+        "flight recorder",
+        Family.FLIGHT_RECORDER,
+        signs.is_flight_dump,
+        "flight_recorder:read_flight_dump",
+    ),
+    _reader(
+        "NCCL Inspector", Family.INSPECTOR, signs.is_inspector_log, "inspector:read_inspector_log"
+    ),
 )

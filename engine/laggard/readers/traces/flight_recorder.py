@@ -19,6 +19,7 @@ from laggard.readers.traces.classify import element_bytes, op_named, peer_in_lab
 from laggard.readers.traces.groups import bounded, printable, process_group, within_limits
 from laggard.readers.traces.plain_pickle import load_plain_pickle
 from laggard.readers.traces.rank_hint import rank_in_name
+from laggard.readers.traces.signs import is_pickle
 
 _Count = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 _Name = Annotated[str, msgspec.Meta(max_length=4096)]
@@ -90,20 +91,6 @@ class FlightDump:
     status: pl.DataFrame
 
 
-def is_flight_dump(file: InputFile) -> bool:
-    if _is_pickle(file):
-        head = file.head
-    elif not (head := file.utf8_head).lstrip().startswith(b"{"):
-        return False
-    return (b"entries" in head and b"profiling_name" in head) or (
-        b"version" in head and (b"pg_status" in head or b"pg_config" in head)
-    )
-
-
-def _is_pickle(file: InputFile) -> bool:
-    return file.head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-
-
 def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDump]:
     dump = _load(file)
     configured = (
@@ -143,7 +130,7 @@ def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDu
 
 def _load(file: InputFile) -> _Dump:
     try:
-        if _is_pickle(file):
+        if is_pickle(file):
             return msgspec.convert(load_plain_pickle(file), _Dump, strict=False, str_keys=True)
         text = file.read_json_text()
         check_value_count(file.name, text)

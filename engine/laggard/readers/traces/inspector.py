@@ -38,13 +38,8 @@ _SCHEMA = pa.schema(
         for kind in ("coll", "p2p")
     }
 )
-_SIGN = re.compile(r'"(inspector_output_format_version|coll_perf|p2p_perf)"\s*:')
 _MOST_DAMAGED_LINES = 1000
 _LATEST_US = 2**62 // 1000
-
-
-def is_inspector_log(file: InputFile) -> bool:
-    return bool(_SIGN.search(head_text(file)))
 
 
 def read_inspector_log(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:

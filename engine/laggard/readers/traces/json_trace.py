@@ -1,6 +1,5 @@
 """Reads Chrome-format JSON: Kineto's, or any other tracer's."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -27,22 +26,6 @@ from laggard.readers.traces.rank_split import UNOWNED, Share, split_ranks
 
 # Leaves room to add a duration, and to subtract any two times.
 _LATEST_NS = 2**62
-_OBJECT_TRACE = re.compile(rb'"(traceEvents"\s*:\s*\[|(distributedInfo|deviceProperties)"\s*:)')
-_LIST_TRACE = re.compile(rb'"ph"\s*:\s*"\w"')
-_KINETO_SIGN = re.compile(
-    rb'"(schemaVersion|distributedInfo|deviceProperties|External id|cpu_op|user_annotation'
-    rb'|correlation)"'
-)
-
-
-def is_json_trace(file: InputFile) -> bool:
-    head = file.utf8_head.lstrip()
-    pattern = {b"{": _OBJECT_TRACE, b"[": _LIST_TRACE}.get(head[:1])
-    return bool(pattern and pattern.search(head))
-
-
-def is_kineto(file: InputFile) -> bool:
-    return is_json_trace(file) and bool(_KINETO_SIGN.search(file.utf8_head))
 
 
 def read_json_trace(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:

@@ -31,11 +31,6 @@ _NUMBERS = {"lane": Field.TID, "device": Field.DEVICE}
 _LATEST_NS = 2**61
 
 
-def is_nsight_export(file: InputFile) -> bool:
-    head = file.head
-    return head.startswith(b"SQLite format 3\0") and (b"StringIds" in head or b"CUPTI_" in head)
-
-
 def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
     """A trace for each process that ran a kernel. They carry no rank, so GPUs give the order."""
     with open_export(file) as export:

@@ -1,6 +1,5 @@
 """The Chrome trace that XLA derives from an XPlane. Its process ids are planes, not ranks."""
 
-import re
 import zlib
 from collections.abc import Iterator
 
@@ -12,18 +11,12 @@ from laggard.readers.files import InputFile
 from laggard.readers.spans import NO_TIME, RankTrace
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, read_events
-from laggard.readers.traces.json_trace import is_json_trace
 from laggard.readers.traces.xla.devices import device_traces, host_in_name
 from laggard.readers.traces.xla.profile import Line, Profile, XlaEvents
 
-_PLANE = re.compile(rb'"name"\s*:\s*"(?:\S{1,255} )?/(?:host:CPU|device:[GT]PU:\d+)[ "]')
 # XLA keeps the earliest events up to this many, unless TF_PROFILER_TRACE_VIEWER_MAX_EVENTS is set.
 _USUAL_CAP = 1_000_000
 _LATEST_NS = 2**61
-
-
-def is_viewer_json(file: InputFile) -> bool:
-    return is_json_trace(file) and _PLANE.search(file.utf8_head) is not None
 
 
 def read_viewer_json(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:

@@ -1,6 +1,5 @@
 """Decodes an XSpace. Field numbers are those of XLA's xplane.proto."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,11 +15,6 @@ from laggard.readers.traces.xla.devices import device_traces, host_in_name
 from laggard.readers.traces.xla.names import collective
 from laggard.readers.traces.xla.profile import Line, Profile, XlaEvents
 
-# A plane, then its optional id, and its name.
-_OPENING = re.compile(
-    rb"\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x08[\x80-\xff]{0,9}[\x00-\x7f])?"
-    rb"\x12[\x01-\x7f](?:/host:|/device:|#Chip|Task Environment)"
-)
 # The format's own limit.
 _MOST_BYTES = 2**31 - 1 - PADDING
 # Real profiles compress about five times.
@@ -31,10 +25,6 @@ _LATEST_NS = 2**61
 _TEXT_STATS = ("hlo_op", "hlo_category", "hlo_module", "kernel_details")
 _NUMBER_STATS = ("step_num", "correlation_id", "device_ordinal", "run_id", "_p", "_c")
 _STATS = (*_TEXT_STATS, *_NUMBER_STATS)
-
-
-def is_xplane(file: InputFile) -> bool:
-    return _OPENING.match(file.head) is not None
 
 
 def read_xplane(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
