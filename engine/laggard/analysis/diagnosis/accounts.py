@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.causes.cause import PLACE
 from laggard.analysis.diagnosis.claims import Claim
 from laggard.analysis.diagnosis.evidence import Evidence
@@ -124,9 +125,7 @@ def _ended(account: Account) -> Account:
 
 def _added(earlier: Account, later: Account) -> Account:
     """The costlier part describes the whole."""
-    main = max(
-        earlier, later, key=lambda account: account.saved_ns / max(account.affected_steps, 1) ** 0.5
-    )
+    main = max(earlier, later, key=lambda account: account.saved_ns)
     saved, low, high = (a + b for a, b in zip(earlier.cost, later.cost, strict=True))
     return replace(
         main,
@@ -185,7 +184,9 @@ def _pattern(evidence: Evidence, claim: Claim) -> Pattern:
         return "rotating"
     # It lasts as long as its ranks were recorded, give or take a lucky step or two.
     rows, recorded = np.flatnonzero(claim.affected), ~unrecorded_steps(evidence, claim)
-    lasts = recorded[rows[-1] + 1 :].sum() <= min(len(rows) // 10, 5)
+    lasts = recorded[rows[-1] + 1 :].sum() <= min(
+        thresholds.LOOSE_END * len(rows), evidence.fewest_steps
+    )
     return "persistent" if lasts and not claim.episodic else "transient"
 
 

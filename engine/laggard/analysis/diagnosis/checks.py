@@ -157,7 +157,7 @@ def _never_waits(step_ns: Floats, own: Floats) -> bool:
         return True
     # Real work varies by itself on each rank. Work that holds the wait varies on all alike.
     shared = statistics.series_noise(row_medians(own))
-    little_wait = mean(step_ns - own) < thresholds.NOTABLE_LOADING * mean(step_ns)
+    little_wait = mean(step_ns - own) < thresholds.LITTLE_WAIT * mean(step_ns)
     return little_wait and _unevenness(own) < thresholds.EXPLAINS * shared
 
 

@@ -66,7 +66,7 @@ def _late_groups(
     own = _own_shares(slices, streams, roles["rank"])
     for _, members in roles.with_row_index().group_by("role", maintain_order=True):
         values = np.ascontiguousarray(own[:, members["index"].to_numpy()])
-        search = Search(max(min_loss, thresholds.FALSE_ALARM), median(values), roles.height, SLICES)
+        search = Search(max(min_loss, thresholds.NEGLIGIBLE), median(values), roles.height, SLICES)
         for late in find_late_ranks(Peers(values), search):
             if late.beyond_chance:
                 yield members["rank"].gather(late.slow).to_list(), late

@@ -51,7 +51,7 @@ class Evidence:
     def least_ns(self) -> float:
         """Extra time a step below this is not worth a replay."""
         shortest = max(float(np.quantile(self.model.recorded_times(), 0.25)), 1.0)
-        return max(thresholds.WORTH_PRICING * self.min_loss, thresholds.FALSE_ALARM) * shortest
+        return max(thresholds.WORTH_PRICING * self.min_loss, thresholds.NEGLIGIBLE) * shortest
 
     @cached_property
     def fewest_steps(self) -> int:

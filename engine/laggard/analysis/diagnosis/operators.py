@@ -169,7 +169,8 @@ class OperatorTimes:
     def _reliability(self) -> Floats:
         """How far each operator's time can be trusted to show its device and not its data."""
         steadiness = 1 / (1 + (self._noise / thresholds.ORDINARY_NOISE) ** 2)
-        return np.where(_matching(_FOLLOWS_DATA, self.names), steadiness / 100, steadiness)
+        follows = _matching(_FOLLOWS_DATA, self.names)
+        return steadiness if follows.all() else np.where(follows, 0.0, steadiness)
 
 
 def read_operator_times(job: StoredJob, table: str, profile: Profile) -> OperatorTimes | None:
@@ -224,7 +225,7 @@ def _largest_operators(rows: pl.DataFrame, most: int) -> pl.DataFrame:
     sized = pl.col("shape").is_not_null() & ~pl.col("shape").str.starts_with("grid")
     # Without a shape, the calls that ran clear may be others, and of another size, on each rank.
     clear = pl.when(pl.col("shape").is_null()).then(pl.col("calls")).otherwise(1)
-    nearly_always = (pl.col("clear_calls") >= clear).mean() >= thresholds.ON_THE_BEAT
+    nearly_always = (pl.col("clear_calls") >= clear).mean() >= thresholds.NEARLY_ALWAYS
     cells = rows.select(pl.struct("rank", "step").n_unique()).item()
     return (
         rows.group_by(_KEY)

@@ -8,12 +8,17 @@ samples, which only bound the work done, stay beside the code that takes the sam
 
 # The chance, for one test over a whole job, of taking noise for a fault.
 FALSE_ALARM = 0.002
-# A pause that a span or column names may be pinned on a rank at this chance: no machine is blamed.
-FALSE_ALARM_OF_NAMED_PAUSES = 0.02
+# The same where no machine is blamed: for pauses that a span names, or that name no rank.
+FALSE_ALARM_WITHOUT_BLAME = 0.02
+# Spikes need only be this unlikely on a rank that is late anyway, or if they keep an exact beat.
+FALSE_ALARM_WITH_OTHER_EVIDENCE = 0.2
 # Until a job shows otherwise, sound machines are taken to differ by this share of their work.
 SOUND_SPREAD = 0.01
 # That assumption weighs as much as this many ranks.
 SOUND_SPREAD_WEIGHT = 4
+# A rank joins the sound ones within this share of the gap that would get it blamed. At the full
+# gap, a slow rank could widen the range until it fitted.
+SOUND_REACH = 0.8
 # Sound ranks vary from step to step by up to this share of their work.
 ORDINARY_NOISE = 0.04
 # Work drifts by up to this share with temperature and data, with nothing wrong.
@@ -22,6 +27,8 @@ DRIFT = 0.08
 WANDER = 10
 # A value this many standard deviations out is a spike.
 FAR_OUT = 6
+# A period is raised if it lies this many standard deviations above its series' level.
+RAISED = 4
 # Of the delays that pass some size, even heavy-tailed noise takes at most this share past twice it.
 TAIL_SHARE = 0.2
 
@@ -29,11 +36,16 @@ TAIL_SHARE = 0.2
 
 # Extra time below this share of `min_loss` cannot become a finding, and is not looked for.
 WORTH_PRICING = 0.7
+# Nor is extra time below this share of a step, even with a `min_loss` of zero.
+NEGLIGIBLE = 0.002
 # Fewer steps than this are a short profile: they show no trend, and clear no machine.
 FEWEST_STEPS = 3
 # In fewer steps than this, a rank that seems slow but may be unlucky stays a suspect. Steps that
 # were inferred may be the layers of one step, so a slowdown in them that ends must last as long.
 FEWEST_TO_RULE_OUT = 8
+# Either end of a stretch is uncertain by this share of its length. A slow start that is over
+# within this share of a job is warm-up.
+LOOSE_END = 0.1
 # In a short profile, a delay that falls in this many separate places is no single accident.
 FEWEST_OCCASIONS = 4
 # The fastest ranks set the standard only if they are this share of their peers. Fewer may simply
@@ -43,19 +55,21 @@ SOUND_SHARE = 0.2
 CLEAR_GAP = 0.05
 # Extra times within this factor of each other may be one fault.
 ALIKE = 1.5
+# Spikes within this factor of each other are examined together.
+SIZE_CLASS = 5
 # A sound machine that is a little slow has up to this many times its peers' spikes.
 FAR_MORE_SPIKES = 5
 # When this many groups of ranks are slow one after another, the work is moving, not the fault.
 FEWEST_TURNS = 4
 # Pauses keep a beat if they miss it by at most this share of the interval.
 OFF_THE_BEAT = 0.15
-# The share of the intervals that must keep it.
-ON_THE_BEAT = 0.8
+# What holds in this share of cases is a rule, such as intervals that keep a beat.
+NEARLY_ALWAYS = 0.8
 # What happens in more than this share of the steps is the norm and no outlier.
 RARE = 0.3
 # Sound links differ by less than this factor.
 SLOW_LINK = 1.4
-# A single slow transfer counts if it lengthens its step by this share.
+# A single step is slow if it is this share longer than usual.
 BURST = 0.2
 # A pipeline stage may load or idle this share of a step more than the others by design.
 STAGE_ROLE = 0.15
@@ -84,6 +98,8 @@ UNEVEN = 0.033
 
 # Ranks that seem to wait for less than this share of a step have their waiting counted as work.
 LEAST_CREDIBLE_WAIT = 0.01
+# Waits below this share of a step are doubted if own time varies on all ranks alike.
+LITTLE_WAIT = 0.1
 # Loading that may have overlapped the device's work is a finding only from this share of a step.
 NOTABLE_LOADING = 0.1
 # Even the slowest stage of a pipeline idles for this share of a step.

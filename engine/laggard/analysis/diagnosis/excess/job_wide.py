@@ -44,7 +44,9 @@ def raised_level(
     rows = periods.raised_rows(excess, least, fewest, evidence.unrest)
     # A slow start that passes is warming up.
     start = int(np.argmin(rows | ~evidence.warm))
-    if not evidence.warm[0] and start <= max(fewest, evidence.job.info.steps // 10):
+    if not evidence.warm[0] and start <= max(
+        fewest, thresholds.LOOSE_END * evidence.job.info.steps
+    ):
         rows[:start] = False
     if not rows.any():
         return None

@@ -16,6 +16,7 @@ from laggard.timeline.columns import Floats, Integers, Mask
 # Each test reads a whole stretch of the matrix, and one finds every rank that is slow in it.
 _MOST_TESTS = 24
 _MOST_PEERS = 64
+_MOST_ROWS = 256
 # No longer stretch is a coincidence of stalls, which spares a pass over the whole window.
 _LONGEST_LUCK = 64
 
@@ -57,7 +58,7 @@ def find_late_ranks(peers: Peers, search: Search) -> list[LateRanks]:
     baseline = _baseline(peers, search, fewest)
     if ranks < 2 or np.count_nonzero(peers.highest - baseline >= search.least) < min(fewest, 2):
         return []
-    allowance = np.full(ranks, 0.75 * search.least + peers.noise)
+    allowance = np.full(ranks, thresholds.WORTH_PRICING * search.least + peers.noise)
     score, _, _ = peers.scans.best_runs(
         baseline - peers.noise, allowance, 2 * allowance + peers.noise
     )
@@ -96,7 +97,7 @@ def _test(
     """The late group that `column` is in, and the columns that need no test of their own."""
     first, last = stretch
     excess = peers.values[first : last + 1] - baseline[first : last + 1, None]
-    sample = excess[statistics.sampled_rows(excess) if len(excess) > 256 else slice(None)]
+    sample = excess[statistics.sampled_rows(excess)] if len(excess) > _MOST_ROWS else excess
     level = column_medians(sample)
     # The search tried every rank and every stretch of this length.
     tries = search.ranks * max(1.0, search.steps / len(excess)) ** 2
@@ -110,7 +111,9 @@ def _test(
     sound = np.flatnonzero(above <= explicable)
     # A rank that is often the baseline itself would never seem to fall below it.
     own = excess[:, column] - row_medians(excess[:, sound[:: -(-len(sound) // _MOST_PEERS)]])
-    chance = _chance_of_noise(own, sample[:, sound] - centre, peers.noise, size / 4)
+    chance = _chance_of_noise(
+        own, sample[:, sound] - centre, peers.noise, thresholds.EXPLAINS * size
+    )
     if chance * tries < thresholds.FALSE_ALARM and len(excess) <= _LONGEST_LUCK:
         chance = max(chance, _chance_of_stalls(peers, own, stretch, size / 2))
     unrest = max(peers.noise, min(robust_sigma(peers.typical), 2 * peers.noise))
@@ -140,8 +143,7 @@ def _sound_level(level: Floats, search: Search, tries: float) -> tuple[float, fl
         count = fast if median(known[fast:]) - median(known[:fast]) > _clear_gap(search) else count
     weight = thresholds.SOUND_SPREAD_WEIGHT
     assumed = weight * (thresholds.SOUND_SPREAD * search.work) ** 2
-    # A little short of what would be blamed, so that a slow rank cannot widen the range it is in.
-    reach = 0.8 * statistics.highest_of(tries, thresholds.FALSE_ALARM)
+    reach = thresholds.SOUND_REACH * statistics.highest_of(tries, thresholds.FALSE_ALARM)
     while True:
         sound = known[:count]
         seen = robust_sigma(sound) if count > 16 else float(np.std(sound))
@@ -189,5 +191,5 @@ def _slow_in(
     allowance = np.full(len(columns), size / 2 + lift)
     values = np.ascontiguousarray(peers.values[:, columns])
     _, first, last = best_runs(values, baseline - lift, allowance, 2 * allowance)
-    slack = max(1, (stretch[1] - stretch[0]) // 10)
+    slack = max(1, thresholds.LOOSE_END * (stretch[1] - stretch[0]))
     return columns[(np.abs(first - stretch[0]) <= slack) & (np.abs(last - stretch[1]) <= slack)]

@@ -16,6 +16,7 @@ from laggard.timeline.columns import Floats, Integers
 # Spikes are sorted into so many classes by size, from the largest down, so that small ones are
 # neither named along with large ones nor hide them.
 _SIZE_CLASSES = 3
+_MOST_TESTED_FOR_A_BEAT = 16
 _NAMED = (Part.GC, Part.DATALOAD)
 
 
@@ -52,7 +53,7 @@ def pauses(left: Unclaimed) -> list[Excess]:
             if not len(rest):
                 break
             # Collections are all one thing, however much of each the device's queue hides.
-            largest = (rest.ns >= rest.ns.max() / thresholds.ALIKE**4) | (part is Part.GC)
+            largest = (rest.ns >= rest.ns.max() / thresholds.SIZE_CLASS) | (part is Part.GC)
             found += _by_rank(left, part, rest.take(largest), every_size)
             rest = rest.take(~largest)
     return found
@@ -95,17 +96,17 @@ def _by_rank(left: Unclaimed, part: Part, cells: Cells, every_size: Floats) -> I
 def _frequent(left: Unclaimed, part: Part, cells: Cells) -> Integers:
     evidence = left.evidence
     ranks, counts = len(evidence.every_rank), np.bincount(cells.column)
-    chance = thresholds.FALSE_ALARM_OF_NAMED_PAUSES if part in _NAMED else thresholds.FALSE_ALARM
+    chance = thresholds.FALSE_ALARM_WITHOUT_BLAME if part in _NAMED else thresholds.FALSE_ALARM
     false_alarm = np.full(ranks, chance / ranks)
     false_alarm[np.flatnonzero(counts < thresholds.FEWEST_STEPS)] = 0
     # Being late already, or keeping an exact beat, is evidence of its own.
     for excess in left.claimed:
         if excess.shape is Shape.LASTING and excess.part is part:
-            false_alarm[excess.slow.columns] = thresholds.TAIL_SHARE
-    for column in np.argsort(-counts)[: min(ranks // 2, 16)]:
+            false_alarm[excess.slow.columns] = thresholds.FALSE_ALARM_WITH_OTHER_EVIDENCE
+    for column in np.argsort(-counts)[: min(ranks // 2, _MOST_TESTED_FOR_A_BEAT)]:
         rows = cells.take(cells.column == column).rows(len(evidence.every_step))
         if spikes.exact_interval(evidence.profile.steps, rows):
-            false_alarm[column] = thresholds.TAIL_SHARE
+            false_alarm[column] = thresholds.FALSE_ALARM_WITH_OTHER_EVIDENCE
     return spikes.frequent_ranks(cells, evidence.peer_group, false_alarm)
 
 

@@ -48,7 +48,7 @@ def raised_rows(excess: Floats, least: float, fewest: int, unrest: float = 0.0) 
     left, raised = excess.copy(), np.zeros(len(excess), np.bool_)
     for _ in range(_MOST_STRETCHES):
         noise = statistics.series_noise(left)
-        stretch = raised_stretch(left, max(least, 4 * noise), noise, fewest)
+        stretch = raised_stretch(left, max(least, thresholds.RAISED * noise), noise, fewest)
         if stretch is None:
             break
         rows = slice(stretch[0], stretch[1] + 1)

@@ -50,8 +50,8 @@ def exact_interval(steps: Integers, affected: Mask) -> int | None:
     interval = int(np.quantile(gaps, 0.5, method="lower"))
     beats = np.maximum(np.round(gaps / interval), 1)
     # A timer on the wall clock misses by a step now and then. So would chance, if it were short.
-    slack = min(int(thresholds.OFF_THE_BEAT * interval), max(1, interval // 50), len(gaps) - 2)
-    exact = np.mean(np.abs(gaps - beats * interval) <= slack) >= thresholds.ON_THE_BEAT
+    slack = min(int(thresholds.OFF_THE_BEAT * interval) // 2, len(gaps) - 2)
+    exact = np.mean(np.abs(gaps - beats * interval) <= slack) >= thresholds.NEARLY_ALWAYS
     # What fills half of the steps is a state and no pause.
     pauses = 2 * np.count_nonzero(affected) < len(affected) and interval > 2
     return interval if exact and pauses and 2 * np.count_nonzero(beats == 1) > len(gaps) else None
@@ -71,15 +71,16 @@ def come_in_rounds(spikes: Cells, ranks: int) -> bool:
     # A collection follows allocations and not the clock, so it may come a little early or late.
     near = np.abs(gaps / median(gaps) - 1) <= 2 * thresholds.OFF_THE_BEAT
     # A pause that the device's queue hides leaves a gap of two intervals, or three.
-    beats = gaps / np.quantile(gaps, 1 - thresholds.ON_THE_BEAT, method="lower")
+    beats = gaps / np.quantile(gaps, 1 - thresholds.NEARLY_ALWAYS, method="lower")
     on_the_beat = np.abs(beats - np.maximum(np.round(beats), 1)) <= thresholds.OFF_THE_BEAT
-    if gaps.min() >= thresholds.FEWEST_STEPS and len(gaps) >= 8:
+    if gaps.min() >= thresholds.FEWEST_STEPS and len(gaps) >= thresholds.FEWEST_TO_RULE_OUT:
         near = max(near, on_the_beat, key=np.count_nonzero)
-    return bool(median(gaps) > 1 and near.mean() >= thresholds.ON_THE_BEAT)
+    return bool(median(gaps) > 1 and near.mean() >= thresholds.NEARLY_ALWAYS)
 
 
 def stand_apart(excess: Floats, size: float) -> bool:
     """Whether delays of this size are too many, beside those of half of it, to be noise's tail."""
-    far, near = (int(np.count_nonzero(excess > share * size)) for share in (0.75, 0.375))
+    bar = size / thresholds.ALIKE
+    far, near = int(np.count_nonzero(excess > bar)), int(np.count_nonzero(excess > bar / 2))
     chance = statistics.chance_of_at_least(far, near, thresholds.TAIL_SHARE)
-    return far == near or chance < thresholds.FALSE_ALARM_OF_NAMED_PAUSES
+    return far == near or chance < thresholds.FALSE_ALARM_WITHOUT_BLAME
