@@ -20,7 +20,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ from benchmarks.harness import Figure, Setting, benchmark
 from laggard.lake import Lake, layout
 from laggard.server.catalog import Catalog
 from laggard.server.follower import Follower
-from laggard.server.job_folder import Following
+from laggard.server.following import Following
 from laggard.server.single_pass import ingest_each
 
 _HEADER = "step,rank,host,timestamp,step_time,compute_time,wait_time,dataload_time\n"
@@ -286,13 +285,12 @@ def rates(setting: Setting) -> Iterator[Figure]:
         follower = Follower(folder / "jobs", how)
         follower.find_folders()
         followed = follower.folders["run"]
-        look = partial(follower.look_at, followed)
-        look()
+        followed.look()
         first, looks, updates = cpu_ms(followed.update), [], []
         for _ in range(3):
             for _ in range(12):
                 job.write(1)
-                looks.append(cpu_ms(look))
+                looks.append(cpu_ms(followed.look))
             updates.append(cpu_ms(followed.update))
         row = follower.row("run")
         assert (row.state, row.verdict, row.info.steps) == ("running", "healthy", job.step)

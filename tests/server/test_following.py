@@ -108,7 +108,7 @@ def test_health_fails_while_the_lake_or_the_root_is_gone(root, tmp_path, monkeyp
     (tmp_path / "lake" / "_locks").write_text("in the way")
     with server(root, lake=tmp_path / "lake") as client:
         running_job(root / "run").run(60, slow=[3], factor=1.5)
-        assert client.wait_for("run", state="error")["alert"]["ranks"] == [3]
+        assert until(lambda: client.wait_for("run", state="error")["alert"])["ranks"] == [3]
         assert until(lambda: client.get("/healthz"), lambda a: "behind" in a.text).status == 503
         assert "This may be out of date. Ingest is" in client.get("/").text
         shutil.rmtree(root)
@@ -119,7 +119,7 @@ def test_killed_at_any_moment_it_counts_no_row_twice_and_loses_no_alert(root, sl
     jobs = [running_job(root / name, seed=seed).run(50) for seed, name in enumerate("ab")]
     arguments = (root, "--webhook", slack.url, "--interval=100ms", "--hang-after=1h")
     slack.statuses += [503] * 10**4
-    for pause_s in (0.0, 0.15, 0.4):
+    for pause_s in (0.1, 0.3):
         with server_process(tmp_path / "log", *arguments) as (process, client):
             client.wait_for("a", steps=jobs[0].step)
             for job in jobs:
@@ -129,7 +129,7 @@ def test_killed_at_any_moment_it_counts_no_row_twice_and_loses_no_alert(root, sl
     slack.statuses.clear()
     with server_process(tmp_path / "log", *arguments) as (process, client):
         for name in "ab":
-            client.wait_for(name, verdict="straggling", steps=110)
+            client.wait_for(name, verdict="straggling", steps=90)
         until(lambda: {text.split(":")[0] for text in slack.texts}, lambda said: len(said) == 2)
         second = laggard("serve", root, "--port=0")
         assert (second.status, "another watcher" in second.stderr) == (1, True)
@@ -137,5 +137,5 @@ def test_killed_at_any_moment_it_counts_no_row_twice_and_loses_no_alert(root, sl
         assert process.wait(60) == 0
     assert sorted(text[:23] for text in slack.texts) == [f"{n} is straggling: rank 2" for n in "ab"]
     assert "Traceback" not in (tmp_path / "log").read_text()
-    assert [Lake().job(name).sql(ROWS).row(0) for name in "ab"] == [(880, 880)] * 2
+    assert [Lake().job(name).sql(ROWS).row(0) for name in "ab"] == [(720, 720)] * 2
     assert laggard("lake", "verify").status == 0

@@ -5,7 +5,7 @@ import os
 
 from laggard.api.synth import Recording, synth
 from laggard.lake import Lake
-from laggard.server import job_folder
+from laggard.server import job_ingest
 from support.cli import laggard
 from support.served import running_job
 
@@ -41,9 +41,9 @@ def test_each_folder_is_a_job_and_a_bad_one_stops_no_other(root, monkeypatch):
         ("done", "straggling"),
         ("growing", None),
     ]
-    read, ingest = [], job_folder.ingest
+    read, ingest = [], job_ingest.ingest
     monkeypatch.setattr(
-        job_folder, "ingest", lambda p, **more: read.append(p.name) or ingest(p, **more)
+        job_ingest, "ingest", lambda p, **more: read.append(p.name) or ingest(p, **more)
     )
     _, jobs = one_pass(root)
     assert "done" not in read

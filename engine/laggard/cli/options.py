@@ -84,6 +84,15 @@ HangAfterOption = Annotated[
     str | None,
     _option("--hang-after", "DURATION", "Silence that means a hang; else learnt, from 60s."),
 ]
+CaptureOption = Annotated[
+    bool, typer.Option("--capture", help="At an alert, profile the job and report the cause.")
+]
+CapturesPerDayOption = Annotated[
+    int, typer.Option(metavar="N", min=1, help="The most captures of a job in any 24 hours.")
+]
+CaptureGibOption = Annotated[
+    float, typer.Option(metavar="GIB", min=0, max=2**20, help="The most disk for a job's captures.")
+]
 WebhookOption = Annotated[
     str | None, _option("--webhook", "URL", "A Slack-compatible webhook.", envvar="LAGGARD_WEBHOOK")
 ]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from laggard.api.watch_state import path_digest, state_home
 from laggard.errors import InputError, UsageError
 from laggard.lake import Lake, layout
-from laggard.operations.watch.files import visible_files
+from laggard.operations.watch.files import as_path, visible_files
+from laggard.readers.rank_status import status_files
 
 # Hosts for input that names none, as `--hosts` takes them.
 HOSTS_FILE = "hosts.csv"
@@ -20,10 +22,10 @@ class Listing:
     # Of the names, sizes and times of its files.
     digest: str
     size: int
-    # Unix times of the latest change to a file, and to the folder itself, which is all that
-    # shows when the recorder replaces a hidden status file.
+    # The Unix time of the latest change to a visible file, or else to the folder.
     changed_s: float
-    folder_changed_s: float
+    # Whether the recorder keeps its hidden statuses there, which count as files too.
+    has_statuses: bool
 
 
 def checked_root(root: str | os.PathLike[str]) -> Path:
@@ -72,15 +74,22 @@ def job_id(folder_name: str) -> str:
 
 
 def list_folder(folder: Path) -> Listing:
-    files = []
-    for entry in visible_files(os.fsencode(folder)):
+    files = _stamps(visible_files(os.fsencode(folder)))
+    folders = {os.fsencode(folder), *(path.rpartition(b"/")[0] for path, _, _ in files)}
+    statuses = _stamps(path for each in folders for path in status_files(as_path(each)))
+    digest = hashlib.sha256(repr(sorted(files + statuses)).encode()).hexdigest()[:32]
+    changed_ns = max((time_ns for _, _, time_ns in files), default=folder.stat().st_mtime_ns)
+    size = sum(size for _, size, _ in files + statuses)
+    return Listing(digest, size, changed_ns / 1e9, bool(statuses))
+
+
+def _stamps(files: Iterable[Path | os.DirEntry[bytes]]) -> list[tuple[bytes, int, int]]:
+    stamps = []
+    for file in files:
         with suppress(FileNotFoundError):
-            status = entry.stat()
-            files.append((entry.path, status.st_size, status.st_mtime_ns))
-    digest = hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:32]
-    folder_changed_s = folder.stat().st_mtime
-    changed_s = max((time_ns / 1e9 for *_, time_ns in files), default=folder_changed_s)
-    return Listing(digest, sum(size for _, size, _ in files), changed_s, folder_changed_s)
+            status = file.stat()
+            stamps.append((os.fsencode(file), status.st_size, status.st_mtime_ns))
+    return stamps
 
 
 def hosts_file(folder: Path) -> Path | None:

@@ -15,7 +15,8 @@ from laggard.api.watch_state import load_state, save_state
 from laggard.operations.fleet.live import JobRow
 from laggard.server.catalog import Entry
 from laggard.server.folders import job_folders, loose_files
-from laggard.server.job_folder import Following, JobFolder, StoppingError, describe
+from laggard.server.following import FAILURES, Following, describe
+from laggard.server.job_folder import JobFolder
 from laggard.server.readers import Readers
 from laggard.units import counted, duration, listed
 
@@ -85,9 +86,9 @@ class Follower:
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
         for job in self.folders.values():
-            if job.lock.acquire(blocking=False):
-                job.rest()
-                job.lock.release()
+            if job.watch.lock.acquire(blocking=False):
+                job.watch.rest()
+                job.watch.lock.release()
         return not any(thread.is_alive() for thread in self._threads)
 
     def find_folders(self) -> None:
@@ -99,9 +100,9 @@ class Follower:
         gone = {name: job for name, job in self.folders.items() if name not in found}
         # An empty root is more likely a file system that is not mounted than the end of all jobs.
         for job in gone.values() if found else ():
-            if not job.unsent:
-                job.forget()
-        self.folders = {name: job for name, job in gone.items() if job.unsent} | {
+            if not job.watch.unsent:
+                job.watch.forget()
+        self.folders = {name: job for name, job in gone.items() if job.watch.unsent} | {
             name: self.folders.get(name) or JobFolder(name, path, self.how, self._history_before_s)
             for name, path in sorted(found.items())
         }
@@ -113,10 +114,10 @@ class Follower:
     def row(self, name: str) -> JobRow | None:
         """The same object for as long as nothing about the job changes."""
         entry, job = self.catalog.entries.get(name), self.folders.get(name)
-        if entry is None and (job is None or (job.only_telemetry and not job.error)):
+        if entry is None and (job is None or (job.ingest.only_telemetry and not job.error)):
             self._rows.pop(name, None)
             return None
-        basis = (entry, job and (job.state, job.listing, job.alerts, job.alert, job.error))
+        basis = (entry, job and (job.state, job.listing, job.watch.alerts, job.alert, job.error))
         held = self._rows.get(name)
         if held is None or held[0][0] is not entry or held[0][1] != basis[1]:
             held = self._rows[name] = (basis, _row(name, entry or Entry(None), job))
@@ -125,8 +126,9 @@ class Follower:
     @property
     def lag_s(self) -> float:
         """How long the files that have waited longest for the lake have done so."""
-        waits = (job.waiting_since_s for job in self.folders.values())
-        return time.time() - min(filter(None, waits), default=time.time())
+        waits = (job.ingest.waiting_since_s for job in self.folders.values())
+        now_s = time.time()
+        return now_s - min([now_s, *filter(None, waits)])
 
     def problems(self) -> list[str]:
         """Why the server is not keeping up; empty if it is."""
@@ -136,7 +138,7 @@ class Follower:
         if (silent_s := time.time() - self._watched_s) > _BEHIND_S + self.interval_s:
             found.append(f"no folder has been looked at for {duration(silent_s * 1e9)}")
         if (lag_s := self.lag_s) > _BEHIND_S + self.interval_s:
-            waiting = sum(job.waiting_since_s is not None for job in self.folders.values())
+            waiting = sum(job.ingest.waiting_since_s is not None for job in self.folders.values())
             found.append(
                 f"ingest is {duration(lag_s * 1e9)} behind, with {counted(waiting, 'job')}"
             )
@@ -151,7 +153,7 @@ class Follower:
             try:
                 pause_s = work()
                 self._faults.pop(name, None)
-            except Exception as error:
+            except FAILURES as error:
                 if self._faults.get(name) != describe(error):
                     _log.warning("%s; trying again", describe(error))
                 self._faults[name], pause_s = describe(error), min(self.interval_s, 30)
@@ -183,7 +185,7 @@ class Follower:
         for job in jobs:
             if job.is_active:
                 self.readers.let_go_first(_LOOK_PAUSE_S)
-                self.look_at(job)
+                self._look_at(job)
         # After a start, thousands of folders must not keep the running jobs waiting.
         self._look_for(self.interval_s, _newest_last([job for job in jobs if not job.listing]))
         self._resting = self._resting or resting
@@ -198,27 +200,11 @@ class Follower:
         while jobs and time.monotonic() < deadline:
             job = jobs.pop()
             if self.folders.get(job.name) is job:
-                self.look_at(job)
+                self._look_at(job)
 
-    def look_at(self, job: JobFolder, *, with_traces: bool = False) -> None:
-        """New traces take an ingest, and so are left to a thread that has the time."""
-        if self.how.stopping.is_set() or not job.lock.acquire(blocking=with_traces):
-            return
-        try:
-            if job.look():
-                job.scan()
-                if with_traces or not job.has_new_traces:
-                    job.watch()
-            if not job.is_active:
-                job.rest()
-            job.record("watch", None)
-        except StoppingError:
-            pass
-        except Exception as error:
-            job.record("watch", error)
-        finally:
-            job.lock.release()
-            self._watched_s = self._watched_s and time.time()
+    def _look_at(self, job: JobFolder) -> None:
+        job.look()
+        self._watched_s = self._watched_s and time.time()
 
     def _update_next(self, *, urgent: bool) -> float:
         """Updates the job that needs it most. The urgent thread stays free for fresh alerts."""
@@ -230,34 +216,34 @@ class Follower:
                 if not mine:
                     continue
                 routine = not job.urgent and job.name in self.catalog.entries
-                if job.has_new_traces:
+                if job.watch.awaits_traces:
                     job.traces_tried_s = now_s
-                    self.look_at(job, with_traces=True)
-                if job.may_update():
+                    job.look(with_traces=True)
+                if job.may_update:
                     job.update()
                 return (time.time() - now_s) * (1 / _ROUTINE_SHARE - 1) if routine else 0.0
         return _IDLE_S
 
     def _is_due(self, job: JobFolder, now_s: float, urgent: bool) -> bool:
-        if job.waiting_since_s is None and not job.has_new_traces:
+        if job.ingest.waiting_since_s is None and not job.watch.awaits_traces:
             return False
-        if job.has_new_traces and now_s - job.traces_tried_s > min(self.interval_s, 2.0):
+        if job.watch.awaits_traces and now_s - job.traces_tried_s > min(self.interval_s, 2.0):
             return not urgent or job.state == "running"
         if job.urgent or job.name not in self.catalog.entries:
-            return (job.urgent or not urgent) and job.may_update()
-        return not urgent and now_s - job.updated_s >= self.interval_s and job.may_update()
+            return (job.urgent or not urgent) and job.may_update
+        return not urgent and now_s - job.ingest.updated_s >= self.interval_s and job.may_update
 
     def _deliver(self) -> float:
         for job in list(self.folders.values()):
-            if job.unsent and not self.how.stopping.is_set() and not job.deliver():
+            if job.watch.unsent and not self.how.stopping.is_set() and not job.watch.deliver():
                 return min(self.interval_s, 30)
         return _IDLE_S
 
 
 def _priority(job: JobFolder) -> tuple[bool, bool, float]:
     """Alerts first, then jobs that have just started, then whichever has waited longest."""
-    since_s = (job.waiting_since_s or 0.0) - _HEAD_START_S * job.is_off_pace
-    return not job.urgent, bool(job.updated_s) or not job.is_active, since_s
+    since_s = (job.ingest.waiting_since_s or 0.0) - _HEAD_START_S * job.is_off_pace
+    return not job.urgent, bool(job.ingest.updated_s) or not job.is_active, since_s
 
 
 def _newest_last(jobs: list[JobFolder]) -> list[JobFolder]:
@@ -281,7 +267,7 @@ def _row(name: str, entry: Entry, job: JobFolder | None) -> JobRow:
         diagnosis=seen.diagnosis if seen else None,
         hosts=seen.hosts if seen else [],
         alert=job.alert if job else None,
-        alerts=job.alerts if job else [],
+        alerts=job.watch.alerts if job else [],
         error=error,
         changed_s=job.listing.changed_s if job and job.listing else ingested_s,
     )

@@ -131,7 +131,7 @@ class Routes:
 
     def metrics(self, query: Query) -> Reply:
         follower, report = self._follower, self._catalog.report
-        rows, unsent = follower.rows(), sum(job.unsent for job in follower.folders.values())
+        rows, unsent = follower.rows(), sum(job.watch.unsent for job in follower.folders.values())
         recent = server_metrics.recent_jobs(rows, time.time())
         text = server_metrics.server_metrics(rows, not follower.problems(), follower.lag_s, unsent)
         text += server_metrics.job_metrics(recent, self._full_links)

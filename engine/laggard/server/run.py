@@ -19,6 +19,7 @@ from laggard.api.watch_state import sole_user
 from laggard.errors import LaggardError, UsageError
 from laggard.lake import Lake
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Alert, check_slowdown
+from laggard.operations.watch.captures import CaptureBudget
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
 from laggard.report.pages.links import SiteLinks
@@ -27,7 +28,7 @@ from laggard.server.access import TOKEN_VARIABLE, Access
 from laggard.server.catalog import Catalog
 from laggard.server.folders import checked_root, state_folder
 from laggard.server.follower import Follower
-from laggard.server.job_folder import Following
+from laggard.server.following import Following
 from laggard.server.routes import Routes
 
 DEFAULT_PORT = 8517
@@ -50,6 +51,8 @@ def serve(
     hang_after_s: float | None = None,
     webhook: str | None = None,
     capture: bool = False,
+    captures_per_day: int = CaptureBudget.per_day,
+    capture_bytes: int = CaptureBudget.disk_bytes,
     state: Location | None = None,
     lake: Lake | Location | None = None,
     options: ReadOptions | None = None,
@@ -82,7 +85,7 @@ def serve(
             slowdown=slowdown,
             hang_after_s=hang_after_s,
             webhook=hook,
-            capture=capture,
+            capture=CaptureBudget(captures_per_day, capture_bytes) if capture else None,
             links=SiteLinks(public or own),
             on_alert=on_alert or (lambda alert: None),
         )

@@ -16,7 +16,8 @@ from laggard.report.pages.links import SiteLinks
 from laggard.server.catalog import Catalog
 from laggard.server.folders import checked_root, state_folder
 from laggard.server.follower import Follower
-from laggard.server.job_folder import Following, JobFolder
+from laggard.server.following import Following
+from laggard.server.job_folder import JobFolder
 
 _COLUMNS = pl.Schema(
     {"job": pl.String, "new_files": pl.Int64, "ranks_seen": pl.Int64, "steps": pl.Int64}
@@ -57,18 +58,18 @@ def ingest_each(
         jobs, reachable = list(follower.folders.values()), True
         for job in jobs:
             _bring_up_to_date(follower, job)
-            reachable = reachable and job.deliver()
-            job.rest()
+            reachable = reachable and job.watch.deliver()
+            job.watch.rest()
     rows = (_row(follower, job) for job in jobs)
     return pl.DataFrame([row for row in rows if row], _COLUMNS, orient="row")
 
 
 def _bring_up_to_date(follower: Follower, job: JobFolder) -> None:
-    follower.look_at(job, with_traces=True)
-    if job.has_new_traces:
+    job.look(with_traces=True)
+    if job.watch.awaits_traces:
         time.sleep(SETTLE_S)
-        follower.look_at(job, with_traces=True)
-    if job.may_update():
+        job.look(with_traces=True)
+    if job.may_update:
         job.update()
     elif not job.error and job.name in follower.catalog.entries:
         # New telemetry, or a new version of Laggard, may change what an unchanged job gets.
@@ -80,4 +81,4 @@ def _row(follower: Follower, job: JobFolder) -> tuple[object, ...] | None:
     if row is None:
         return None
     seen = (row.info.ranks_seen, row.info.steps) if row.info else (None, None)
-    return (row.job, job.new_files, *seen, row.verdict, row.lost_fraction, row.error)
+    return (row.job, job.ingest.new_files, *seen, row.verdict, row.lost_fraction, row.error)

@@ -16,7 +16,7 @@ from laggard.errors import InputError, LaggardError, UsageError
 from laggard.report.pages.links import name_in
 from laggard.report.pages.served.job import NotFoundError
 from laggard.server.access import TOKEN_VARIABLE, Access
-from laggard.server.job_folder import describe
+from laggard.server.following import FAILURES, describe
 from laggard.server.routes import TEXT, Query, Reply, Routes, json_reply
 
 _NAME, _NUMBER = "([^/]+)", "([0-9]{1,18})"
@@ -118,7 +118,7 @@ class _Handler(tornado.web.RequestHandler):
                 raise NotFoundError("There is no such page.")
             with self._routes.readers.being_served():
                 return route(self._routes, query, *names)
-        except Exception as error:
+        except FAILURES as error:
             status = _status_of(error)
             if not isinstance(error, LaggardError):
                 _log.warning("%s failed: %s", self._path, describe(error))
@@ -144,7 +144,7 @@ def _route(path: str) -> tuple[Callable[..., Reply] | None, list[str]]:
     return None, []
 
 
-def _status_of(error: Exception) -> HTTPStatus:
+def _status_of(error: BaseException) -> HTTPStatus:
     if isinstance(error, NotFoundError):
         return HTTPStatus.NOT_FOUND
     if isinstance(error, UsageError):

@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from laggard.cli.options import (
+    CaptureGibOption,
+    CaptureOption,
+    CapturesPerDayOption,
     HangAfterOption,
     Inputs,
     IntervalOption,
@@ -38,9 +41,9 @@ def serve(
     slowdown: SlowdownOption = DEFAULT_SLOWDOWN,
     hang_after: HangAfterOption = None,
     webhook: WebhookOption = None,
-    capture: Annotated[
-        bool, typer.Option("--capture", help="At an alert, profile a job that `run` started.")
-    ] = False,
+    capture: CaptureOption = False,
+    captures_per_day: CapturesPerDayOption = 4,
+    capture_gib: CaptureGibOption = 10,
     state: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where to keep its place; else in a local lake."),
@@ -77,6 +80,8 @@ def serve(
             # Nobody should be paged about generated jobs.
             webhook=None if demo else webhook,
             capture=capture,
+            captures_per_day=captures_per_day,
+            capture_bytes=round(capture_gib * 2**30),
             state=state,
             lake=lake,
             options=inputs.options,

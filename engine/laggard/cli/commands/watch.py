@@ -6,7 +6,16 @@ from typing import Annotated, Literal
 import typer
 
 from laggard.cli.messages import CONDITION_MET, tell
-from laggard.cli.options import Inputs
+from laggard.cli.options import (
+    CaptureGibOption,
+    CaptureOption,
+    CapturesPerDayOption,
+    HangAfterOption,
+    Inputs,
+    IntervalOption,
+    SlowdownOption,
+    WebhookOption,
+)
 from laggard.cli.output import destination, emit
 from laggard.errors import UsageError
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, TROUBLE
@@ -19,20 +28,10 @@ def watch(
     ],
     inputs: Inputs,
     once: Annotated[bool, typer.Option("--once", help="Read what is new, then exit.")] = False,
-    interval: Annotated[
-        str, typer.Option(metavar="DURATION", help="The time between looks.")
-    ] = "5s",
-    slowdown: Annotated[
-        float, typer.Option(metavar="FRACTION", help="The smallest slowdown to be sure to flag.")
-    ] = DEFAULT_SLOWDOWN,
-    hang_after: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION", help="Silence that means a hang; else learnt, from 60s."),
-    ] = None,
-    webhook: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="LAGGARD_WEBHOOK", help="A Slack-compatible webhook."),
-    ] = None,
+    interval: IntervalOption = "5s",
+    slowdown: SlowdownOption = DEFAULT_SLOWDOWN,
+    hang_after: HangAfterOption = None,
+    webhook: WebhookOption = None,
     state: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Where to keep its place; else in ~/.local/state."),
@@ -41,15 +40,9 @@ def watch(
         Literal["trouble", "hung"] | None,
         typer.Option(help="Exit with status 3 once the job is in any trouble, or hung or failed."),
     ] = None,
-    capture: Annotated[
-        bool, typer.Option("--capture", help="At an alert, profile the job and report the cause.")
-    ] = False,
-    captures_per_day: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The most captures in any 24 hours.")
-    ] = 4,
-    capture_gib: Annotated[
-        float, typer.Option(metavar="GIB", min=0, max=2**20, help="The most disk for captures.")
-    ] = 10,
+    capture: CaptureOption = False,
+    captures_per_day: CapturesPerDayOption = 4,
+    capture_gib: CaptureGibOption = 10,
     format: Annotated[
         Literal["table", "jsonl", "json"], typer.Option(help="json, an array, needs --once.")
     ] = "table",

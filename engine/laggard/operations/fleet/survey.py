@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 import msgspec
+from polars.exceptions import PanicException
 
 from laggard.analysis.correlate.telemetry_marks import TelemetryMarks
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS
@@ -110,7 +111,7 @@ def _analyse(task: _Task) -> _Outcome:
             machines = _measure_machines(job, found, task.logs)
     except LaggardError as error:
         return BrokenJob(task.job, str(error))
-    except Exception as error:
+    except (Exception, PanicException) as error:
         # Even a bug that one job's data sets off must not cost the report on all the others.
         return BrokenJob(task.job, f"{type(error).__name__}: {error}")
     return found, machines
