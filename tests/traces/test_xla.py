@@ -164,6 +164,13 @@ def test_collectives_by_their_instructions_names(name, op):
     [
         (lambda content: content[: len(content) // 2], "damaged or cut off in the field at byte"),
         (lambda content: plane("/host:CPU", {"python": [("a", 600, 1, {})]}), "no device ran"),
+        (
+            lambda content: b"".join(
+                [plane(f"/device:GPU:{n}", {"Stream #1": [("k", 600, 1, {})]}) for n in range(200)]
+                + [plane("/host:CPU", {"python": [("a", 600, 1, {})] * 6000})]
+            ),
+            "too many host events",
+        ),
         (lambda content: gzip.compress(content + bytes(2**26), 1), "expands over 50 times"),
         (
             lambda content: gzip.compress(content + field(1, field(3, b'"\0' * 10**6))),

@@ -25,6 +25,8 @@ _SUFFIX = re.compile(r"\.(xplane\.pb|trace\.json)(\.gz|\.zst)?$")
 # JAX numbers the CPU devices of process p from p times this.
 _CPU_IDS_A_PROCESS = 2048
 _MOST_DEVICES = 256
+# Each device's trace holds the host's events, which must not multiply a file many times over.
+_MOST_COPIES, _FEW_EVENTS = 16, 10**6
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ def device_traces(profile: Profile, file: InputFile, context: ReadContext) -> It
         raise InputError(file.name, f"{cause} the trace")
     if len(devices) > _MOST_DEVICES:
         raise InputError(file.name, f"holds over {_MOST_DEVICES} devices")
+    if len(devices) * int(on_host.sum()) > _MOST_COPIES * len(on_host) + _FEW_EVENTS:
+        cause = f"has too many host events to repeat for {len(devices)} devices"
+        raise InputError(file.name, f"{cause}; profile with python_tracer_level=0")
     is_cpu = devices[0].kind == "CPU"
     process = devices[0].number // _CPU_IDS_A_PROCESS if is_cpu else _process_in_path(file)
     recaster = Recaster(profile, on_host, lambda message: context.warn(file, message))
