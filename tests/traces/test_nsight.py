@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+import laggard
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
@@ -116,3 +117,35 @@ def test_a_graphs_replay_is_a_kernel_with_its_launch(export):
     assert names(first, Kind.COMPUTE) == ["gemm", "CUDA graph 5"]
     assert first.spans.launch_ns[first.spans.duration_ns == 600] == ORIGIN + 40
     assert any("--cuda-graph-trace=node" in text for text in warnings)
+
+
+@pytest.mark.parametrize(("spread_us", "verdict"), [(0, "inconclusive"), (1000, "healthy")])
+def test_ranks_that_leave_their_graphs_together_met_inside_them(tmp_path, spread_us, verdict):
+    folder, noise, step_ns = tmp_path / "job", random.Random(0), 200_000_000
+    folder.mkdir()
+    for rank in range(4):
+        with closing(sqlite3.connect(folder / f"rank-{rank}.sqlite")) as database:
+            database.executescript(f"""{EXPORT}
+                UPDATE StringIds SET value = 'ncclDevKernel_AllReduce' WHERE id = 2;
+                DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL;
+                DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME;
+                DELETE FROM NVTX_EVENTS;
+                CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE
+                    (start, end, globalPid, deviceId, streamId, correlationId, graphId);
+            """)
+            for step in range(12):
+                start, end = step * step_ns, (step + 1) * step_ns
+                left = end - 100_000 - noise.randint(0, spread_us) * 1000
+                graph, reduction, thread = 2 * step + 1, 2 * step + 2, FIRST + 900
+                database.executescript(f"""
+                    INSERT INTO NVTX_EVENTS VALUES
+                        ({start}, {end}, 59, {thread}, 'step {step}', NULL);
+                    INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES
+                        ({start + 10}, {start + 20}, {thread}, {graph}, 3),
+                        ({start + 30}, {start + 40}, {thread}, {reduction}, 3);
+                    INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES
+                        ({start + 99}, {left}, {FIRST}, 0, 7, {graph}, 1);
+                    INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES
+                        ({left + 9}, {end - 9}, {FIRST}, 0, 9, {reduction}, 2, 1, 1, 1);
+                """)
+    assert laggard.diagnose(folder).verdict == verdict

@@ -42,6 +42,7 @@ def doubts_about(evidence: Evidence) -> list[str]:
     """The first that holds in this window, if any does."""
     for doubt in (
         _waiting_is_unmeasured,
+        _waits_inside_graphs,
         _stuck,
         _waits_for_the_unrecorded,
         _untimed_steps,
@@ -60,6 +61,20 @@ def _waiting_is_unmeasured(evidence: Evidence) -> str:
     return (
         "Step times alone cannot show a late rank, since every rank waits for it; record the job "
         "with `laggard run`, add a wait_time or compute_time column, or collect profiler traces."
+    )
+
+
+def _waits_inside_graphs(evidence: Evidence) -> str:
+    """Ranks that all leave a whole CUDA graph at one moment have met inside it."""
+    job, step_ns = evidence.job, median(evidence.profile.step_ns)
+    longest = median(np.fmax.reduce(evidence.waits, axis=1))
+    if not job.files("kernels") or not longest < thresholds.LEAST_WAITING * step_ns:
+        return ""
+    if not job.sql("SELECT 1 FROM kernels WHERE name LIKE 'CUDA graph %' LIMIT 1").height:
+        return ""
+    return (
+        "Ranks seem to wait for each other inside CUDA graphs, which Nsight recorded whole; "
+        "profile with --cuda-graph-trace=node."
     )
 
 

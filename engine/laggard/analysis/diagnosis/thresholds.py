@@ -110,3 +110,5 @@ UNEXPLAINED_SLOWDOWN = 0.1
 STUCK = 20
 # A replay this far from the recorded time has missed something.
 POOR_REPLAY = 0.05
+# Sound GPUs differ, so in every step some rank waits for at least this share of it.
+LEAST_WAITING = 0.002
