@@ -1,3 +1,5 @@
+import re
+
 import msgspec
 import numpy as np
 import pytest
@@ -33,7 +35,9 @@ def test_a_slow_host_is_one_alert_and_a_further_culprit_another(job):
 
 def test_a_slow_loader_is_called_that(job):
     (alert,) = job.run(50, slow=[3], factor=1, loading=0.5).poll()
-    assert "rank 3 late by 33% of a step, mostly in loading data" in alert.message
+    assert re.match(
+        r"rank 3 late by \d+ ms a step, mostly in loading data, costing 3", alert.message
+    )
 
 
 def test_a_job_that_slows_all_over_blames_nobody(job):
@@ -135,3 +139,17 @@ def test_a_state_saved_with_blocks_of_the_older_form_carries_on(job):
     job.memory = msgspec.msgpack.decode(msgspec.msgpack.encode(saved), type=Memory)
     assert job.run(50, slow=[2]).changes() == []
     assert job.run(50).changes() == [("healthy", [])]
+
+
+def test_turns_that_overlap_and_differ_in_length_are_soon_not_named(tmp_path):
+    job, random = LiveJob(tmp_path, 32), np.random.default_rng(0)
+    turns = [(random.integers(32), s, s + random.integers(15, 60)) for s in range(0, 600, 20)]
+    for step in range(0, 600, 5):
+        job.run(5, slow=[r for r, first, last in turns if first <= step < last], factor=1.3)
+    alerts = job.poll()
+    assert alerts[-1].state == "slow" and all(a.step < 150 for a in alerts if a.ranks)
+
+
+def test_a_new_fault_is_named_in_time_after_a_whole_host_has_recovered(job):
+    job.run(100, slow=[4]).run(200, slow=[4, 5]).poll()
+    assert job.run(50, slow=[1]).changes()[-1] == ("straggling", [1])

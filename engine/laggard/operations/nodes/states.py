@@ -157,7 +157,7 @@ def _tier(blame: HostBlame, earlier: _OtherJobs) -> tuple[State, str]:
     what = f"{finding.detail or cause} in {blame.job_evidence.job.id}"
     if period.slowdown is None:
         return "watch", f"named for {what}"
-    reason = f"slows steps by {period.slowdown:.0%}: {what}"
+    reason = f"late by {period.slowdown:.0%} of a healthy step: {what}"
     if period.slowdown < _AT_CHECKPOINT:
         return "watch", reason
     if doubt := _doubt(blame, earlier):

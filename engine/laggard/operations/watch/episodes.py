@@ -9,9 +9,10 @@ from laggard.operations.watch.steps import BLOCK_STEPS
 
 LASTING_STEPS = 2 * BLOCK_STEPS
 # One rank may recover just as another falls behind, as when a restart moves a bad machine. So a
-# single handover delays an alert to this many steps at most.
+# single earlier turn delays an alert to this many steps at most.
 _LONGEST_DOUBT = 4 * BLOCK_STEPS
-_HANDOVERS_OF_TURNS = 2
+_FEWEST_EARLIER_TURNS = 2
+_RECENT_STEPS = 10 * BLOCK_STEPS
 _REMEMBERED = 32
 
 
@@ -29,44 +30,54 @@ class Episode(msgspec.Struct):
         return self.last + 1 - self.first
 
 
-def remember(episodes: list[Episode], seen: Episode) -> Episode:
-    """Adds it, or extends the one that it continues. Returns the whole episode."""
+def remember(episodes: list[Episode], seen: Episode) -> list[Episode]:
+    """Extends those that it continues, and adds one for its other ranks. Returns all of these."""
+    new, own = set(seen.ranks), []
     for known in episodes:
-        if known.last + 1 >= seen.first and not set(known.ranks).isdisjoint(seen.ranks):
-            known.ranks, known.last = (
-                sorted({*known.ranks, *seen.ranks}),
-                max(known.last, seen.last),
-            )
-            return known
-    episodes[:] = sorted([*episodes, seen], key=lambda each: each.last)[-_REMEMBERED:]
-    return seen
+        if known.last + 1 >= seen.first and not new.isdisjoint(known.ranks):
+            known.last = max(known.last, seen.last)
+            new.difference_update(known.ranks)
+            own.append(known)
+    if new:
+        own.append(Episode(sorted(new), seen.first, seen.last, seen.first_step))
+        episodes[:] = sorted([*episodes, own[-1]], key=lambda each: each.last)[-_REMEMBERED:]
+    return own
 
 
 def steps_to_last(episodes: list[Episode], episode: Episode) -> float:
     """For how long its ranks must stay late before they are named."""
     turns = _turns_before(episodes, episode)
     pauses = _pauses_before(episodes, episode)
-    longest = thresholds.ALIKE * max((each.length for each in turns + pauses), default=0)
-    if len(turns) < _HANDOVERS_OF_TURNS and not pauses:
-        longest = min(longest, _LONGEST_DOUBT)
-    return max(longest, LASTING_STEPS)
+    lengths = sorted(each.length for each in turns)
+    # Turns differ in length, but the longest may have been a real fault that has ended.
+    if len(turns) >= _FEWEST_EARLIER_TURNS:
+        longest = thresholds.ALIKE**2 * lengths[-2]
+    else:
+        longest = min(thresholds.ALIKE * sum(lengths), _LONGEST_DOUBT)
+    paused = thresholds.ALIKE * max((each.length for each in pauses), default=0)
+    return max(longest, paused, LASTING_STEPS)
 
 
-def ranks_take_turns(episodes: list[Episode], since: int) -> bool:
-    recent = (episode for episode in episodes if episode.last >= since)
-    return any(len(_turns_before(episodes, each)) >= _HANDOVERS_OF_TURNS for each in recent)
+def ranks_take_turns(episodes: list[Episode], now: int) -> bool:
+    recent = (episode for episode in episodes if episode.last + _RECENT_STEPS >= now)
+    return any(len(_turns_before(episodes, each)) >= _FEWEST_EARLIER_TURNS for each in recent)
 
 
 def _turns_before(episodes: list[Episode], episode: Episode) -> list[Episode]:
-    """The episodes of other ranks that each ended about when the next began."""
-    turns = [episode]
-    for earlier in sorted(episodes, key=lambda each: -each.first):
-        handed_over = abs(turns[-1].first - earlier.last) <= BLOCK_STEPS
-        others = set(earlier.ranks).isdisjoint(turns[-1].ranks)
-        ended = earlier.first < turns[-1].first and earlier.last < turns[-1].last
-        if handed_over and others and ended:
-            turns.append(earlier)
-    return turns[1:]
+    """The episodes of other ranks that have lately ended, one after another.
+
+    Ranks that recovered at the same moment, as when a host is repaired, are one turn.
+    """
+    turns, begun = list[Episode](), episode.first
+    for earlier in sorted(episodes, key=lambda each: -each.last):
+        if earlier.last + _RECENT_STEPS < begun:
+            break
+        if earlier.last + BLOCK_STEPS <= episode.last:
+            begun = min(begun, earlier.first)
+            apart = not turns or turns[-1].last - earlier.last >= BLOCK_STEPS
+            if apart and set(earlier.ranks).isdisjoint(episode.ranks):
+                turns.append(earlier)
+    return turns
 
 
 def _pauses_before(episodes: list[Episode], episode: Episode) -> list[Episode]:

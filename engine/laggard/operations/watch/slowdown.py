@@ -105,7 +105,8 @@ def _judge(trend: Trend, window: Window, slowdown: float) -> bool:
     trend.stragglers = sorted(
         _still_late(trend, window, least_ns / 2) | _newly_late(trend, window, least_ns)
     )
-    slow = _taking_turns(trend, window) or _slow_pace(trend, window, slowdown * _JOB_LEVEL)
+    level = slowdown * _JOB_LEVEL / (2 if trend.condition.state == "slow" else 1)
+    slow = _taking_turns(trend, window, level) or _slow_pace(trend, window, level)
     # Waiting a block lets a straggler be found first, so that one fault gives one alert.
     trend.slow_blocks = trend.slow_blocks + 1 if slow and not trend.stragglers else 0
     state = "straggling" if trend.stragglers else "slow" if trend.slow_blocks > 1 else "healthy"
@@ -147,12 +148,11 @@ def _newly_late(trend: Trend, window: Window, least_ns: float) -> set[int]:
     start, ongoing = trend.judged_steps - _WINDOW_STEPS, []
     for ranks, late in _late_groups(trend, window, least_ns):
         seen = Episode(ranks, start + late.first, start + late.last, int(window.steps[late.first]))
-        episode = remember(trend.episodes, seen)
-        # Noise may hide its last step or two.
-        if late.last + thresholds.FEWEST_STEPS >= _WINDOW_STEPS and set(ranks) - {
-            *trend.stragglers
-        }:
-            ongoing.append((ranks, episode))
+        for episode in remember(trend.episodes, seen):
+            fresh = set(ranks).intersection(episode.ranks).difference(trend.stragglers)
+            # Noise may hide its last step or two.
+            if fresh and late.last + thresholds.FEWEST_STEPS >= _WINDOW_STEPS:
+                ongoing.append((fresh, episode))
     to_go = [steps_to_last(trend.episodes, episode) - episode.length for _, episode in ongoing]
     if min(to_go, default=1) > 0:
         return set()
@@ -201,8 +201,8 @@ def _straggling(trend: Trend, window: Window) -> Condition:
         if median(_lateness(trend, times)[rows, worst]) > levels[worst] / 2
     )
     message = (
-        f"it loses {lost:.0%} of its time, with {ranks_named(trend.stragglers)} late by "
-        f"{share:.0%} of a step{next(where, '')}, since about step "
+        f"{ranks_named(trend.stragglers)} late by {duration(levels[worst])} a step"
+        f"{next(where, '')}, costing {lost:.0%} of the time since about step "
         f"{episode.first_step if episode else window.steps[0]}"
     )
     slowdown, step = 1 / max(1 - share, 0.01), int(window.steps[-1])
@@ -211,14 +211,15 @@ def _straggling(trend: Trend, window: Window) -> Condition:
     )
 
 
-def _taking_turns(trend: Trend, window: Window) -> Condition | None:
-    if not ranks_take_turns(trend.episodes, trend.judged_steps - _WINDOW_STEPS):
+def _taking_turns(trend: Trend, window: Window, level: float) -> Condition | None:
+    if not ranks_take_turns(trend.episodes, trend.judged_steps):
         return None
     even = np.empty_like(window.own)
     for columns in _stages(trend):
         even[:, columns] = Peers(np.ascontiguousarray(window.own[:, columns])).typical[:, None]
     lost = _lost_fraction(window, even, slice(None))
-    return _slow(window, lost, "as ranks take turns at being late, so no machine is to blame")
+    why = "ranks take turns at being late"
+    return _slow(window, lost, why, "no machine is to blame") if lost >= level else None
 
 
 def _slow_pace(trend: Trend, window: Window, level: float) -> Condition | None:
@@ -230,18 +231,14 @@ def _slow_pace(trend: Trend, window: Window, level: float) -> Condition | None:
     # A larger batch may take longer.
     growth = median(window.tokens) / (median(np.array(trend.history_tokens)) or math.inf)
     excess = now / usual / max(growth, 1.0) - 1
-    if excess < (level / 2 if was_slow else level):
+    if excess < level:
         return None
     if not was_slow and excess < wander(robust_sigma(history) / usual, _WINDOW_STEPS) / 2:
         return None
-    return _slow(
-        window,
-        1 - usual / now,
-        f"as steps take {duration(now)}, up from {duration(usual)}, and no rank stands out; "
-        "profile a few steps",
-    )
+    why = f"steps take {duration(now)}, up from {duration(usual)}"
+    return _slow(window, 1 - usual / now, why, "no rank stands out; profile a few steps")
 
 
-def _slow(window: Window, lost: float, why: str) -> Condition:
-    message, step = f"it loses {lost:.0%} of its time, {why}", int(window.steps[-1])
+def _slow(window: Window, lost: float, why: str, who: str) -> Condition:
+    message, step = f"{why}, costing {lost:.0%} of the time, and {who}", int(window.steps[-1])
     return Condition("slow", message, step, slowdown=1 / max(1 - lost, 0.01), lost_fraction=lost)

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from laggard.operations.fleet.results import Fleet
+from laggard.operations.fleet.results import Fleet, Period
 from laggard.report.text.tables import table_text
 from laggard.report.text.terminal import paint, sparkline, wrap
-from laggard.report.wording import gpu_time
-from laggard.units import counted, duration, moment, percent
+from laggard.report.wording import FEWEST_GPU_HOURS, gpu_time
+from laggard.units import counted, duration, moment, number, percent
 
 _JOB_COLUMNS = ("job", "verdict", "lost_fraction", "lost_gpu_hours", "gpus", "cause", "hosts")
 
@@ -15,7 +15,7 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
     period = report.period
     lines = [("Period", period_named(report)), ("Jobs", tally(period.verdicts) or "none")]
     if period.waste_fraction is not None:
-        lost = f"{gpu_time(period.lost_gpu_hours)} of {gpu_time(period.gpu_hours)}"
+        lost = lost_of_all(period)
         slow = f"{percent(period.slow_job_share)} of judged jobs ({period.slow_jobs:,})"
         lines += [
             ("Lost", f"{percent(period.waste_fraction)} of the time: {lost}"),
@@ -36,6 +36,12 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
     head = "\n".join(wrap(text, f"{label:<8}") for label, text in lines if text)
     blocks = (f"{paint(t, 'bold')}\n{table_text(rows)}" for t, rows in tables.items() if len(rows))
     return "\n\n".join([head, *blocks])
+
+
+def lost_of_all(period: Period) -> str:
+    """Both in the unit that suits the whole."""
+    per_hour = 3600 if period.gpu_hours < FEWEST_GPU_HOURS else 1
+    return f"{number(period.lost_gpu_hours * per_hour)} of {gpu_time(period.gpu_hours)}"
 
 
 def to_the_second(rows: pl.DataFrame, column: str) -> pl.DataFrame:
