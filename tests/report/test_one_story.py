@@ -130,3 +130,8 @@ def test_an_evaluation_that_all_ranks_share_is_productive_and_no_part_of_a_cost(
     spent = laggard.goodput(site.run(slow={3: 0.3}, change=evaluating), lake=site.lake)
     seconds = {kind: hours * 3600 / 8 for kind, hours in spent.gpu_hours.items()}
     assert (seconds["slow_worker"], seconds["productive"]) == approx((30, 85 + 50), rel=0.02)
+
+
+def test_a_step_still_names_a_rank_that_is_late_in_a_measured_part(site):
+    job = site.run(slow={3: 0.3}, part="dataload", change=compute_holds_the_wait)
+    assert laggard.step(job, 50, lake=site.lake).slowest_rank == 3

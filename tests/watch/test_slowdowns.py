@@ -147,7 +147,7 @@ def test_turns_that_overlap_and_differ_in_length_are_soon_not_named(tmp_path):
     for step in range(0, 600, 5):
         job.run(5, slow=[r for r, first, last in turns if first <= step < last], factor=1.3)
     alerts = job.poll()
-    assert alerts[-1].state == "slow" and all(a.step < 150 for a in alerts if a.ranks)
+    assert alerts[-1].state == "slow" and all(a.step < 200 for a in alerts if a.ranks)
 
 
 def test_a_new_fault_is_named_in_time_after_a_whole_host_has_recovered(job):

@@ -134,7 +134,9 @@ def _row_schemas() -> dict[str, dict[str, Any]]:
     return tables | {
         "bubbles": rows_schema(bubbles.SHARE_SCHEMA, required=["idle_fraction"]),
         "bubbles-gap": rows_schema(bubbles.GAP_SCHEMA),
-        "jobs": tables["table-jobs"],
+        "jobs": rows_schema(
+            pl.Schema({"job": pl.String} | frame_schema("jobs") | {"verdict": pl.String})
+        ),
         "skew": rows_schema(skew.SCHEMA),
         "watch": json_schema(list[Alert]),
     }

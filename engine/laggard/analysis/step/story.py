@@ -108,11 +108,17 @@ def _span(job: StoredJob, rows: pl.DataFrame) -> Span | None:
 def _ranks(rows: pl.DataFrame, normal: pl.DataFrame, places: pl.DataFrame) -> pl.DataFrame:
     work = pl.col("work_ns")
     measured = [name for name in _PARTS if rows[name].null_count() < rows.height]
+    compared = work
+    if not rows["work_ns"].count():
+        # Ranks can still differ in what was measured of them.
+        compared = pl.sum_horizontal(measured) if measured else pl.col("step_ns")
     measured += ["unmeasured_ns"] if rows["unmeasured_ns"].sum() else []
     return (
         rows.join(places, on="rank", how="left")
         .join(normal.select("rank", normal_work_ns=work), on="rank", how="left")
-        .with_columns(excess_ns=work - work.quantile(0.5, "lower").over("stage").cast(pl.Int64))
+        .with_columns(
+            excess_ns=compared - compared.quantile(0.5, "lower").over("stage").cast(pl.Int64)
+        )
         .select(
             *("rank", "host", "gpu", "stage", "work_ns", "excess_ns", "normal_work_ns"),
             *("wait_ns", *measured),
