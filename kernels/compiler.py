@@ -1,9 +1,11 @@
 """The decorator that compiles every CPU kernel, and decides when compiling is worth the wait."""
 
+import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
 import numba
@@ -20,6 +22,8 @@ _PATIENCE_S = 0.05
 # Python needs about that long for this many array elements, and NumPy for this many.
 _MOST_INTERPRETED = 2**16
 _MOST_SUBSTITUTED = 2**21
+
+_always = ContextVar("always_compiling", default=False)
 
 
 @overload
@@ -71,6 +75,16 @@ def pasted(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always")(function))
 
 
+@contextlib.contextmanager
+def always_compiling() -> Iterator[None]:
+    """Run compiled code however small the input, as a check or a timing of that code must."""
+    token = _always.set(True)
+    try:
+        yield
+    finally:
+        _always.reset(token)
+
+
 class Kernel:
     """A function that Python and other kernels can call."""
 
@@ -107,7 +121,7 @@ class Kernel:
         return self._function.__qualname__
 
     def _can_put_off_compiling(self, arguments: tuple[Any, ...]) -> bool:
-        if os.environ.get("LAGGARD_COMPILE") == "always":
+        if _always.get() or os.environ.get("LAGGARD_COMPILE") == "always":
             return False
         if _elements_in(arguments) > self._most_elements:
             return False

@@ -40,6 +40,11 @@ def test_only_a_large_input_is_worth_compiling_for(total):
     assert (total(np.ones(10**6)), len(total.compiled.signatures)) == (10**6, 1)
 
 
+def test_a_check_can_insist_on_compiled_code(total):
+    with compiler.always_compiling():
+        assert (total(np.ones(9)), len(total.compiled.signatures)) == (9, 1)
+
+
 def test_many_small_inputs_are_worth_compiling_for(total, monkeypatch):
     monkeypatch.setattr(compiler, "_PATIENCE_S", 0.002)
     assert {total(np.ones(1000)) for _ in range(500)} == {1000}

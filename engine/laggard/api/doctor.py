@@ -12,6 +12,7 @@ from laggard import kernels
 from laggard.errors import UsageError
 from laggard.kernels import devices, speeds
 from laggard.kernels.cache import writable_cache_folder
+from laggard.kernels.compiler import always_compiling
 from laggard.kernels.precompile import compile_everything
 from laggard.kernels.threads import thread_count
 from laggard.result import Result
@@ -93,6 +94,7 @@ def doctor(*, device: str = "auto", compile: bool = False) -> Installation:
     )
 
 
+@always_compiling()
 def _time_both_devices() -> dict[str, Any]:
     from laggard.kernels.cuda.timing import measure_speeds
 
@@ -108,9 +110,9 @@ def _version(name: str) -> str | None:
         return None
 
 
+@always_compiling()
 def _check_cpu() -> list[KernelCheck]:
-    # Too large for the substitutes that spare small inputs the compiler.
-    x = np.random.default_rng(0).integers(0, 10**6, (2100, 1000))
+    x = np.random.default_rng(0).integers(0, 10**6, (3, 1000))
     start = np.sort(x[0])
     answers = {
         "rolling_quantiles": (

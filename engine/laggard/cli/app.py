@@ -74,17 +74,17 @@ def _lighten_process(arguments: Sequence[str]) -> None:
     # Imports make a million objects and no garbage, and the last collection frees nothing of use.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # Dask and PyTorch may have their own use for pandas.
+    # Dask and PyTorch may have their own use for them.
     if not any(word.startswith(("--scheduler", "sweep")) for word in arguments):
-        sys.meta_path.insert(0, _WithoutPandas())
+        sys.meta_path.insert(0, _WithoutUnusedLibraries())
 
 
-class _WithoutPandas:
-    """PyArrow imports pandas wherever it is installed, which doubles a short command's time."""
+class _WithoutUnusedLibraries:
+    """Wherever they are installed, PyArrow imports pandas and Numba imports SciPy, both slowly."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the laggard command does not load pandas", name=name)
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(f"the laggard command does not load {name}", name=name)
 
 
 class _Program(TyperGroup):
