@@ -99,3 +99,64 @@ def test_bad_arguments_are_not_raised(tmp_path, caplog):
     assert [(row["step"], row["tokens"]) for row in rows(tmp_path)] == [("0", "")]
     assert "has stopped" in caplog.text
     assert status(tmp_path)["state"] == "stopped"
+
+
+def test_a_hung_disk_holds_up_neither_training_nor_the_exit(tmp_path):
+    # Opening a pipe that nobody reads never returns, as opening a file on a hung server does not.
+    body = """
+        import os
+        os.mkfifo(f"{folder}/.rank-00000.status.{os.getpid()}.part")
+        recorder = Recorder(folder, flush_s=0.01)
+        for step in range(300):
+            recorder.step(step)
+            time.sleep(0.001)
+        print("trained")
+    """
+    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, status(tmp_path)) == (0, "trained\n", {})
+
+
+def test_a_child_forked_while_the_watchdog_is_armed_can_exit(tmp_path):
+    body = """
+        import os, threading
+        recorder = Recorder(folder, flush_s=0.01)
+        while "laggard-watchdog" not in {thread.name for thread in threading.enumerate()}:
+            time.sleep(0.01)
+        time.sleep(0.2)
+        if os.fork() == 0:
+            sys.exit(5)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
+    assert done.stdout == "5\n"
+
+
+def test_the_job_s_own_handler_of_sigterm_outlives_the_recorder(tmp_path):
+    body = """
+        import os, signal
+        with Recorder(folder, flush_s=0.01):
+            while not os.path.exists(f"{folder}/.rank-00000.status"):
+                time.sleep(0.01)
+            signal.signal(signal.SIGTERM, lambda *_: print("saving"))
+            os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    done = subprocess.run(script(tmp_path, body), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "saving\nsaving\n")
+
+
+def test_the_stacks_of_a_stall_that_ends_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAGGARD_HANG_AFTER", "1")
+    with Recorder(tmp_path, flush_s=0.01) as recorder:
+        recorder.step(0)
+        eventually(lambda: status(tmp_path).get("stall"))
+        eventually(lambda: recorder.step(1) or not status(tmp_path)["stall"])
+    assert status(tmp_path)["stall"] is None
+
+
+def test_it_can_be_turned_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAGGARD_DISABLE", "1")
+    with Recorder(tmp_path) as recorder, recorder.waiting():
+        assert list(recorder.loader([1, 2])) == [1, 2]
+        recorder.step(0)
+    assert not list(tmp_path.iterdir())

@@ -10,13 +10,13 @@ import laggard
 from benchmarks.unchanged_jobs.jobs import LAYOUTS, Job, run
 from support.recordings import rows, seconds
 
-SLOW, STEPS, EXTRA_S = 1, 9, 0.27
+SLOW, STEPS, EXTRA_S = 1, 12, 0.45
 PLAIN = [name for name in LAYOUTS if name not in ("transformers", "lightning", "deepspeed")]
 OFF = {"LAGGARD_DISABLE": "1"}
 
 
 def slow(layout, **more):
-    return Job(layout, "slow", SLOW, steps=STEPS, layer_s=0.002, factor=16, **more)
+    return Job(layout, "slow", SLOW, steps=STEPS, layer_s=0.002, factor=26, **more)
 
 
 @pytest.fixture(scope="module")

@@ -29,3 +29,12 @@ def eventually(condition, timeout_s=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def add_a_twin(folder):
+    """Gives rank 0 a peer with the same rows, which one process cannot record at the same time."""
+    found = rows(folder)
+    with (folder / "rank-00001-twin.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, found[0].keys())
+        writer.writeheader()
+        writer.writerows(row | {"rank": 1} for row in found)

@@ -12,7 +12,7 @@ from ..session import Session, Tracker
 from .wrappers import observed
 
 # The versions of PyTorch whose ways of waiting the hooks know.
-OLDEST_TORCH, NEWEST_TORCH = (2, 4), (2, 13)
+OLDEST_TORCH, NEWEST_TORCH = (2, 4), (2, 14)
 
 _RECHECK_S = 0.01
 _GRAPHS = "CUDA graphs replay their collectives unseen"

@@ -97,7 +97,9 @@ def hook(distributed: Any) -> None:
         if hasattr(distributed.ProcessGroup, name):
             wrap(distributed.ProcessGroup, name, _launching)
     wrap(distributed.ProcessGroup, "monitored_barrier", timed(group_label))
-    wrap(distributed.Work, "wait", _waiting)
+    for work in (distributed.Work, *distributed.Work.__subclasses__()):
+        if "wait" in vars(work):
+            wrap(work, "wait", _waiting)
     wrap(distributed.Work, "is_completed", _polling)
     wrap(sys.modules["torch"]._C.Future, "wait", timed(lambda *_: BLOCKED))
 
