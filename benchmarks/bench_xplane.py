@@ -8,7 +8,7 @@ from benchmarks.harness import Figure, Race, Setting, benchmark, measure
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
 from laggard.readers.spans import Kind
-from laggard.readers.traces.xla.xplane import read_xplane
+from laggard.readers.traces.xla.xplane import read_profile, read_xplane
 from tests.support.xplanes import gpu_hosts
 
 GPUS = 8
@@ -41,8 +41,10 @@ def reading(setting: Setting) -> Iterator[Race | Figure]:
     path.write_bytes(gpu_hosts(1, GPUS, steps=steps, layers=300, derived_lines=False)[0])
     _ours(path)
     megabytes = path.stat().st_size / 1e6
+    decoding = measure(lambda: read_profile(InputFile(path), ReadContext()), setting.runs)
+    yield Figure(f"{megabytes:.0f} MB of XPlane to columns", megabytes / decoding.seconds, "MB/s")
     speed = megabytes / measure(lambda: _ours(path), setting.runs).seconds
     yield Figure(f"{megabytes:.0f} MB of XPlane to traces", speed, "MB/s", at_least=100)
     if importlib.util.find_spec("jax"):
         peers = {"jax.profiler.ProfileData": lambda: _jax(path)}
-        yield Race("the same", lambda: _ours(path), peers, check=int.__eq__)
+        yield Race("XPlane to traces", lambda: _ours(path), peers, check=int.__eq__)
