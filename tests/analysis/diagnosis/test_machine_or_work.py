@@ -211,3 +211,57 @@ def test_an_undeclared_heavy_stage_asks_for_stages(tmp_path):
     [found] = diagnose_table(tmp_path, compute=work, transfer_ms=65).findings
     assert (found.cause, found.confidence) == ("unknown", "likely")
     assert "stage column" in found.action
+
+
+def test_a_gpu_within_the_spread_of_sound_ones_is_not_blamed_for_its_long_documents(tmp_path):
+    def factor(rank, step, name):
+        return (1.035 * (1.4 if "attention" in name else 1)) if rank == 3 else 1
+
+    assert summary(diagnose_operators(tmp_path, factor)) == [("extra_work", [3])]
+
+
+@pytest.mark.parametrize(("by", "steps"), [(1.045, range(10)), (1.5, range(3))])
+def test_a_slight_or_opening_slowness_drains_nothing(tmp_path, by, steps):
+    diagnosis = diagnose_operators(tmp_path, slower(by, [5], steps=steps))
+    assert all(found.confidence == "likely" for found in diagnosis.findings)
+
+
+def test_one_sound_gpu_shows_that_all_others_are_slow(tmp_path):
+    diagnosis = diagnose_operators(tmp_path, slower(1.25, range(1, 8)))
+    assert sureness(diagnosis) == [("slow_worker", [*range(1, 8)], "likely")]
+
+
+def test_in_a_table_a_few_fast_ranks_leave_the_question_open(tmp_path):
+    diagnosis = diagnose_table(
+        tmp_path, compute=noisy_work(50, 16) * (1.25 - 0.25 * (np.arange(16) < 2))
+    )
+    assert (diagnosis.verdict, diagnosis.suspects[0].ranks) == ("inconclusive", [*range(2, 16)])
+
+
+def test_a_later_model_that_trails_an_earlier_one_is_a_slow_worker(tmp_path):
+    diagnosis = diagnose_operators(
+        tmp_path, slower(1.25, range(4, 8)), model=lambda rank: "H200" if rank >= 4 else "H100"
+    )
+    assert sureness(diagnosis) == [("slow_worker", [4, 5, 6, 7], "likely")]
+
+
+def test_quick_evaluation_steps_do_not_make_training_look_slow(tmp_path):
+    work = noisy_work(400, 8)
+    work[np.arange(400) % 100 >= 90] *= 0.35
+    assert diagnose_table(tmp_path, compute=work).verdict == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("tokens", "verdict"), [(None, "inconclusive"), (1, "straggling"), (1.5, "healthy")]
+)
+def test_all_ranks_computing_longer_is_lost_time_only_on_equal_tokens(tmp_path, tokens, verdict):
+    later = (np.arange(200) >= 100)[:, None]
+    extra = {"tokens": np.where(later, 4000 * tokens, 4000).astype(int)} if tokens else {}
+    work = noisy_work(200, 8) * np.where(later, 1.5, 1)
+    assert diagnose_table(tmp_path, compute=work, extra=extra).verdict == verdict
+
+
+def test_rare_long_steps_of_one_rank_name_it_but_not_its_machine(tmp_path):
+    work = noisy_work(300, 16)
+    work[[99, 219], 0] += 2000
+    assert summary(diagnose_table(tmp_path, compute=work)) == [("unknown", [0])]

@@ -116,3 +116,19 @@ def test_but_not_for_steps_unlike_them(tmp_path, work, timed_until):
     diagnosis = sampled(tmp_path, work, np.arange(STEPS) < timed_until)
     assert diagnosis.verdict == "inconclusive"
     assert diagnosis.coverage.unmeasured_fraction > 0.2
+
+
+def test_a_compute_column_that_times_only_launches_cannot_clear_a_job(tmp_path, work):
+    launches = {"compute_time_ms": work / 10}
+    diagnosis = diagnose_table(tmp_path, compute=work, extra=launches, drop=["wait_time_ms"])
+    assert diagnosis.verdict == "inconclusive"
+
+
+def test_compute_longer_than_its_step_blames_nobody(tmp_path, work):
+    timed = work.copy()
+    timed[50, 3] = 4_294_967
+    diagnosis = diagnose_table(
+        tmp_path, compute=work, extra={"compute_time_ms": timed}, drop=["wait_time_ms"]
+    )
+    assert diagnosis.verdict == "healthy"
+    assert "check their unit" in diagnosis.coverage.warnings[0]

@@ -67,11 +67,12 @@ def with_window(accounts: list[Account], evidence: Evidence, priced: list[Priced
 
 def with_attempt(earlier: list[Account], later: list[Account]) -> list[Account]:
     """Joins the faults of a further attempt to those before it. Blame stays with the host."""
-    accounts = [_ended(account) for account in earlier]
+    before, joined = [_ended(account) for account in earlier], []
     for new in later:
-        known = next((account for account in accounts if _follows(account, new)), None)
-        accounts = [a for a in accounts if a is not known] + [_again(known, new) if known else new]
-    return accounts
+        known = next((account for account in before if _follows(account, new)), None)
+        before = [account for account in before if account is not known]
+        joined.append(_again(known, new) if known else new)
+    return before + joined
 
 
 def _is_about(account: Account, claim: Claim) -> bool:
@@ -178,7 +179,7 @@ def _account(evidence: Evidence, priced: Priced, seen: int) -> Account:
 
 
 def _pattern(evidence: Evidence, claim: Claim) -> Pattern:
-    if claim.excess.interval and claim.episodic:
+    if claim.excess.interval:
         return "periodic"
     if claim.rotating:
         return "rotating"

@@ -18,6 +18,7 @@ from laggard.analysis.replay.profile import (
     column_medians,
     mean,
     median,
+    robust_sigma,
     row_medians,
 )
 from laggard.analysis.step_matrix import StepMatrix, read_steps
@@ -30,6 +31,14 @@ _COMPUTE_HOLDS_WAIT = (
     "so it is treated as unmeasured."
 )
 _NEVER_WAITS = "No rank ever waits, so its step times must hold the waiting; check wait_time."
+_LONGER_THAN_ITS_STEP = (
+    "Some compute times are far longer than their steps, and are treated as unmeasured; check "
+    "their unit."
+)
+_NO_COLUMN = (
+    "Much of a step is in no recorded part, even on the slowest rank, and a straggler could hide "
+    "there; a wait_time column would rule that out."
+)
 _BETWEEN_STEPS = (
     "Some ranks spend time between one step's end and the next one's start; it is counted as part "
     "of the next step."
@@ -80,12 +89,22 @@ def check_times(
     if Part.EVALUATION in parts:
         step_ns, waits = _without_shared_evaluation(step_ns, parts, waits)
     warnings = []
+    if Part.COMPUTE in parts and (impossible := parts[Part.COMPUTE] > 2 * step_ns).any():
+        warnings.append(_LONGER_THAN_ITS_STEP)
+        parts[Part.COMPUTE] = np.where(impossible, np.nan, parts[Part.COMPUTE])
     if Part.COMPUTE in parts and _holds_the_wait(step_ns, parts, waits):
         warnings.append(_COMPUTE_HOLDS_WAIT)
         del parts[Part.COMPUTE]
     if waits is not None and _never_waits(step_ns, step_ns - waits):
         warnings += [] if Part.COMPUTE in parts else [_NEVER_WAITS]
         waits = None
+    if waits is None and Part.COMPUTE in parts and not traced and len(workers.stages) == 1:
+        missed = _share_in_no_column(step_ns, parts)
+        if missed > thresholds.PIPELINE_BUBBLE:
+            warnings.append(_NO_COLUMN)
+        if missed > 1 - thresholds.EXPLAINS:
+            # As when the host times kernels that it only launched.
+            del parts[Part.COMPUTE]
     own = _own_time(step_ns, parts, waits)
     # Without collectives, a trace cannot tell a device that waits from one that has no work.
     tells_waiting = waits is not None or (Part.COMPUTE in parts and not traced)
@@ -131,20 +150,27 @@ def _holds_the_wait(step_ns: Floats, parts: dict[Part, Floats], waits: Floats | 
     work = parts[Part.COMPUTE][rows] + paused
     if waits is not None:
         # Where the wait is also given, it is counted twice.
-        twice = mean(work + waits[rows] - step_ns)
-        if twice < max(mean(waits[rows]) / 2, thresholds.LEAST_CREDIBLE_WAIT * mean(step_ns)):
+        twice = median(work + waits[rows] - step_ns)
+        if twice < max(median(waits[rows]) / 2, thresholds.LEAST_CREDIBLE_WAIT * median(step_ns)):
             return False
         return _unevenness(work) < thresholds.EXPLAINS * _unevenness(waits[rows])
     others = _unevenness(work - parts[Part.COMPUTE][rows])
-    differ = others > thresholds.LEAST_CREDIBLE_WAIT * mean(step_ns)
+    differ = others > thresholds.LEAST_CREDIBLE_WAIT * median(step_ns)
     return (differ and _unevenness(work) < thresholds.EXPLAINS * others) or _never_waits(
         step_ns, work
     )
 
 
+def _share_in_no_column(step_ns: Floats, parts: dict[Part, Floats]) -> float:
+    """How much of a step even its slowest rank does not account for."""
+    rows = statistics.sampled_rows(step_ns)
+    slowest = np.fmax.reduce(parts[Part.COMPUTE][rows] + _paused(parts, rows), axis=1)
+    return 1 - median(slowest) / max(median(step_ns[rows]), 1)
+
+
 def _unevenness(values: Floats) -> float:
-    """How far a step's highest value lies above its lowest, on average."""
-    return mean(np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1))
+    """How far a step's highest value lies above its lowest, in a usual step."""
+    return median(np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1))
 
 
 def _never_waits(step_ns: Floats, own: Floats) -> bool:
@@ -153,12 +179,16 @@ def _never_waits(step_ns: Floats, own: Floats) -> bool:
     step_ns, own = step_ns[rows], own[rows]
     if step_ns.shape[1] < 2 or not statistics.known(own):
         return False
-    if mean(step_ns - own) < thresholds.LEAST_CREDIBLE_WAIT * mean(step_ns):
+    step, wait = median(step_ns), float(np.nanmax(column_medians(step_ns - own)))
+    if _unevenness(step_ns) > thresholds.DRIFT * step:
+        return False
+    if wait < thresholds.LEAST_CREDIBLE_WAIT * step:
         return True
-    # Real work varies by itself on each rank. Work that holds the wait varies on all alike.
-    shared = statistics.series_noise(row_medians(own))
-    little_wait = mean(step_ns - own) < thresholds.LITTLE_WAIT * mean(step_ns)
-    return little_wait and _unevenness(own) < thresholds.EXPLAINS * shared
+    # Real work differs a little between ranks, and varies by itself on each. Work that holds the
+    # wait is the same on all, and varies on all alike.
+    same = robust_sigma(column_medians(own)) < thresholds.NEGLIGIBLE * step
+    in_step = 2 * statistics.step_noise(own) < statistics.series_noise(row_medians(own))
+    return wait < thresholds.LITTLE_WAIT * step and same and in_step
 
 
 def _own_time(step_ns: Floats, parts: dict[Part, Floats], waits: Floats | None) -> Floats:

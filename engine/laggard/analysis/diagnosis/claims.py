@@ -59,9 +59,12 @@ class Claim:
         return self.excess.links.links[0] if self.excess.links else None
 
 
-def with_place(advice: str, ranks: tuple[int, ...], hosts: tuple[str, ...]) -> str:
+def with_place(advice: str, ranks: tuple[int, ...], hosts: tuple[str, ...], gpus: int = 1) -> str:
+    """`gpus` is how many GPUs a recorded rank stands for."""
     who = ranks_named(ranks)
-    return advice.replace(PLACE, f"{listed(hosts)} ({who})" if hosts else f"the machine of {who}")
+    if hosts:
+        return advice.replace(PLACE, f"{listed(hosts)} ({who})")
+    return advice.replace(PLACE, f"the worker at {who} ({gpus} GPUs)" if gpus > 1 else who)
 
 
 def claims_in(everything: Unclaimed) -> list[Claim]:

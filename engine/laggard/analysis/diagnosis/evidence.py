@@ -169,8 +169,10 @@ class Evidence:
         found = self.compare_kernels(excess)
         if found is None:
             return np.zeros(len(excess.slow.columns), np.bool_)
-        explained = (found.overall_ratio - 1) * excess.usual_ns
-        return found.broadly_slower & (explained > thresholds.EXPLAINS * excess.extra_ns)
+        slower, part = found.overall_ratio - 1, thresholds.EXPLAINS
+        # A device that may be sound is blamed only if it explains nearly all.
+        needed = np.where(slower >= thresholds.CLEAR_GAP, part, 1 - part) * excess.extra_ns
+        return found.broadly_slower & (slower * excess.usual_ns > needed)
 
     def slower_copies(self, excess: Excess) -> Comparison | None:
         """How its ranks' copies compare, if slower ones explain the extra time."""
@@ -181,15 +183,16 @@ class Evidence:
         return found if median(extra) > thresholds.EXPLAINS * excess.extra_ns else None
 
     def may_be_a_stage(self, excess: Excess) -> bool:
-        """Whether its ranks look like a stage of a pipeline that the input does not declare.
+        """Whether its ranks, or the sound ones, look like a stage of an undeclared pipeline.
 
-        A stage is an equal block of ranks, is heavy from the start, and waits in the bubble.
+        A stage is an equal block of ranks, differs from the start, and waits in the bubble.
         """
-        ranks, size = self.profile.workers.rank[excess.slow.columns], len(excess.slow.columns)
+        fewer = min(excess.slow.columns, excess.sound.columns, key=len)
+        ranks, size = self.profile.workers.rank[fewer], len(fewer)
         world = len(self.every_rank) + len(self.job.info.missing_ranks)
         block = ranks[-1] - ranks[0] == size - 1 and not (ranks[0] % size or world % size)
         undeclared = len(self.profile.workers.stages) == 1 and not self.job.files("collectives")
-        # The heavy stages are those that hold the embedding or the loss.
+        # The stages that differ are those that hold the embedding or the loss.
         at_an_end = (ranks[0] == 0 or ranks[-1] == world - 1) and size > 1
         bubble = max(thresholds.PIPELINE_BUBBLE * self.step_ns, excess.extra_ns)
         from_the_start = excess.slow.rows[:2].any()

@@ -106,7 +106,13 @@ class OperatorTimes:
         broad, unanimous = self._vote(ratios, share, margin, slowdown)
         sized = (share * self.sized).sum(axis=1) > share.sum(axis=1) / 2
         enough = share.sum(axis=1) >= thresholds.ENOUGH_COMPARED
-        conclusive = enough & (sized | unanimous)
+        # Kernels that only the suspect runs may be what slows its others.
+        of_sound = np.nan_to_num(_over_cells(_cells(self.total, sound))) * usable
+        whole_of_sound = _over_cells(_cells(self.everything[:, :, None], sound))
+        alike = share.sum(axis=1) * whole_of_sound >= thresholds.MOST_OPERATORS * of_sound.sum(
+            axis=1
+        )
+        conclusive = enough & alike & (sized | unanimous)
         return Comparison(typical, 1 / at_sound_speed, share.sum(axis=1), broad, sized, conclusive)
 
     def unusual_work(self, row: Integers, column: Integers) -> tuple[Floats, Floats]:
@@ -242,7 +248,7 @@ def _places(rows: pl.DataFrame, profile: Profile) -> tuple[Integers, Integers]:
     return profile.steps.searchsorted(rows["step"]), profile.workers.rank.searchsorted(rows["rank"])
 
 
-def _cells(values: NDArray[np.float32], sample: Sample) -> NDArray[np.float32]:
+def _cells(values: NDArray[np.floating], sample: Sample) -> NDArray[np.floating]:
     rows = _spread(np.flatnonzero(sample.rows), _SAMPLED_STEPS)
     return np.asarray(values[np.ix_(rows, _spread(sample.columns, 4 * _SAMPLED_RANKS))])
 

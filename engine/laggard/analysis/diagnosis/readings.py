@@ -8,7 +8,9 @@ import numpy as np
 from laggard.analysis.diagnosis import doubts
 from laggard.analysis.diagnosis.accounts import Account, with_attempt, with_window
 from laggard.analysis.diagnosis.evidence import Evidence
+from laggard.analysis.diagnosis.excess.job_wide import lowest_levels
 from laggard.analysis.diagnosis.excess.statistics import fewest_steps
+from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
 from laggard.analysis.diagnosis.windows import priced_windows
 from laggard.analysis.replay.calibration import Calibrated
 from laggard.analysis.replay.graph import GraphModel
@@ -62,12 +64,18 @@ def read_steps_of(recording: StoredJob, min_loss: float, job: StoredJob) -> Read
     accounts: list[Account] = []
     doubted, warnings, paces = list(barred), [], [Pace()]
     totals, spent, tells_waiting = np.zeros(4), Counter[str](), True
+    last: Evidence | None = None
     for attempt in recording.attempts():
         own: list[Account] = []
+        # A restart on as many ranks should keep its pace.
+        alike = last and last.job.info.world_size == attempt.info.world_size
+        earlier = lowest_levels(Unclaimed.all_of(last)) if last and alike else None
         detect = not doubts.of_two_jobs(attempt)
-        windows = priced_windows(attempt, min_loss, overlap=True, detect=detect, whole_job=job)
+        windows = priced_windows(
+            attempt, min_loss, overlap=True, detect=detect, whole_job=job, earlier=earlier
+        )
         for evidence, priced in windows:
-            own = with_window(own, evidence, priced)
+            own, last = with_window(own, evidence, priced), evidence
             if detect and not doubted and not any(account.established for account in own):
                 doubted += doubts.doubts_about(evidence)
             warnings += [*evidence.checked.warnings, *_remarks(evidence, bool(priced))]

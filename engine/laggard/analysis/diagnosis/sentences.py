@@ -136,6 +136,9 @@ def _slow_links(excess: Excess, slow: SlowLinks, evidence: Evidence) -> list[str
     ]
     if "comm_ns" not in evidence.job.info.measured:
         return [f"In {when}, steps took {duration(excess.extra_ns)} longer."]
+    if 0 < len(excess.slow.columns) < len(evidence.every_rank):
+        ranks, hosts = evidence.ranks(excess.slow.columns), evidence.hosts(excess.slow.columns)
+        lines.append(f"That involves {ranks_named(ranks)}{' on ' * bool(hosts)}{listed(hosts)}.")
     if len(links) > 1:
         where = listed([link.description for link in links])
         lines.append(f"{len(links):,} of {len(slow.transfers.links):,} links are slow: {where}.")

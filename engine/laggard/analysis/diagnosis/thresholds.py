@@ -48,10 +48,10 @@ FEWEST_TO_RULE_OUT = 8
 LOOSE_END = 0.1
 # In a short profile, a delay that falls in this many separate places is no single accident.
 FEWEST_OCCASIONS = 4
-# The fastest ranks set the standard only if they are this share of their peers. Fewer may simply
-# have less to do.
+# The fastest ranks set the standard if they are this share of their peers. Fewer may simply have
+# less to do, so it takes equal operators and twice the gap below.
 SOUND_SHARE = 0.2
-# Most ranks are blamed only if they trail those fastest ones by this share of their work.
+# Sound GPUs can differ by up to this share, so a smaller gap confirms nothing.
 CLEAR_GAP = 0.05
 # Extra times within this factor of each other may be one fault.
 ALIKE = 1.5
@@ -60,7 +60,7 @@ SIZE_CLASS = 5
 # A sound machine that is a little slow has up to this many times its peers' spikes.
 FAR_MORE_SPIKES = 5
 # When this many groups of ranks are slow one after another, the work is moving, not the fault.
-FEWEST_TURNS = 4
+FEWEST_TURNS = 3
 # Pauses keep a beat if they miss it by at most this share of the interval.
 OFF_THE_BEAT = 0.15
 # What holds in this share of cases is a rule, such as intervals that keep a beat.
@@ -102,7 +102,7 @@ LEAST_CREDIBLE_WAIT = 0.01
 LITTLE_WAIT = 0.1
 # Loading that may have overlapped the device's work is a finding only from this share of a step.
 NOTABLE_LOADING = 0.1
-# Even the slowest stage of a pipeline idles for this share of a step.
+# Even the slowest stage of a pipeline idles for this share of a step, and few other jobs do.
 PIPELINE_BUBBLE = 0.2
 # A slowdown this far beyond ordinary noise forbids "healthy", even if no cause is found.
 UNEXPLAINED_SLOWDOWN = 0.1

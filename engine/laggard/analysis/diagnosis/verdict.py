@@ -21,8 +21,10 @@ _TO_COLLECT = {
     Doubt.FEW_STEPS: "So few steps cannot tell a fault from bad luck; record 10 or more.",
     Doubt.ONE_RANK: "Collect every rank, to see whether the others lose the same time.",
     Doubt.MISSING_RANKS: "The suspect may be waiting for a missing rank; collect every rank.",
-    Doubt.ONE_FAST_RANK: "One rank is far faster than all the others. Either they are all slow or "
-    "it has less to do; profile a few steps with record_shapes=True to tell.",
+    Doubt.FEW_FAST_RANKS: "Very few ranks are far faster than the rest. Either the rest are slow "
+    "or those have less to do; profile a few steps with record_shapes=True to tell.",
+    Doubt.MAY_BE_MORE_WORK: "All ranks compute for longer than they did. If the batch or the model "
+    "did not grow, look at power limits and cooling; a tokens column would tell.",
     Doubt.HAPPENED_ONCE: "It happened once; record for longer to see whether it recurs.",
     Doubt.MAY_OVERLAP: "Profile a few steps to see whether the GPUs idle while input loads.",
 }
@@ -112,6 +114,7 @@ def _finding(account: Account, reading: Reading) -> Finding:
     total = reading.total_ns
     saved, low, high = (min(ns / total, 1.0) if total else None for ns in account.cost)
     hours = account.saved_ns * reading.job.info.world_size / _NS_PER_HOUR
+    gpus = reading.job.info.gpus_per_rank
     everyone = len(account.involved) == reading.job.info.ranks_seen
     return Finding(
         cause=account.cause,
@@ -125,7 +128,7 @@ def _finding(account: Account, reading: Reading) -> Finding:
         lost_gpu_hours=hours if total else None,
         evidence=list(account.evidence),
         sql=account.sql,
-        action=with_place(account.advice, account.ranks or account.involved, account.hosts),
+        action=with_place(account.advice, account.ranks or account.involved, account.hosts, gpus),
         confidence=account.confidence,
         lost_fraction_range=None if low is None or high is None else [low, high],
         operators=list(account.operators),

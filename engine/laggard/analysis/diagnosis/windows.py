@@ -29,10 +29,12 @@ def priced_windows(
     overlap: bool = False,
     detect: bool = True,
     whole_job: StoredJob | None = None,
+    earlier: Levels | None = None,
 ) -> Iterator[tuple[Evidence, list[Priced]]]:
     """With `overlap`, a fault at the seam of two windows is seen whole in one of them.
 
-    If `whole_job` has a profile beside this recording, its graph prices the claims.
+    If `whole_job` has a profile beside this recording, its graph prices the claims. `earlier` has
+    the levels of the attempt before.
     """
     graph = cache(lambda: _graph_beside(job, whole_job) if whole_job else None)
 
@@ -50,7 +52,7 @@ def priced_windows(
         return evidence, price(evidence, claims)
 
     builders = window_builders(job, overlap=overlap) if job.info.steps else iter(())
-    earlier: Levels = {}
+    earlier = earlier or {}
     while wave := list(islice(builders, min(thread_count(), _MOST_AT_ONCE))):
         surveys = []
         for everything, own in run_parallel(opened, wave):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from laggard.analysis.diagnosis.excess.shapes import OF_RANKS, Excess
+from laggard.analysis.diagnosis.excess.shapes import Excess
 from laggard.analysis.diagnosis.results import Confidence
 from laggard.timeline.columns import Integers
 
@@ -31,7 +31,7 @@ class Explanation:
     def culprits(self, excess: Excess) -> Integers:
         if self.named is not None:
             return self.named
-        return excess.slow.columns[: None if excess.shape in OF_RANKS else 0]
+        return excess.slow.columns[: None if excess.keeps_to_its_ranks else 0]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from laggard.analysis.diagnosis.causes.cause import (
     Repair,
 )
 from laggard.analysis.diagnosis.excess.shapes import (
-    OF_RANKS,
     Excess,
     Shape,
 )
@@ -23,7 +22,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.part is not Part.DATALOAD:
         return None
     action = "Check storage and the loaders; add workers or prefetch further ahead."
-    if excess.shape in OF_RANKS:
+    if excess.keeps_to_its_ranks:
         action = f"Check the input pipeline of {PLACE}: its loader workers, CPU and storage."
     if not evidence.loader_is_marked:
         return Explanation(

@@ -8,7 +8,6 @@ from laggard.analysis.diagnosis.causes.cause import (
     Explanation,
 )
 from laggard.analysis.diagnosis.excess.shapes import (
-    OF_RANKS,
     Excess,
     Shape,
 )
@@ -21,7 +20,7 @@ _PLAN = "Disable automatic garbage collection, and call gc.collect() on all rank
 
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
-    if excess.part is Part.GC and excess.shape in OF_RANKS:
+    if excess.part is Part.GC and excess.keeps_to_its_ranks:
         return Explanation(
             "confirmed",
             f"Find what keeps Python's collector busy on {PLACE}, or disable it and collect on all "

@@ -9,7 +9,6 @@ from laggard.analysis.diagnosis.causes.cause import (
     Repair,
 )
 from laggard.analysis.diagnosis.excess.shapes import (
-    OF_RANKS,
     Excess,
     Shape,
 )
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.part is not Part.HOST or excess.shape is Shape.NOISE:
         return None
-    where = PLACE if excess.shape in OF_RANKS else "the hosts"
+    where = PLACE if excess.keeps_to_its_ranks else "the hosts"
     action = (
         f"Look at the CPU side of {where}: contention, pinning, logging and monitoring agents. "
         "No GPU is at fault."

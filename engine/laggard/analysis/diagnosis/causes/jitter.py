@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
-    if excess.shape not in ROTATING:
+    if excess.shape not in ROTATING or excess.keeps_to_its_ranks:
         return None
     return Explanation(
         "likely",

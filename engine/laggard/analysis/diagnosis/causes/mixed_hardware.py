@@ -17,11 +17,20 @@ from laggard.analysis.diagnosis.excess.shapes import (
 if TYPE_CHECKING:
     from laggard.analysis.diagnosis.evidence import Evidence
 
+# NVIDIA's data-centre GPUs, slowest first. A later one that trails an earlier one is at fault.
+_GENERATIONS = ("V100", "A100", "H100", "H200", "B200", "B300")
+
+
+def _generation(model: str | None) -> int:
+    return next((place for place, name in enumerate(_GENERATIONS) if name in (model or "")), -1)
+
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.shape is not Shape.GPU_MODEL:
         return None
     own, other = (evidence.gpu_models[side.columns[0]] for side in (excess.slow, excess.sound))
+    if 0 <= _generation(other) < _generation(own):
+        return None
     action = f"Run the job on one model of GPU, or give {PLACE} less work. No machine is at fault."
     alone = len(excess.slow.columns) == 1
     if alone:

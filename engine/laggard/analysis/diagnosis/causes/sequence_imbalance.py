@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.causes.cause import (
     PLACE,
     Cause,
@@ -38,8 +39,12 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if excess.part is not evidence.work_part:
         return None
     if excess.shape in OF_RANKS and (more := median(evidence.more_tokens(excess))):
-        action = f"Give {PLACE} the same amount of data as the other ranks. No machine is at fault."
-        return Explanation("confirmed", action, f"That comes with {more:.0%} more tokens.")
+        action = f"Give {PLACE} the same amount of data as the other ranks."
+        said = f"That comes with {more:.0%} more tokens."
+        if more * excess.usual_ns > (1 - thresholds.EXPLAINS) * excess.extra_ns:
+            return Explanation("confirmed", f"{action} No machine is at fault.", said)
+        action += " The tokens explain only part of it, so check the machine if it stays slow."
+        return Explanation("likely", action, said)
     if excess.to_share is not None and (sign := uneven_input(evidence, excess.to_share)):
         said = _SIGNS[sign.kind].format(sign.value)
         if sign.kind in ("tokens", "shapes"):

@@ -30,22 +30,30 @@ _CONFIRM = (
 )
 _CONFIRM_BRIEF = (
     f"Confirm it before taking {PLACE} out of service: check its GPU's clocks, temperature and "
-    "power, or record {} steps or more to see that it lasts."
+    "power, or record more steps to see whether it lasts."
 )
 
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
+    if excess.shape is Shape.GPU_MODEL:
+        said = "Its model of GPU should be the faster one."
+        return Explanation("likely", _CONFIRM, said, named=excess.slow.columns)
     if excess.part is not Part.COMPUTE or excess.shape not in (Shape.LASTING, Shape.RECURRING):
         return None
-    lasted = excess.slow.rows.sum() >= thresholds.FEWEST_STEPS
-    unsure = _CONFIRM if lasted else _CONFIRM_BRIEF.replace("{}", str(thresholds.FEWEST_STEPS))
+    rows = excess.slow.rows
+    warm_up = rows[0] and not rows[-1] and rows.sum() < thresholds.FEWEST_TO_RULE_OUT
+    lasted = rows.sum() >= thresholds.FEWEST_STEPS and not warm_up
+    unsure = _CONFIRM if lasted else _CONFIRM_BRIEF
     if (found := evidence.compare_kernels(excess)) and evidence.on_slow_devices(excess).any():
         equal = "of equal shape" if found.sized.all() else "of the same name"
         said = (
             f"Most different kernels are slower there: those {equal} take "
             f"{median(found.ratio):.2f} times as long."
         )
-        if lasted and found.conclusive.all():
+        clear = median(found.overall_ratio) - 1 >= thresholds.CLEAR_GAP
+        # Beside one faster GPU, it is as likely that this one is special.
+        outnumbered = len(excess.sound.columns) == 1 < len(excess.slow.columns)
+        if lasted and clear and found.conclusive.all() and not outnumbered:
             return Explanation("confirmed", _DRAIN, said)
         return Explanation("likely", unsure, said)
     if copies := evidence.slower_copies(excess):

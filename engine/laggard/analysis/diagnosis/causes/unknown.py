@@ -10,7 +10,6 @@ from laggard.analysis.diagnosis.causes.cause import (
     Repair,
 )
 from laggard.analysis.diagnosis.excess.shapes import (
-    OF_RANKS,
     Excess,
     Shape,
 )
@@ -29,7 +28,10 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation:
     if excess.shape is Shape.TRANSFER:
         action = "Record wait_time and gc_time, to tell the network from a pause."
         return Explanation("likely", action, "The time is in none of the parts that were recorded.")
-    if excess.shape not in OF_RANKS:
+    if excess.shape is Shape.SCATTERED:
+        action = f"Look at what {PLACE} did in those steps, such as saving or evaluating."
+        return Explanation("likely", action, "It is too rare to suggest a broken machine.")
+    if not excess.keeps_to_its_ranks:
         return Explanation(
             "likely",
             "No one rank is to blame. Look at what was different in those steps: input sizes, code "

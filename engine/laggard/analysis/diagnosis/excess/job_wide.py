@@ -7,13 +7,15 @@ import numpy as np
 
 from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.evidence import Evidence
-from laggard.analysis.diagnosis.excess import periods, statistics
+from laggard.analysis.diagnosis.excess import periods, spikes, statistics
 from laggard.analysis.diagnosis.excess.shapes import Cells, Doubt, Excess, Sample, Shape
 from laggard.analysis.diagnosis.excess.statistics import Peers
 from laggard.analysis.diagnosis.excess.unclaimed import Levels, Unclaimed
 from laggard.analysis.diagnosis.uneven_input import uneven_input
 from laggard.analysis.replay.profile import Part, mean, median, of_ranks, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask
+
+_TOKENS = "tokens"
 
 
 def slow_periods(left: Unclaimed) -> list[Excess]:
@@ -48,7 +50,9 @@ def raised_level(
         fewest, thresholds.LOOSE_END * evidence.job.info.steps
     ):
         rows[:start] = False
-    if not rows.any():
+    # A minority of faster steps that keeps coming back is other work, such as evaluation.
+    returns = np.count_nonzero(rows[:-1] & ~rows[1:] & ~np.isnan(excess[1:]))
+    if not rows.any() or (rows.mean() > 1 - thresholds.RARE and returns > 1):
         return None
     outside = series[~rows & calm]
     level = median(outside) if statistics.known(outside) >= fewest else usual
@@ -59,6 +63,8 @@ def lowest_levels(everything: Unclaimed) -> Levels:
     """The lowest level of each series, against which later windows are measured."""
     evidence, transfers = everything.evidence, everything.evidence.transfers
     series: dict[object, Floats] = dict(zip(transfers.links, transfers.actual.T, strict=True))
+    if (tokens := evidence.profile.tokens) is not None:
+        series[_TOKENS] = row_medians(tokens[statistics.sampled_rows(tokens)])
     for part in everything.parts:
         series |= {(part, i): peers.typical for i, (_, peers) in enumerate(everything.groups(part))}
     return {
@@ -85,19 +91,50 @@ def _slow_period(
         level_ns=median(peers.typical[rows]),
         usual_ns=usual,
     )
-    if part is not evidence.work_part or _takes_longer_over_equal_work(evidence, excess):
-        yield excess
+    equal = part is not evidence.work_part or _takes_longer_over_equal_work(left, excess)
+    if equal is not False:
+        # What has passed was no change of plan, and nor is what only one stage does.
+        may_be_planned = equal is None and rows[-1] and len(columns) == len(evidence.every_rank)
+        yield replace(excess, doubt=Doubt.MAY_BE_MORE_WORK if may_be_planned else None)
 
 
-def _takes_longer_over_equal_work(evidence: Evidence, excess: Excess) -> bool:
-    """A larger batch is no lost time, and kernels beside a long collective are only its symptom."""
+def slow_steps(left: Unclaimed) -> list[Excess]:
+    """Single steps in which all ranks take far longer to compute as much as ever."""
+    evidence, found = left.evidence, []
+    for columns, peers in left.groups(Part.COMPUTE) if Part.COMPUTE in left.parts else ():
+        usual, noise = median(peers.typical), statistics.noise_below(peers.typical[:, None])
+        far_out = max(thresholds.FAR_OUT * noise, thresholds.BURST * evidence.step_ns)
+        rows = evidence.warm & (peers.typical > usual + far_out)
+        excess = Excess(
+            shape=Shape.TOGETHER,
+            part=Part.COMPUTE,
+            cells=Cells.block(rows, columns, peers.typical[rows, None] - usual),
+            slow=Sample(columns, rows),
+            sound=Sample(columns, ~rows),
+            level_ns=median(peers.typical[rows]),
+            usual_ns=usual,
+        )
+        by_chance = not spikes.exact_interval(evidence.profile.steps, rows)
+        if rows.sum() >= thresholds.FEWEST_STEPS and by_chance:
+            found += [excess] if _takes_longer_over_equal_work(left, excess) else []
+    return found
+
+
+def _takes_longer_over_equal_work(left: Unclaimed, excess: Excess) -> bool | None:
+    """None if the work is not known.
+
+    A larger batch is no lost time, and kernels beside a long collective are only its symptom.
+    """
+    evidence, tokens = left.evidence, left.evidence.profile.tokens
     if evidence.kernels:
         found = evidence.kernels.compare(excess.slow, excess.sound, clear_only=True)
         slower = (median(found.overall_ratio) - 1) * excess.usual_ns
         return slower > thresholds.EXPLAINS * excess.extra_ns
-    if evidence.profile.tokens is None:
-        return True
-    return bool(excess.sound.rows.any() and not evidence.more_tokens(excess).any())
+    if tokens is None:
+        return None
+    before = evidence.level(tokens, excess.sound) or left.earlier_levels.get(_TOKENS, 0)
+    more = evidence.level(tokens, excess.slow) / max(before, 1) - 1
+    return more * excess.usual_ns <= thresholds.EXPLAINS * excess.extra_ns
 
 
 def _of_one_stage(evidence: Evidence, excess: Excess) -> Excess:

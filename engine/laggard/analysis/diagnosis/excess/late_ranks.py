@@ -17,7 +17,8 @@ from laggard.analysis.diagnosis.excess.lasting import LateRanks, Search, find_la
 from laggard.analysis.diagnosis.excess.shapes import Cells, Doubt, Excess, Sample, Shape
 from laggard.analysis.diagnosis.excess.statistics import Peers
 from laggard.analysis.diagnosis.excess.unclaimed import Unclaimed
-from laggard.analysis.replay.profile import Part, column_medians, median, row_medians
+from laggard.analysis.diagnosis.uneven_input import uneven_input
+from laggard.analysis.replay.profile import Part, column_medians, median, robust_sigma, row_medians
 from laggard.timeline.columns import Floats, Integers, number_groups, split_rows
 
 # A rank can be slow over several separate stretches, and each round finds one.
@@ -59,6 +60,30 @@ def slow_devices(left: Unclaimed) -> list[Excess]:
     return found
 
 
+def all_but_a_few(left: Unclaimed) -> list[Excess]:
+    """Nearly all ranks are slow, which only a few far faster ones show."""
+    evidence, part, found = left.evidence, left.evidence.work_part, []
+    for columns, peers in left.groups(part):
+        levels = evidence.levels(left.parts[part], Sample(columns, evidence.every_step))
+        luck = statistics.wander(peers.noise, len(peers.values))
+        fast = levels < median(levels) - max(2 * thresholds.CLEAR_GAP * median(levels), luck)
+        if not 0 < fast.sum() < thresholds.SOUND_SHARE * len(columns):
+            continue
+        slow = Sample(
+            columns[levels >= (median(levels) + levels[fast].max()) / 2], evidence.every_step
+        )
+        excess = _against_peers(left, part, slow, columns[fast])
+        if _is_a_symptom(evidence, excess) or not _arrives_late(evidence, excess):
+            continue
+        if compared := evidence.compare_kernels(excess):
+            found += (
+                [excess] if (evidence.on_slow_devices(excess) & compared.conclusive).all() else []
+            )
+        elif fast.sum() > 1 and not evidence.more_tokens(excess).any():
+            found.append(replace(excess, doubt=Doubt.FEW_FAST_RANKS))
+    return found
+
+
 def _search(evidence: Evidence, least: float, work: float) -> Search:
     return Search(least, work, len(evidence.every_rank), evidence.job.info.steps)
 
@@ -91,6 +116,9 @@ def _against_peers(left: Unclaimed, part: Part, slow: Sample, sound: Integers) -
     # A repaired rank keeps its noise, so only what is beyond noise is taken out step by step.
     level = column_medians(extra)
     extra = np.where(np.abs(extra - level) < 2 * statistics.step_noise(peers), level, extra)
+    # Repaired ranks also go on differing from each other as sound ones do.
+    spread = 2 * robust_sigma(column_medians(peers))
+    extra -= np.clip(level - median(level), -spread, spread)
     return Excess(
         shape=Shape.LASTING,
         part=part,
@@ -128,7 +156,10 @@ def _judged(left: Unclaimed, excess: Excess, late: LateRanks) -> Iterator[Excess
     if late.beyond_chance or (few and rows.all() and _recurs_within_steps(evidence, excess)):
         yield replace(excess, doubt=_other_explanation(evidence, excess))
     elif steps < thresholds.FEWEST_TO_RULE_OUT and excess.extra_ns > 2 * evidence.least_ns:
-        yield replace(excess, doubt=Doubt.FEW_STEPS)
+        # Where the input is uneven, some rank always has a run of long batches.
+        spent = left.parts[evidence.work_part]
+        if excess.part is not evidence.work_part or not uneven_input(evidence, spent):
+            yield replace(excess, doubt=Doubt.FEW_STEPS)
 
 
 def _arrives_late(evidence: Evidence, excess: Excess) -> bool:
@@ -153,7 +184,8 @@ def _is_a_symptom(evidence: Evidence, excess: Excess) -> bool:
 def _recurs_within_steps(evidence: Evidence, excess: Excess) -> bool:
     """One step holds many operators and collectives, which can stand in for many steps."""
     if excess.part is Part.COMPUTE and evidence.on_slow_devices(excess).all():
-        return True
+        found = evidence.compare_kernels(excess)
+        return bool(found and found.conclusive.all())
     assert excess.part is not None
     places = evidence.model.saving(excess.part, excess.cells.matrix(evidence.profile.own.shape))
     occasions = float(places.sum() ** 2 / max((places**2).sum(), 1)) / len(excess.slow.columns)
@@ -163,7 +195,7 @@ def _recurs_within_steps(evidence: Evidence, excess: Excess) -> bool:
 def _other_explanation(evidence: Evidence, excess: Excess) -> Doubt | None:
     alone = len(excess.sound.columns) == 1 < len(excess.slow.columns)
     if alone and excess.part is evidence.work_part and not evidence.on_slow_devices(excess).all():
-        return Doubt.ONE_FAST_RANK
+        return Doubt.FEW_FAST_RANKS
     if not evidence.job.info.missing_ranks:
         return None
     # Do not blame a rank that may be waiting for an unrecorded one.
@@ -175,7 +207,7 @@ def _other_explanation(evidence: Evidence, excess: Excess) -> Doubt | None:
 def _passing(
     evidence: Evidence, columns: Integers, peers: Peers, groups: list[LateRanks]
 ) -> list[LateRanks]:
-    """The brief stretches, if they fall on most ranks or fill most steps. No machine breaks so."""
+    """The brief stretches, if they fall on most ranks or fill the job. No machine breaks so."""
     steps, ranks = peers.values.shape
     clear = (late for late in groups if 2 * late.excess > thresholds.FAR_OUT * peers.noise)
     brief = [late for late in clear if 2 * (late.last + 1 - late.first) < steps]
@@ -187,7 +219,8 @@ def _passing(
     filled = np.any([late.rows(steps) for late in brief], axis=0).mean()
     # The GPUs of one hot machine may well throttle one after another.
     one_machine = len(evidence.hosts(columns[hit])) == 1 < len(evidence.hosts(columns))
-    return brief if (2 * len(hit) > ranks or 2 * filled > 1) and not one_machine else []
+    everywhere = 2 * len(hit) > ranks or filled > thresholds.NEARLY_ALWAYS
+    return brief if everywhere and not one_machine else []
 
 
 def _taking_turns(
@@ -220,7 +253,9 @@ def _slow_device(
     evidence, compute = left.evidence, left.parts[Part.COMPUTE]
     peers = sound[evidence.peer_group[sound] == evidence.peer_group[slow.columns[0]]]
     level, others = evidence.level(compute, slow), Sample(peers if len(peers) else sound, slow.rows)
-    ratio = evidence.levels(slowness, slow) / evidence.level(slowness, others)
+    if not (usual := evidence.level(slowness, others)) > 0:
+        return
+    ratio = evidence.levels(slowness, slow) / usual
     excess = Excess(
         shape=Shape.LASTING,
         part=Part.COMPUTE,
@@ -233,7 +268,7 @@ def _slow_device(
         stage=evidence.stage_of(slow.columns),
     )
     if found := evidence.compare_kernels(excess):
-        kept = evidence.on_slow_devices(excess)
+        kept = evidence.on_slow_devices(excess) & (found.overall_ratio >= 1 + thresholds.CLEAR_GAP)
         if not len(peers):
             # A heavy stage must be ruled out, and several machines do not fail along its lines.
             kept &= found.conclusive & evidence.may_be_one_machine(slow.columns)

@@ -13,7 +13,7 @@ from laggard.timeline.columns import Floats, Mask
 # The first and last row.
 Stretch = tuple[int, int]
 
-_MOST_STRETCHES = 8
+_MOST_STRETCHES = 64
 _MOST_DOUBLINGS = 24
 _BLOCKS = 50
 

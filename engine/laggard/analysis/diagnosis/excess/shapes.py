@@ -47,8 +47,10 @@ class Doubt(Enum):
     FEW_STEPS = auto()
     ONE_RANK = auto()
     MISSING_RANKS = auto()
-    # All other ranks seem slow beside it, but it may have less to do.
-    ONE_FAST_RANK = auto()
+    # All other ranks seem slow beside them, but they may have less to do.
+    FEW_FAST_RANKS = auto()
+    # All ranks compute for longer from some step on, which a larger batch would do too.
+    MAY_BE_MORE_WORK = auto()
     HAPPENED_ONCE = auto()
     # The devices may have been busy with earlier work meanwhile.
     MAY_OVERLAP = auto()
@@ -147,6 +149,11 @@ class Excess:
     @property
     def extra_ns(self) -> float:
         return self.level_ns - self.usual_ns
+
+    @property
+    def keeps_to_its_ranks(self) -> bool:
+        on_one_rank = self.shape is Shape.SCATTERED and len(self.slow.columns) == 1
+        return self.shape in OF_RANKS or on_one_rank
 
     @property
     def comes_and_goes(self) -> bool:

@@ -41,7 +41,7 @@ def slow_transfers(left: Unclaimed) -> list[Excess]:
         sound=Sample(members, ~rows),
         level_ns=median(transfers.actual[worst, links[0]]),
         usual_ns=median(usual[worst, links[0]]),
-        doubt=None if rows.sum() > 1 else Doubt.FEW_STEPS,
+        doubt=None if len(rows) > 1 else Doubt.FEW_STEPS,
         interval=spikes.exact_interval(evidence.profile.steps, rows) or _every_other(rows),
         links=SlowLinks(named, slow, Transfers(transfers.links, transfers.actual, usual)),
     )
@@ -98,7 +98,9 @@ def _slow_beside_other_faults(
         rows, level = rise
         if 2 * calm[rows].sum() >= rows.sum() or _rises_over_like_steps(evidence, series, *rise):
             return rows, level
-    return _bursts(evidence, np.where(calm, series, np.nan)) if 2 * calm.mean() >= 1 else None
+    # No other fault moves a transfer by a whole step.
+    clear = series > median(series) + evidence.step_ns
+    return _bursts(evidence, np.where(calm | clear, series, median(series)))
 
 
 def _rises_over_like_steps(evidence: Evidence, series: Floats, rows: Mask, level: float) -> bool:
@@ -121,4 +123,6 @@ def _bursts(evidence: Evidence, series: Floats) -> tuple[Mask, float] | None:
         (thresholds.SLOW_LINK - 1) * level,
     )
     rows = evidence.warm & (series > level + far_out)
-    return (rows, level) if rows.sum() >= thresholds.FEWEST_STEPS else None
+    # One is enough if it outlasts a whole step. In the last step it may be a hang.
+    long = (rows & (series > level + evidence.step_ns))[:-1].any()
+    return (rows, level) if long or rows.sum() >= thresholds.FEWEST_STEPS else None
