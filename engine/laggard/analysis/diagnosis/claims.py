@@ -134,7 +134,9 @@ def _same_fault(one: Claim, other: Claim) -> bool:
     if (one.cause, one.established) != (other.cause, other.established):
         return False
     if one.ranks or other.ranks:
-        return not set(one.ranks).isdisjoint(other.ranks)
+        one_machine = one.hosts and one.hosts == other.hosts and one.confidence == other.confidence
+        at_fault = causes.cause_named(one.cause).host_at_fault == "yes"
+        return bool(one_machine and at_fault) or not set(one.ranks).isdisjoint(other.ranks)
     return one.stage == other.stage or one.cause != "stage_imbalance"
 
 

@@ -50,8 +50,8 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
         if sign.kind in ("tokens", "shapes"):
             return Explanation("confirmed", _PACK, said)
         return Explanation("likely", _PACK + _CHECK, said)
-    if excess.shape in ROTATING and (sign := odd_input(evidence, excess)):
-        if sign.kind == "operators":
+    if excess.shape in ROTATING and (odd := odd_input(evidence, excess)):
+        if odd.kind == "operators":
             said = "The extra time is in operators that follow their data, such as attention."
             return Explanation("likely", _PACK + _CHECK, said)
         return Explanation("confirmed", _PACK, "The slowest ranks get more input in those steps.")

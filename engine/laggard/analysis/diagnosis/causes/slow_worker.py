@@ -24,14 +24,14 @@ _DRAIN = f"Drain {PLACE} at the next checkpoint and test it: clocks, temperature
 _CHECK_THE_LINK = (
     f"Drain {PLACE} at the next checkpoint and check its PCIe link (lspci -vv) and NUMA binding."
 )
+_CONFIRM_BY = (
+    f"Confirm it before taking {PLACE} out of service: check GPU clocks, temperature and power"
+)
 _CONFIRM = (
-    f"Confirm it before taking {PLACE} out of service: check its GPU's clocks, temperature and "
-    "power, or profile a few steps with record_shapes=True, which tells a slow GPU from more work."
+    f"{_CONFIRM_BY}, or profile a few steps with record_shapes=True, which tells a slow GPU from "
+    "more work."
 )
-_CONFIRM_BRIEF = (
-    f"Confirm it before taking {PLACE} out of service: check its GPU's clocks, temperature and "
-    "power, or record more steps to see whether it lasts."
-)
+_CONFIRM_BRIEF = f"{_CONFIRM_BY}, or record more steps to see whether it lasts."
 
 
 def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
@@ -68,7 +68,8 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if evidence.kernels or evidence.may_be_a_stage(excess):
         return None
     # Without operators, more work that tokens do not show looks the same.
-    if len(excess.slow.columns) > 1 and excess.stage is None:
+    size = len(excess.slow.columns)
+    if size > 1 and not len(evidence.every_rank) % size and excess.stage is None:
         unsure += " If the job is a pipeline, add a stage column: they may be its heaviest stage."
     if evidence.profile.tokens is None:
         return Explanation("likely", unsure, "The input gives no tokens, so equal work is assumed.")

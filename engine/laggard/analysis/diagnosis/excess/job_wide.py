@@ -50,9 +50,9 @@ def raised_level(
         fewest, thresholds.LOOSE_END * evidence.job.info.steps
     ):
         rows[:start] = False
-    # A minority of faster steps that keeps coming back is other work, such as evaluation.
-    returns = np.count_nonzero(rows[:-1] & ~rows[1:] & ~np.isnan(excess[1:]))
-    if not rows.any() or (rows.mean() > 1 - thresholds.RARE and returns > 1):
+    # Faster steps that come like clockwork are other work, such as evaluation, and set no level.
+    faster = excess < median(excess[rows]) / 2
+    if not rows.any() or spikes.exact_interval(evidence.profile.steps, faster):
         return None
     outside = series[~rows & calm]
     level = median(outside) if statistics.known(outside) >= fewest else usual

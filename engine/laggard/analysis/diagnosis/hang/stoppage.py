@@ -32,8 +32,8 @@ def examine(job: StoredJob) -> Stoppage:
     stalled = has_stalled(latest)
     dumps = _from_dumps(job) if stalled or _dumps_are_current(job, latest) else Stoppage()
     if stalled:
-        finding = _with_dumps(_from_stacks(job, latest), dumps.finding)
-        dumps = Stoppage(finding, warnings=_unrecorded(latest))
+        both = _with_dumps(_from_stacks(job, latest), dumps.finding)
+        dumps = Stoppage(both, warnings=_unrecorded(latest))
     finding, doubts = with_reports(job, dumps.finding)
     dumps = Stoppage(finding, warnings=dumps.warnings + doubts)
     failure = first_failure(latest)
