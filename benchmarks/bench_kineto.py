@@ -16,12 +16,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Figure, Process, Race, Setting, Timing, benchmark, measure
+from benchmarks.harness import (
+    Figure,
+    Process,
+    Race,
+    Setting,
+    Timing,
+    benchmark,
+    gain_from_cores,
+    measure,
+)
+from benchmarks.ingest_inputs import write_as_every_rank
 from laggard.api.synth import Layout, Recording, synth
 from laggard.readers.files import InputFile
 
 CULPRIT = 3
 MIB = 2**20
+REAL_TRACE = "traces/kineto-hta-singles/control_rank3of8.json.gz"
 # Megatron-like steps: operators, launches, flows, kernels and collectives with all their metadata.
 LAYOUT = Layout(tensor=2, layers=32)
 
@@ -110,8 +121,8 @@ def verdict(setting: Setting) -> Iterator[Race | Figure]:
             check=lambda ours, theirs: (
                 _culprits(ours) == [[int(theirs.split()[-1])]] == [[CULPRIT]]
             ),
-            target=10,
-            aim=30,
+            target=40,
+            aim=60,
             items=size,
             unit="bytes",
             no_more_memory=True,
@@ -120,6 +131,36 @@ def verdict(setting: Setting) -> Iterator[Race | Figure]:
         _warm_up(setting)
         timing = _timed_verdict(folder, setting.size(3, quick=1))
         yield Figure(f"{name} (HTA is not installed)", timing.seconds, "s")
+    yield gain_from_cores(setting, _diagnose(folder))
+
+
+@benchmark
+def real_ranks(setting: Setting) -> Iterator[Race | Figure]:
+    """Every rank is a copy of one real trace, so none is late. It needs LAGGARD_SAMPLES."""
+    sample = Path(os.environ.get("LAGGARD_SAMPLES", "")) / REAL_TRACE
+    if not sample.exists():
+        return
+    folder, ranks = setting.scratch / "traces", setting.size(8, quick=2)
+    size = write_as_every_rank(sample, folder, ranks)
+    name, ours = (
+        f"{ranks} copies of a real trace, {size / 1e6:.0f} MB, to a verdict",
+        _diagnose(folder),
+    )
+    result = json.loads(measure(ours).result)
+    assert result["coverage"]["ranks_seen"] == ranks, result
+    assert not any(finding["ranks"] for finding in result["findings"]), result
+    if peers := _hta_peers(folder):
+        yield Race(
+            name,
+            ours=ours,
+            peers=peers,
+            check=lambda _, theirs: int(theirs.split()[-1]) in range(ranks),
+            target=15,
+            aim=25,
+        )
+    else:
+        yield Figure(f"{name} (HTA is not installed)", measure(ours, setting.runs).seconds, "s")
+    yield gain_from_cores(setting, ours)
 
 
 @benchmark

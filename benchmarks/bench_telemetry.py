@@ -1,8 +1,7 @@
-"""Joining telemetry to a large job, and reading it in the first place."""
+"""Joining telemetry to a large job."""
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -79,17 +78,6 @@ def join(setting: Setting) -> Iterator[Race | Figure]:
     yield Figure("its peak memory", (detail.peak_bytes or 0) / GIB, "GiB", at_most=2)
 
 
-@benchmark
-def ingest(setting: Setting) -> Iterator[Figure]:
-    ranks, seconds = setting.size((1024, 1000), quick=(16, 10))
-    table, lake = setting.scratch / "telemetry.csv", setting.scratch / "ingested"
-    count = _write_table(table, ranks, seconds)
-    timing = measure(Process.laggard("ingest", table, "--lake", lake))
-    assert Lake(lake).sql("SELECT count(*) FROM telemetry").item() == count
-    yield Figure(f"a table of {count:,} samples", count / timing.seconds / 1e6, "M samples/s")
-    yield Figure("its peak memory", (timing.peak_bytes or 0) / GIB, "GiB", at_most=2)
-
-
 def _places(ranks: int) -> pl.DataFrame:
     rank = pl.int_range(ranks, dtype=pl.Int32)
     return pl.select(rank=rank, host=pl.format("node-{}", rank // 8), gpu=rank % 8)
@@ -132,12 +120,6 @@ def _store_telemetry(lake: Lake, ranks: int, steps: int) -> int:
             for rows in _samples(ranks, range(first, min(first + 3600, seconds)), seconds // 2):
                 writer.append("telemetry", rows)
     return seconds * ranks * len(METRICS)
-
-
-def _write_table(path: Path, ranks: int, seconds: int) -> int:
-    rows = pl.concat(_samples(ranks, range(seconds), seconds)).sort("time_ns")
-    rows.write_csv(path)
-    return rows.height
 
 
 def _same_rows(ours: str, theirs: str) -> None:

@@ -77,6 +77,12 @@ class Process:
     def laggard(cls, *arguments: str | Path, **options: Any) -> "Process":
         return cls.python("from laggard.cli import main; main()", *arguments, **options)
 
+    def on_one_core(self) -> "Process":
+        """The same command, confined to one core where the system can do that."""
+        confined = [sys.executable, "-S", "-c", _ON_ONE_CORE, *self.command]
+        threads = dict.fromkeys(("LAGGARD_THREADS", "POLARS_MAX_THREADS"), "1")
+        return replace(self, command=confined, env={**self.env, **threads})
+
     def run(self) -> Timing:
         if self.before:
             self.before()
@@ -101,6 +107,13 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.enviro
 with open(sys.argv[1], "w") as report:
     print([time.perf_counter() - began, usage.ru_maxrss], file=report)
 sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+_ON_ONE_CORE = """
+import os, sys
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+os.execvp(sys.argv[1], sys.argv[1:])
 """
 
 Contender = Callable[[], Any] | Process
@@ -183,6 +196,12 @@ def benchmark(function: Benchmark) -> Benchmark:
 def measure(contender: Contender, runs: int = 1) -> Timing:
     """The median of `runs` runs, or of three if they are slow."""
     return _repeat(contender, _run_once(contender), runs)
+
+
+def gain_from_cores(setting: Setting, process: Process, seconds: float | None = None) -> Figure:
+    """One run on one core against one on all, which took `seconds` if it is already timed."""
+    gain = measure(process.on_one_core()).seconds / (seconds or measure(process).seconds)
+    return Figure(f"its speed-up from one core to {setting.threads}", gain, "x")
 
 
 def _repeat(contender: Contender, first: Timing, runs: int) -> Timing:

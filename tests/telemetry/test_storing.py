@@ -88,3 +88,8 @@ def test_one_warning_serves_many_files(tmp_path):
     text = "time,host,metric,value\n2026-05-28 20:26:40,n{},a,1\n"
     warnings = load(*(save(tmp_path, text.format(i), f"f{i}") for i in range(3)))
     assert "\n" not in warnings and "f0 and 2 more: its times name no zone" in warnings
+
+
+def test_a_row_that_names_a_metric_is_not_taken_for_a_header(tmp_path):
+    assert load(save(tmp_path, f"time,host,metric,value\n{T0},n1,memory_used_mib,7\n")) == ""
+    assert stored("telemetry", "host, metric, value") == [("n1", "memory_used_mib", 7)]

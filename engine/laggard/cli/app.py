@@ -1,6 +1,7 @@
 """Builds the `laggard` program from the modules in `commands`."""
 
 import atexit
+import ctypes
 import gc
 import importlib
 import inspect
@@ -74,9 +75,18 @@ def _lighten_process(arguments: Sequence[str]) -> None:
     # Imports make a million objects and no garbage, and the last collection frees nothing of use.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    _reuse_freed_memory()
     # Dask and PyTorch may have their own use for them.
     if not any(word.startswith(("--scheduler", "sweep")) for word in arguments):
         sys.meta_path.insert(0, _WithoutUnusedLibraries())
+
+
+def _reuse_freed_memory() -> None:
+    """By default glibc returns large arrays to the system, and faults in each page of the next."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.pythonapi, "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 64 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
 
 
 class _WithoutUnusedLibraries:

@@ -1,20 +1,26 @@
 """Flight recorder dumps, from files to the lake. A rank's newer dump replaces its older one."""
 
+import itertools
+import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion.batches import read_in_batches
 from laggard.ingestion.request import Input, Request
 from laggard.lake import JobWriter, StoredJob
 from laggard.lake.info import JobInfo
 from laggard.lake.snapshot import frame_schema
-from laggard.readers.base import Family, ReadContext
+from laggard.readers.base import Family
 from laggard.readers.spans import ProcessGroup
-from laggard.readers.traces.flight_recorder import FlightDump
+from laggard.readers.traces.flight_recorder import FlightDump, read_flight_dumps
 from laggard.timeline.topology import described_dimension
 
 _TABLES = ("flight_records", "flight_status")
+_FILES_PER_PROCESS = 1024
 _DEFAULT_GROUP = "0"
 _TWO_HANGS = "these seem to be dumps of two jobs, so diagnose each one's dumps apart"
 
@@ -64,40 +70,60 @@ def ingest(request: Request, writer: JobWriter) -> None:
     warnings = list(previous.info.warnings) if previous else []
     communicators = _Communicators(previous)
     latest = _latest_entries(previous)
-    added: set[int] = set()
-    for item, dump in zip(request.inputs, request.map(_read, request.inputs), strict=True):
+    # For each rank, the number of the dump that stands.
+    added: dict[int, int] = {}
+    numbers = itertools.count()
+
+    def accept(item: Input, dump: FlightDump) -> bool:
         request.advance(item.source.size)
-        newest = dump.records.select(pl.col("created_ns").max()).item()
+        newest = dump.newest_ns
         # A dump with no entry has no date, so only a later ingest shows it to be the newer.
         if dump.rank in added and (newest is None) != (latest[dump.rank] is None):
             raise InputError(item.file.name, f"rank {dump.rank} has another dump; {_TWO_HANGS}")
         if dump.rank in latest:
             warnings.append(f"rank {dump.rank} has several dumps; only its latest is used")
             if newest is not None and newest < (latest[dump.rank] or 0):
-                continue
+                return False
         latest[dump.rank] = newest
-        added.add(dump.rank)
-        names = {
-            group.name: communicators.add(group, dump.rank, item.file.name) for group in dump.groups
-        }
-        for table, rows in zip(_TABLES, (dump.records, dump.status), strict=True):
-            rows = rows.with_columns(pl.col("comm").replace(names), rank=dump.rank)
-            rows.write_ipc(_spool(writer, table, dump.rank))
-    for table in _TABLES:
-        _drop_ranks(writer, table, added)
-        for rank in sorted(added):
-            writer.append(table, pl.read_ipc(_spool(writer, table, rank).read_bytes()))
+        return True
+
+    spooled: dict[str, list[Path]] = {table: [] for table in _TABLES}
+    for items, dumps in read_in_batches(_read, request.inputs, request.map, _FILES_PER_PROCESS):
+        taken: dict[int, tuple[pl.DataFrame, ...]] = {}
+        for item, dump in zip(items, dumps, strict=True):
+            if accept(item, dump):
+                added[dump.rank] = next(numbers)
+                taken[added[dump.rank]] = _in_job_names(dump, communicators, item.file.name)
+        for table, frames in zip(_TABLES, zip(*taken.values(), strict=True), strict=False):
+            spooled[table].append(_spool(writer, list(taken), frames))
+    stands = pl.col("dump").is_in(pl.Series(list(added.values()), dtype=pl.Int64).implode())
+    for table, paths in spooled.items():
+        _drop_ranks(writer, table, set(added))
+        for path in paths:
+            writer.append(table, pl.read_ipc(path.read_bytes()).filter(stands).drop("dump"))
     _describe_job(writer, communicators, latest, warnings)
 
 
-def _read(item: Input) -> FlightDump:
-    [dump] = item.reader.read(item.file, ReadContext())
-    assert isinstance(dump, FlightDump)
-    return dump
+def _read(items: list[Input]) -> list[FlightDump]:
+    return read_flight_dumps([item.file for item in items])
 
 
-def _spool(writer: JobWriter, table: str, rank: int) -> Path:
-    return writer.scratch / f"{table}-{rank}.arrow"
+def _in_job_names(
+    dump: FlightDump, communicators: _Communicators, file: str
+) -> tuple[pl.DataFrame, ...]:
+    names = {group.name: communicators.add(group, dump.rank, file) for group in dump.groups}
+    if all(own == name for own, name in names.items()):
+        return dump.records, dump.status
+    return tuple(
+        rows.with_columns(rows["comm"].replace(names)) for rows in (dump.records, dump.status)
+    )
+
+
+def _spool(writer: JobWriter, numbers: list[int], frames: Sequence[pl.DataFrame]) -> Path:
+    path = writer.scratch / f"{uuid.uuid4().hex}.arrow"
+    dump = np.repeat(numbers, [rows.height for rows in frames])
+    pl.concat(frames, rechunk=True).with_columns(dump=dump).write_ipc(path)
+    return path
 
 
 def _latest_entries(job: StoredJob | None) -> dict[int, int | None]:

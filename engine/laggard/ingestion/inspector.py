@@ -12,6 +12,7 @@ import duckdb
 import polars as pl
 
 from laggard.errors import InputError
+from laggard.ingestion.batches import read_in_batches
 from laggard.ingestion.request import Input, Request
 from laggard.lake import JobWriter
 from laggard.lake.database import connect
@@ -20,6 +21,7 @@ from laggard.lake.run import OWN_RANK_NUMBERS
 from laggard.lake.sqltext import literal
 from laggard.readers.base import Family, ReadContext, ReadOptions
 from laggard.readers.spans import Op, ProcessGroup
+from laggard.readers.traces.inspector import read_inspector_logs
 from laggard.timeline.job import SYNCHRONISING
 from laggard.timeline.topology import described_dimension
 
@@ -76,14 +78,11 @@ _PERIOD = "SELECT min(coalesce(start_ns, written_ns)), max(written_ns) FROM reco
 def ingest(request: Request, writer: JobWriter) -> None:
     warnings = list(writer.previous.info.warnings) if writer.previous else []
     parts = _spool_previous(writer)
-    results = request.map(partial(_read, request.options), request.inputs)
-    for item, (rows, messages) in zip(request.inputs, results, strict=True):
-        request.advance(item.source.size)
+    read = partial(_read, request.options)
+    for items, (rows, messages) in read_in_batches(read, request.inputs, request.map):
+        request.advance(sum(item.source.size for item in items))
         warnings += messages
-        if rows.height:
-            parts.append(_spool(writer, rows))
-        else:
-            warnings.append(f"{item.file.name}: holds no operation")
+        parts += [_spool(writer, rows)] if rows.height else []
     if not parts:
         raise InputError(request.inputs[0].file.name, "holds no usable Inspector record")
     with connect() as database:
@@ -112,10 +111,13 @@ def ingest(request: Request, writer: JobWriter) -> None:
     )
 
 
-def _read(options: ReadOptions, item: Input) -> tuple[pl.DataFrame, list[str]]:
-    context = ReadContext(options)
-    frames = list(item.reader.read(item.file, context))
-    return pl.concat(frames) if frames else pl.DataFrame(), context.warnings
+def _read(options: ReadOptions, items: list[Input]) -> tuple[pl.DataFrame, list[str]]:
+    files, contexts = [item.file for item in items], [ReadContext(options) for _ in items]
+    frames = list(read_inspector_logs(files, contexts))
+    rows = pl.concat(frames) if frames else pl.DataFrame({"file": []})
+    for number in set(range(len(files))).difference(rows["file"].unique()):
+        contexts[number].warn(files[number], "holds no operation")
+    return rows.drop("file"), [text for context in contexts for text in context.warnings]
 
 
 def _spool(writer: JobWriter, rows: pl.DataFrame) -> Path:

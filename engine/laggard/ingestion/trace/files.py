@@ -8,6 +8,7 @@ from functools import partial
 from laggard import limits
 from laggard.errors import InputError, LakeError
 from laggard.ingestion import one_run
+from laggard.ingestion.batches import read_in_batches
 from laggard.ingestion.corrections import Corrections, RereadError
 from laggard.ingestion.memory import release_freed_memory
 from laggard.ingestion.request import Request
@@ -18,7 +19,7 @@ from laggard.ingestion.trace.attempts import (
     step_offsets,
 )
 from laggard.ingestion.trace.numbering import NUMBERED_WARNING, Numbering, in_order_of_host
-from laggard.ingestion.trace.rows import RankRows, place, read_file, write_rank
+from laggard.ingestion.trace.rows import RankRows, place, read_files, write_rank
 from laggard.ingestion.trace.table_clock import TableClock
 from laggard.ingestion.trace.tables import TracedJob, write_joined
 from laggard.ingestion.trace.windows import Window, without_copies
@@ -29,6 +30,7 @@ from laggard.timeline.step_alignment import step_shifts
 from laggard.units import listed
 
 _KIND = "trace"
+_FILES_PER_PROCESS = 256
 _NEEDED_TO_JOIN = frozenset({"trace_operations", "trace_windows"})
 # Ranks whose clocks differ by more, and whose steps do not match, are of different jobs.
 _CLOCK_SKEW_NS = 3600 * 10**9
@@ -185,7 +187,9 @@ def _read(
 ) -> Iterator[Window]:
     inputs = in_order_of_host(request.inputs)
     numbering = Numbering(draft.parts[key].notes for key in held)
-    results = request.map(partial(read_file, options=request.options), inputs)
+    read = partial(read_files, options=request.options)
+    batches = read_in_batches(read, inputs, request.map, _FILES_PER_PROCESS)
+    results = (result for _, batch in batches for result in batch)
     errors: list[InputError] = []
     nameless: list[tuple[tuple[str, int], RankRows]] = []
     taken: set[int] = set()

@@ -43,7 +43,11 @@ class FileRows:
     error: InputError | None = None
 
 
-def read_file(item: Input, options: ReadOptions) -> FileRows:
+def read_files(items: list[Input], options: ReadOptions) -> list[FileRows]:
+    return [_read_file(item, options) for item in items]
+
+
+def _read_file(item: Input, options: ReadOptions) -> FileRows:
     context = ReadContext(options)
     try:
         traces = item.reader.read(item.file, context)

@@ -36,13 +36,15 @@ def _recognises(file: InputFile) -> bool:
     head = head_text(file)
     if re.match(r'\s*(?:\[\s*)?\{\s*"|PAR1|SQLite format', head):
         return False
-    budget = _SEARCH_BYTES_AFTER_A_HINT if _HINT.search(head) else _SEARCH_BYTES
+    searched = 0
     try:
         for block in text_blocks(file, ReadContext(), _SEARCH_BYTES):
             if any(records.height for _, records in _step_lines(block)):
                 return True
-            budget -= len(block.data)
-            if budget <= 0:
+            searched += len(block.data)
+            if searched >= _SEARCH_BYTES_AFTER_A_HINT or (
+                searched >= _SEARCH_BYTES and not _HINT.search(head)
+            ):
                 break
     except InputError:
         pass

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -14,6 +15,9 @@ DAY_NS = 86_400 * SECOND_NS
 # The year 2200, a little short of what 64 bits of nanoseconds can hold.
 LAST_SECOND = 7_258_118_400
 _MESSAGE_CHARACTERS = 500
+_IS_NAMED_GPU = pl.col("gpu").is_not_null() & pl.coalesce("pci", "uuid").is_not_null()
+_GPU_AND_DAY = ("host", "gpu", "pci", "uuid", "model", (pl.col("time_ns") // DAY_NS).alias("day"))
+_FIRST = pl.col("time_ns").min()
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,11 @@ def from_records(table: str, records: Sequence[dict[str, Any]]) -> Batch:
 
 def gpus(rows: pl.DataFrame) -> Batch:
     """The GPUs that rows with host, gpu, pci, uuid and model describe, once a day each."""
-    named = pl.col("pci").is_not_null() | pl.col("uuid").is_not_null()
-    daily = (
-        rows.filter(pl.col("gpu").is_not_null() & named)
-        .group_by("host", "gpu", "pci", "uuid", "model", day=pl.col("time_ns") // DAY_NS)
-        .agg(pl.col("time_ns").min())
-    )
-    return Batch("gpus", daily.drop("day"))
+    daily = rows.lazy().filter(_IS_NAMED_GPU).group_by(_GPU_AND_DAY).agg(_FIRST).drop("day")
+    return Batch("gpus", daily.collect(engine="in-memory"))
 
 
+@lru_cache(maxsize=256)
 def pci_address(text: str) -> str | None:
     """DCGM's 00000000:9B:00.0 as the kernel writes it: 0000:9b:00."""
     match = re.fullmatch(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2})(?:\.\d)?", text.lower())

@@ -124,7 +124,7 @@ def _samples(
         metric, factor = translate(title, dmon=True) or (title, 1.0)
         cells = rows.select(LINE, pl.col("cells").list.get(place).alias(f"{title} cell"))
         samples = keys.with_columns(value=readings(cells, cells.columns[1], numbers))
-        value = in_our_units(pl.lit(factor), from_dcgm=pl.lit(True))
+        value = in_our_units(samples["value"], factor, from_dcgm=True)
         samples = samples.with_columns(value=value, metric=pl.lit(metric))
         yield Batch("telemetry", samples.drop_nulls("value"))
 

@@ -159,7 +159,7 @@ def _translated(samples: pl.DataFrame) -> pl.DataFrame:
     from_dcgm = metrics.str.starts_with("DCGM_")
     if (factors == 1).all() and not from_dcgm.any():
         return samples
-    value = in_our_units(pl.lit(factors.gather(metric)), pl.lit(from_dcgm.gather(metric)))
+    value = in_our_units(samples["value"], factors.gather(metric), from_dcgm.gather(metric))
     return samples.with_columns(value=value)
 
 

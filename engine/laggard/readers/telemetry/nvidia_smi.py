@@ -68,7 +68,9 @@ def _is_header(names: Sequence[str]) -> bool:
     """A table that also has DCGM's names or ours is a plain table of metrics."""
     known = [name for name in names if _field(name) in _FIELDS or name in _REASON_BITS]
     others = set(names).difference(known)
-    return bool(known) and not any(map(vocabulary.translate, others))
+    # A row of a long table has a metric's name too, beside a time and a number.
+    is_data = any(name[:1].isdigit() for name in others)
+    return bool(known) and not is_data and not any(map(vocabulary.translate, others))
 
 
 def _fields_by_column(names: Sequence[str]) -> dict[str, str]:

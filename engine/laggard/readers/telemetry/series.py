@@ -4,7 +4,9 @@ import ipaddress
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from laggard.readers.telemetry.batch import Batch, gpus, pci_address
 from laggard.readers.telemetry.vocabulary import RATIO_OR_PERCENT, translate
@@ -43,33 +45,40 @@ def node_names(series: Sequence[Labels]) -> dict[str, str]:
 
 
 def describe(series: Sequence[Labels], names: Mapping[str, str]) -> pl.DataFrame:
-    """A row for each series, numbered by the column `series`."""
+    """A row for each series, in the order of their numbers."""
     rows = [_describe(labels, names) for labels in series]
-    return pl.DataFrame(rows, schema=_SCHEMA, orient="row").with_row_index("series")
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
 def to_batches(samples: pl.DataFrame, described: pl.DataFrame) -> list[Batch]:
     """Samples (series, time_ns, value) in our units, and the GPUs that they tell of."""
-    rows = samples.join(described, on="series", maintain_order="left")
-    rows = rows.with_columns(value=in_our_units(pl.col("factor"), pl.col("dcgm")))
-    columns = ("time_ns", "host", "gpu", "metric", "value", "device")
-    return [Batch("telemetry", rows.select(columns)), gpus(rows)]
+    about = described[samples["series"]]
+    value = in_our_units(samples["value"], about["factor"], about["dcgm"])
+    columns = [about[name] for name in ("host", "gpu", "metric", "device")]
+    telemetry = Batch("telemetry", pl.DataFrame([samples["time_ns"], value, *columns]))
+    identities = [about[name] for name in ("host", "gpu", "pci", "uuid", "model")]
+    return [telemetry, gpus(pl.DataFrame([samples["time_ns"], *identities]))]
 
 
-def in_our_units(factor: pl.Expr, from_dcgm: pl.Expr) -> pl.Expr:
-    """The column `value` times its factor, and null for DCGM's blanks."""
-    value = pl.when(~(from_dcgm & _is_dcgm_blank(pl.col("value")))).then("value")
+def in_our_units(
+    values: pl.Series, factors: pl.Series | float, from_dcgm: pl.Series | bool
+) -> pl.Series:
+    """Each value times its factor, and null for DCGM's blanks and for NaN."""
+    value, factor = values.to_numpy(), np.asarray(factors)
+    value = np.where(np.asarray(from_dcgm) & _is_dcgm_blank(value), np.nan, value)
     either = factor == RATIO_OR_PERCENT
-    in_percent = either & (either & (value.fill_nan(None) > 1)).any()
-    return pl.when(in_percent).then(value).otherwise(value * factor)
+    if np.any(either & (value > 1)):
+        factor = np.where(either, 1.0, factor)
+    with np.errstate(over="ignore"):
+        return pl.Series("value", value * factor, nan_to_null=True)
 
 
-def _is_dcgm_blank(value: pl.Expr) -> pl.Expr:
+def _is_dcgm_blank(value: NDArray[np.float64]) -> NDArray[np.bool_]:
     """DCGM reports a missing reading as one of four reserved numbers for each type."""
-    int32, double, int64 = 2**31 - 16, 2**47, 2.0**63 - 16
-    return (
-        value.is_between(int32, int32 + 3) | value.is_between(double, double + 3) | (value >= int64)
-    )
+    blank = value >= 2.0**63 - 16
+    for first in (2**31 - 16, 2**47):
+        blank |= (value >= first) & (value <= first + 3)
+    return blank
 
 
 def _describe(labels: Labels, names: Mapping[str, str]) -> tuple[Any, ...]:
@@ -77,7 +86,7 @@ def _describe(labels: Labels, names: Mapping[str, str]) -> tuple[Any, ...]:
     dcgm = name.startswith("DCGM_")
     known = translate(name) or translate(f"{name}:{labels.get('mode')}")
     metric, factor = known or (name, 1.0)
-    host_label = next((key for key in _HOST_LABELS if _is_host(key, labels.get(key, ""))), None)
+    host_label = next((k for k in _HOST_LABELS if k in labels and _is_host(k, labels[k])), None)
     host = labels[host_label] if host_label else _instance_host(labels.get("instance", ""), names)
     gpu = _gpu(labels)
     if name.startswith("DCGM_FI_") and gpu is not None:

@@ -49,8 +49,8 @@ class TextBlock:
         text = pl.Series("text", [self.data[:-1]]).cast(pl.String).str.split("\n").explode()
         if b"\x1b" in self.data:
             text = text.str.replace_all(COLOUR_CODES, "")
-        numbers = pl.int_range(self.first_line, self.first_line + len(text), eager=True)
-        return pl.DataFrame({"line": numbers, "text": text.str.strip_chars(" ")})
+        numbers = pl.Series("line", np.arange(self.first_line, self.first_line + len(text)))
+        return pl.DataFrame([numbers, text.str.strip_chars(" ")])
 
 
 def count_byte(data: bytes, byte: bytes) -> int:

@@ -246,6 +246,7 @@ def peer_in_label(name: str) -> int:
     return int(match[1]) if match else -1
 
 
+@lru_cache(maxsize=256)
 def element_bytes(dtype: str) -> int:
     """The size of a tensor element by any of PyTorch's names for its type; 0 if unknown."""
     name = dtype.lower().replace(" ", "").removeprefix("c10::").removeprefix("torch.")

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import astuple
 
 from laggard import limits
 from laggard.errors import InputError
@@ -26,7 +28,14 @@ _Name = Annotated[str, msgspec.Meta(max_length=4096)]
 _TRAILING_NUMBER = re.compile(r"(\d{1,8})(?:\.[A-Za-z]\w*)*$")
 _MOST_TENSORS = 256
 _MOST_DIMENSIONS = 16
+_WHOLE = frozenset({int})
+_Use = tuple[tuple[str, str] | None, int]
+_LOCAL_GROUP, _COMMUNICATOR = ["dump", "local_id"], ["dump", "comm"]
 _RECORD_SCHEMA = {
+    "dump": pl.Int64,
+    "rank": pl.Int64,
+    "dumped_ns": pl.Int64,
+    "record": pl.Int64,
     "local_id": pl.Int64,
     "comm": pl.String,
     "seq": pl.Int64,
@@ -41,7 +50,9 @@ _RECORD_SCHEMA = {
     "retired": pl.Boolean,
     "p2p_seq": pl.Int64,
 }
-_STATUS_SCHEMA = dict.fromkeys(("local_id", "enqueued", "started", "completed"), pl.Int64)
+_STATUS_SCHEMA = dict.fromkeys(
+    ("dump", "rank", "local_id", "enqueued", "started", "completed"), pl.Int64
+)
 
 
 class _Entry(msgspec.Struct):
@@ -83,49 +94,66 @@ class _Dump(msgspec.Struct):
 
 @dataclass(frozen=True)
 class FlightDump:
-    """`records` and `status` have the columns of the lake's tables of those names, less `rank`."""
+    """`records` and `status` have the columns of the lake's tables of those names."""
 
     rank: int
     groups: list[ProcessGroup]
+    # When its last operation was queued.
+    newest_ns: int | None
     records: pl.DataFrame
     status: pl.DataFrame
 
 
 def read_flight_dump(file: InputFile, context: ReadContext) -> Iterator[FlightDump]:
-    dump = _load(file)
+    yield from read_flight_dumps([file])
+
+
+def read_flight_dumps(files: Sequence[InputFile]) -> list[FlightDump]:
+    """The entries of all the files are judged in one frame, where `dump` tells them apart."""
+    rows: list[tuple[Any, ...]] = []
+    counters: list[tuple[int, ...]] = []
+    found = []
+    for number, file in enumerate(files):
+        dump = _load(file)
+        groups, group_of = _groups(file, dump)
+        rank = _rank(file, groups)
+        limits.check_world_size(file.name, rank + 1)
+        own = number, rank, file.path.stat().st_mtime_ns
+        places = slice(len(rows), len(rows) + len(dump.entries))
+        rows += [
+            (*own, record, *_record(entry, group_of[entry.process_group, entry.pg_id]))
+            for record, entry in enumerate(dump.entries)
+        ]
+        counted = slice(len(counters), len(counters) + len(dump.pg_status))
+        counters += [(number, rank, n, *astuple(status)) for n, status in dump.pg_status.items()]
+        times = [e.time_created_ns for e in dump.entries if e.time_created_ns is not None]
+        found.append((rank, groups, max(times, default=None), places, counted))
+    records = pl.DataFrame(rows, _RECORD_SCHEMA, orient="row")
+    status = pl.DataFrame(counters, _STATUS_SCHEMA, orient="row")
+    # Status is keyed by the rank's own numbering of groups; only entries tie that to names.
+    names = records.select(*_LOCAL_GROUP, "comm").unique(_LOCAL_GROUP, keep="last")
+    records = _mark_pending(_with_batches(records), status).drop("dump")
+    status = status.join(names, on=_LOCAL_GROUP, how="left", maintain_order="left")
+    status = status.drop("dump", "started")
+    return [
+        FlightDump(rank, groups, newest, records[places], status[counted])
+        for rank, groups, newest, places, counted in found
+    ]
+
+
+def _groups(file: InputFile, dump: _Dump) -> tuple[list[ProcessGroup], dict[_Use, ProcessGroup]]:
+    """All the groups, and the one that each entry names."""
     configured = (
         process_group(printable(name), printable(g.desc), g.ranks, None, None)
         for name, g in dump.pg_config.items()
         if name
     )
     groups = {group.name: group for group in within_limits(file.name, configured)}
+    uses = {use: _named(*use) for use in {(e.process_group, e.pg_id) for e in dump.entries}}
     # Gloo leaves `pg_config` empty.
-    for name, description in sorted({_group_of(entry) for entry in dump.entries}):
+    for name, description in sorted(set(uses.values())):
         groups.setdefault(name, process_group(name, description, "", None, None))
-    rank = _rank(file, list(groups.values()))
-    limits.check_world_size(file.name, rank + 1)
-    rows = [_record(entry, groups) for entry in dump.entries]
-    records = pl.DataFrame(rows, _RECORD_SCHEMA, orient="row").with_row_index("record")
-    counters = [
-        (
-            local_id,
-            status.last_enqueued_collective,
-            status.last_started_collective,
-            status.last_completed_collective,
-        )
-        for local_id, status in dump.pg_status.items()
-    ]
-    status = pl.DataFrame(counters, _STATUS_SCHEMA, orient="row")
-    # Status is keyed by the rank's own numbering of groups; only entries tie that to names.
-    names = records.select("local_id", "comm").unique("local_id", keep="last")
-    yield FlightDump(
-        rank,
-        list(groups.values()),
-        _mark_pending(_with_batches(records), status).with_columns(
-            dumped_ns=pl.lit(file.path.stat().st_mtime_ns, pl.Int64)
-        ),
-        status.drop("started").join(names, on="local_id", how="left", maintain_order="left"),
-    )
+    return list(groups.values()), {use: groups[name] for use, (name, _) in uses.items()}
 
 
 def _load(file: InputFile) -> _Dump:
@@ -154,17 +182,23 @@ def _rank(file: InputFile, groups: list[ProcessGroup]) -> int:
     )
 
 
-def _group_of(entry: _Entry) -> tuple[str, str]:
-    name, description = entry.process_group or ("", "")
-    return printable(name or entry.pg_id), printable(description)
+def _named(stated: tuple[str, str] | None, local_id: int) -> tuple[str, str]:
+    name, description = stated or ("", "")
+    return printable(name or local_id), printable(description)
 
 
-def _record(entry: _Entry, groups: dict[str, ProcessGroup]) -> tuple[object, ...]:
-    group, name = groups[_group_of(entry)[0]], printable(entry.profiling_name)
+@lru_cache(maxsize=1024)
+def _operation(label: str) -> tuple[str, str, bool, int]:
+    """The label fit to store, its operation, whether that is a message, and the peer."""
+    name = printable(label)
     op = op_named(name.partition(":")[2] or name)
-    is_p2p = entry.is_p2p or op >= Op.SEND
+    return name, op.name.lower(), op >= Op.SEND, peer_in_label(name)
+
+
+def _record(entry: _Entry, group: ProcessGroup) -> tuple[object, ...]:
+    name, op, is_message, peer = _operation(entry.profiling_name)
+    is_p2p = entry.is_p2p or is_message
     seq = entry.p2p_seq_id if is_p2p else entry.collective_seq_id
-    peer = peer_in_label(name)
     size = max(
         _total_bytes(entry.input_sizes, entry.input_dtypes),
         _total_bytes(entry.output_sizes, entry.output_dtypes),
@@ -175,7 +209,7 @@ def _record(entry: _Entry, groups: dict[str, ProcessGroup]) -> tuple[object, ...
         entry.seq_id if seq is None else seq,
         is_p2p,
         name,
-        op.name.lower(),
+        op,
         group.ranks[peer] if 0 <= peer < len(group.ranks) else None,
         size if 0 < size < 2**63 else None,
         entry.time_created_ns,
@@ -190,14 +224,12 @@ def _total_bytes(shapes: Any, dtypes: Any) -> int:
     # A pickle can refer to one huge list many times over, so lengths are checked first.
     if not (isinstance(shapes, list) and isinstance(dtypes, list)) or len(shapes) > _MOST_TENSORS:
         return 0
-    return sum(
-        math.prod(shape) * element_bytes(dtype[:40])
-        for shape, dtype in zip(shapes, dtypes, strict=False)
-        if isinstance(dtype, str)
-        and isinstance(shape, list)
-        and len(shape) <= _MOST_DIMENSIONS
-        and all(type(length) is int for length in shape)
-    )
+    total = 0
+    for shape, dtype in zip(shapes, dtypes, strict=False):
+        is_tensor = type(dtype) is str and type(shape) is list and len(shape) <= _MOST_DIMENSIONS
+        if is_tensor and _WHOLE.issuperset(map(type, shape)):
+            total += math.prod(shape) * element_bytes(dtype[:40])
+    return total
 
 
 def _with_batches(records: pl.DataFrame) -> pl.DataFrame:
@@ -210,7 +242,7 @@ def _with_batches(records: pl.DataFrame) -> pl.DataFrame:
     only_messages = (pl.col("p2p_seq") > 0) & (pl.col("seq") <= 0)
     like_the_others = pl.when(closes).then(of_its_batch).any()
     closes_messages = closes & pl.coalesce(of_its_batch, only_messages | like_the_others, False)
-    records = records.with_columns(closes_messages=closes_messages.over("comm"))
+    records = records.with_columns(closes_messages=closes_messages.over(_COMMUNICATOR))
     return records.with_columns(
         is_p2p=is_p2p | pl.col("closes_messages"),
         seq=pl.when("closes_messages").then(pl.coalesce("p2p_seq", "seq")).otherwise("seq"),
@@ -218,7 +250,7 @@ def _with_batches(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
-    counters = status.select("local_id", "enqueued", "started", last_completed="completed")
+    counters = status.select(*_LOCAL_GROUP, "enqueued", "started", last_completed="completed")
     last = pl.col("last_completed")
     is_gloo = pl.col("name").str.starts_with("gloo:")
     # Gloo only ever retires its entries, while NCCL also retires those that timed out.
@@ -231,12 +263,12 @@ def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
     # A stream runs in order, and of a batch only the closing entry is ever marked.
     closes = pl.col("name").str.ends_with("coalesced")
     in_order = ~is_gloo & (~pl.col("is_p2p") | closes)
-    overtaken = (done & in_order).cum_max(reverse=True).over("comm", "is_p2p")
+    overtaken = (done & in_order).cum_max(reverse=True).over(*_COMMUNICATOR, "is_p2p")
     # A dump of pending entries alone has lost the closing entries of finished batches.
     passed = last.is_between(pl.col("seq"), pl.col("enqueued")).fill_null(False)
-    overtaken |= passed & ~closes & closes.any().over("comm", "is_p2p")
+    overtaken |= passed & ~closes & closes.any().over(*_COMMUNICATOR, "is_p2p")
     # Only the counters may tell of a start, and they do not say whether they count messages.
-    began = (pl.col("started") >= pl.col("seq")) & ~pl.col("is_p2p").any().over("comm")
+    began = (pl.col("started") >= pl.col("seq")) & ~pl.col("is_p2p").any().over(_COMMUNICATOR)
     state = (
         pl.when(done & pl.col("retired").fill_null(True))
         .then(pl.lit("retired"))
@@ -245,7 +277,7 @@ def _mark_pending(records: pl.DataFrame, status: pl.DataFrame) -> pl.DataFrame:
         .otherwise(state)
     )
     return (
-        records.join(counters, on="local_id", how="left", maintain_order="left")
+        records.join(counters, on=_LOCAL_GROUP, how="left", maintain_order="left")
         .with_columns(pending=~(done | overtaken), state=state)
         .drop("local_id", "enqueued", "started", "last_completed", "retired")
     )

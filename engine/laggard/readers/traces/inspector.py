@@ -2,7 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 import polars as pl
 import pyarrow as pa
@@ -12,8 +14,9 @@ from laggard import limits
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
-from laggard.readers.text.lines import head_text, read_lines
+from laggard.readers.text.lines import head_text, read_lines, text_blocks
 from laggard.readers.text.problems import Problems
+from laggard.readers.text.together import add_by_file, lines_together
 from laggard.readers.traces.classify import op_named
 
 _NUMBER, _TEXT = pa.int64(), pa.string()
@@ -44,22 +47,55 @@ _LATEST_US = 2**62 // 1000
 
 def read_inspector_log(file: InputFile, context: ReadContext) -> Iterator[pl.DataFrame]:
     """Frames with the columns of the lake's `inspector_records`."""
-    lines = read_lines(file, context)
-    if re.match(r"\s*\{\s*\n", head_text(file)):
-        lines = _join_indented(file, lines)
-    # Newer writers state the communicator and process once, ahead of a run of operations.
-    inherited = _parse(pl.Series(["{}"])).with_columns(line=pl.lit(0, pl.Int64))
+    return (rows.drop("file") for rows in read_inspector_logs([file], [context]))
+
+
+def read_inspector_logs(
+    files: Sequence[InputFile], contexts: Sequence[ReadContext]
+) -> Iterator[pl.DataFrame]:
+    """The same for several logs, with each record's place among them in the column `file`."""
+    inherited: list[pl.DataFrame] = []
     dropped: list[pl.DataFrame] = []
-    with Problems(file, context) as problems:
-        for block in lines:
-            parsed = pl.concat([inherited, *_parse_tolerantly(block, problems)]).with_columns(
-                pl.col("header", "metadata").forward_fill()
-            )
-            inherited = parsed.tail(1)
-            dropped.append(_dropped(parsed))
-            yield _records(parsed.slice(1), problems)
-        if dropped and (count := pl.concat(dropped).group_by("id").max()["count"].sum()):
-            problems.note(f"the Inspector dropped {count:,} records before it could write them")
+    with ExitStack() as stack:
+        problems = [stack.enter_context(each) for each in map(Problems, files, contexts)]
+        for block in _lines(problems):
+            if parts := list(_parse_tolerantly(block, problems)):
+                parsed = _with_inherited(pl.concat([*inherited, *parts], rechunk=True))
+                dropped.append(_dropped(parsed))
+                yield _records(parsed.slice(len(inherited)), problems)
+                inherited = [parsed.tail(1)]
+        if dropped:
+            counts = pl.concat(dropped).group_by("file", "id").max().group_by("file")
+            for file, count in counts.agg(pl.sum("count")).filter(pl.col("count") != 0).rows():
+                note = f"the Inspector dropped {count:,} records before it could write them"
+                problems[file].note(note)
+
+
+def _lines(problems: Sequence[Problems]) -> Iterator[pl.DataFrame]:
+    """The lines that are not blank."""
+    indented = {n for n, p in enumerate(problems) if re.match(r"\s*\{\s*\n", head_text(p.file))}
+    blocks = (
+        (number, block)
+        for number, own in enumerate(problems)
+        if number not in indented
+        for block in text_blocks(own.file, own.context)
+    )
+    for lines in lines_together(blocks):
+        yield lines.filter(pl.col("text").str.contains(r"\S"))
+    for number in sorted(indented):
+        file, context = problems[number].file, problems[number].context
+        for lines in _join_indented(file, read_lines(file, context)):
+            yield lines.with_columns(file=pl.lit(number, pl.Int64))
+
+
+def _with_inherited(parsed: pl.DataFrame) -> pl.DataFrame:
+    """Newer writers state the communicator and process once, ahead of a run of operations."""
+    opens_a_file = pl.col("file").ne_missing(pl.col("file").shift())
+    for name in ("header", "metadata"):
+        if parsed[name].has_nulls():
+            stated = pl.when(pl.col(name).is_not_null() | opens_a_file).then(pl.int_range(pl.len()))
+            parsed = parsed.with_columns(pl.col(name).gather(stated.forward_fill()))
+    return parsed
 
 
 def _join_indented(file: InputFile, blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -87,18 +123,19 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     return pl.DataFrame(table)
 
 
-def _parse_tolerantly(block: pl.DataFrame, problems: Problems) -> Iterator[pl.DataFrame]:
+def _parse_tolerantly(block: pl.DataFrame, problems: Sequence[Problems]) -> Iterator[pl.DataFrame]:
     """Halves the block around lines that do not parse, and reports those."""
     text = pl.col("text")
     is_object = text.str.starts_with("{") & text.str.ends_with("}")
     skipped = [block.filter(~is_object)]
     parts = [block.filter(is_object)]
+    damaged: dict[int, list[int]] = defaultdict(list)
     respelled = False
     while parts:
         part = parts.pop()
         try:
             if part.height:
-                yield _parse(part["text"]).with_columns(part["line"])
+                yield _parse(part["text"]).with_columns(part["line"], part["file"])
         except pa.ArrowException:
             if not respelled:
                 parts, respelled = [part.with_columns(_plain_numbers(text))], True
@@ -106,11 +143,13 @@ def _parse_tolerantly(block: pl.DataFrame, problems: Problems) -> Iterator[pl.Da
             half = part.height // 2
             parts += [part[half:], part[:half]] if half else []
             skipped += [] if half else [part]
-        if len(skipped) > _MOST_DAMAGED_LINES:
-            cause = f"over {_MOST_DAMAGED_LINES:,} damaged lines, from line {skipped[1]['line'][0]}"
-            raise InputError(problems.file.name, cause)
+        if skipped[-1] is part:
+            damaged[file := part["file"][0]].append(part["line"][0])
+            if len(damaged[file]) >= _MOST_DAMAGED_LINES:
+                cause = f"over {_MOST_DAMAGED_LINES:,} damaged lines, from line {damaged[file][0]}"
+                raise InputError(problems[file].file.name, cause)
     bad = pl.concat(skipped).sort("line")
-    problems.add("skipped: not a whole Inspector record", bad["line"], bad["text"])
+    add_by_file(problems, "skipped: not a whole Inspector record", bad, quoted=True)
 
 
 def _plain_numbers(text: pl.Expr) -> pl.Expr:
@@ -122,20 +161,21 @@ def _plain_numbers(text: pl.Expr) -> pl.Expr:
 
 def _dropped(parsed: pl.DataFrame) -> pl.DataFrame:
     totals = pl.sum_horizontal(pl.col("dump_stats").struct.unnest())
-    counts = parsed.select(pl.col("header").struct["id"], count=totals)
-    return counts.group_by("id").max()
+    counts = parsed.select("file", pl.col("header").struct["id"], count=totals)
+    return counts.group_by("file", "id").max()
 
 
 def _operation(suffix: str) -> pl.Expr:
     return pl.coalesce(pl.col(f"{kind}_perf").struct[kind + suffix] for kind in ("coll", "p2p"))
 
 
-def _records(parsed: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+def _records(parsed: pl.DataFrame, problems: Sequence[Problems]) -> pl.DataFrame:
     header, metadata = pl.col("header").struct, pl.col("metadata").struct
     times = pl.coalesce(pl.col(f"{k}_perf").struct["event_trace_ts"] for k in ("coll", "p2p"))
     starts = times.struct["kernel_events"].list.eval(pl.element().struct["kernel_start_ts"])
     rows = parsed.filter(pl.any_horizontal(pl.col("coll_perf", "p2p_perf").is_not_null())).select(
         "line",
+        "file",
         host=metadata["hostname"],
         pid=metadata["pid"],
         comm=header["id"],
@@ -158,7 +198,7 @@ def _records(parsed: pl.DataFrame, problems: Problems) -> pl.DataFrame:
         pl.col("sn").is_between(0, limits.MAX_STEP),
         pl.col("duration_ns").is_between(0, limits.MAX_DURATION_NS // 1000),
     ).fill_null(False)
-    problems.add("skipped: a field is missing or impossible", rows.filter(~usable)["line"])
+    add_by_file(problems, "skipped: a field is missing or impossible", rows.filter(~usable))
     return _in_lake_units(rows.filter(usable).drop("line"))
 
 
