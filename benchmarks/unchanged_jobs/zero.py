@@ -13,6 +13,8 @@ from benchmarks.unchanged_jobs.jobs import Job
 from benchmarks.unchanged_jobs.model import Batches, blocks, set_pace
 
 ACCUMULATION = 2
+# It would compile this for minutes, and only inference uses it.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
 def train(job: Job, rank: int, notes: Path) -> tuple[list[Tensor], list[float]]:
