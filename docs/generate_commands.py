@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from laggard.cli.app import build_app, command_names
+from laggard.cli.app import build_app, command_names, commands_by_task
 from laggard.cli.options import Inputs
 
 PAGE = Path(__file__).with_name("commands.md")
@@ -22,10 +22,11 @@ standard error.
 | exit status | meaning |
 |---|---|
 | 0 | done |
-| 1 | the input, the lake or the machine is at fault |
+| 1 | something is wrong with the input, the lake or this machine |
 | 2 | wrong usage |
 | 3 | a `--fail-on` condition was met |
-| 130, 141 | interrupted; the reader of standard output went away |
+| 130 | interrupted, as by Ctrl-C |
+| 141 | the program that was reading standard output closed it |
 
 `laggard --install-completion` sets up bash, zsh, fish or PowerShell to complete commands, options,
 jobs and query names.
@@ -44,12 +45,14 @@ def commands(group=None, path: str = "laggard") -> Iterator[tuple[str, object]]:
 def page() -> str:
     found = dict(commands())
     shared = _options(found["laggard bubbles"], inspect.signature(Inputs).parameters)
-    index = [
-        f"| [`{path}`](#{path.replace(' ', '-')}) | {_cell(_paragraphs(command)[0])} |"
-        for path, command in found.items()
-        if path.count(" ") == 1
-    ]
-    blocks = [_OPENING.strip(), "\n".join(["| command | purpose |", "|---|---|", *index])]
+    blocks = [_OPENING.strip()]
+    for task, names in commands_by_task(command_names()).items():
+        index = [
+            f"| [`laggard {name}`](#laggard-{name}) "
+            f"| {_cell(_paragraphs(found[f'laggard {name}'])[0])} |"
+            for name in names
+        ]
+        blocks += [f"**{task}**", "\n".join(["| command | purpose |", "|---|---|", *index])]
     blocks += ["## Input options", "Commands that read raw input share these.", _table(shared)]
     for path, command in found.items():
         blocks += _section(path, command, shared)

@@ -1,3 +1,4 @@
+import re
 import runpy
 import shlex
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from laggard.cli.app import command_names
 from support.cli import laggard
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "generate_commands.py"))
@@ -41,6 +43,14 @@ def test_help_imports_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "diagnose" in done.stdout
+
+
+def test_help_lists_every_command_once_under_a_task_and_diagnose_first():
+    sections = laggard("--help").stdout.partition("Find out why a job is slow:")[2]
+    listed = re.findall(r"^  ([a-z]+)  ", sections, re.MULTILINE)
+    assert listed[0] == "diagnose"
+    assert sorted(listed) == command_names()
+    assert "Other commands" not in sections
 
 
 def test_version():

@@ -22,9 +22,18 @@ _HELP = """Finds stragglers in distributed training: who is late, why, what it c
 Example:
   laggard diagnose traces/run-17
 
-Exit status: 0 done, 1 the input or the lake is at fault, 2 wrong usage, 3 a --fail-on
-condition was met.
+The exit status is 0 on success, 1 if something is wrong with the input or the lake (Laggard's store
+of what it has read), 2 for wrong usage, and 3 if a --fail-on condition was met.
 """
+# The sections of --help. A command that is not listed here appears in a last section.
+_COMMANDS_BY_TASK = {
+    "Find out why a job is slow": ("diagnose", "report", "step", "tails", "skew", "bubbles"),
+    "Decide what to do about it": ("advise", "whatif", "compare", "goodput"),
+    "Record and watch running jobs": ("run", "watch", "capture", "serve", "bundle"),
+    "Look after a cluster": ("fleet", "nodes", "sweep", "qualify"),
+    "Store and query data": ("ingest", "jobs", "query", "sql", "export", "lake"),
+    "Experiment, and check the installation": ("synth", "simulate", "doctor"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,6 +57,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def command_names() -> list[str]:
     modules = pkgutil.iter_modules(commands.__path__)
     return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+def commands_by_task(names: Iterable[str]) -> dict[str, list[str]]:
+    """The commands under headings that say what a user is trying to do."""
+    present = set(names)
+    tasks = {
+        task: [name for name in listed if name in present]
+        for task, listed in _COMMANDS_BY_TASK.items()
+    }
+    tasks["Other commands"] = sorted(present.difference(*tasks.values()))
+    return {task: listed for task, listed in tasks.items() if listed}
 
 
 def build_app(names: Iterable[str]) -> typer.Typer:
@@ -104,6 +124,14 @@ class _Program(TyperGroup):
 
     def list_commands(self, ctx: Any) -> list[str]:
         return sorted(self.commands)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        margin = max(map(len, self.commands))
+        for task, names in commands_by_task(self.commands).items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(margin), self.commands[name].short_help) for name in names]
+                )
 
 
 def _show_version(wanted: bool) -> None:

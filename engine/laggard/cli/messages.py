@@ -77,7 +77,7 @@ def explained_failures() -> Iterator[None]:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
-        return "out of memory; give fewer files or steps, or allow the process more"
+        return "out of memory; give fewer files or steps, or allow the process more memory"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)

@@ -34,7 +34,8 @@ Targets = Annotated[
     list[str],
     typer.Argument(
         metavar="TARGET",
-        help="A job in the lake, or files and folders of raw input.",
+        help="The name of a job in the lake, or files and folders of raw input "
+        "(traces, step tables, logs).",
         autocompletion=job_names,
     ),
 ]
@@ -44,27 +45,50 @@ def one_target(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, autocompletion=job_names)
 
 
-JobArgument = Annotated[str, one_target("JOB", "A job in the lake.")]
+JobArgument = Annotated[str, one_target("JOB", "The name of a job in the lake.")]
 QueryArgument = Annotated[
     str | None,
-    typer.Argument(metavar="NAME", help="A named query.", autocompletion=query_names),
+    typer.Argument(
+        metavar="NAME", help="The name of a built-in query.", autocompletion=query_names
+    ),
 ]
 LakeOption = Annotated[
-    str | None, _option("--lake", "DIR_OR_URL", "The lake; else $LAGGARD_LAKE, else ./.laggard.")
+    str | None,
+    _option(
+        "--lake",
+        "DIR_OR_URL",
+        "Where the lake, Laggard's store of Parquet files, is kept. Default: $LAGGARD_LAKE "
+        "if set, otherwise ./.laggard.",
+    ),
 ]
 FormatOption = Annotated[
     Format | None,
-    _option("--format", "FORMAT", f"{', '.join(Format)}; else by the suffix of --out, else table."),
+    _option(
+        "--format",
+        "FORMAT",
+        f"One of {', '.join(Format)}. Default: the format that the suffix of --out names, "
+        "otherwise table.",
+    ),
 ]
-OutOption = Annotated[Path | None, _option("--out", "FILE", "Write here, not to standard output.")]
+OutOption = Annotated[
+    Path | None, _option("--out", "FILE", "Write to this file instead of standard output.")
+]
 JobOption = Annotated[
     str | None,
     _option("--job", "ID", "The job's name in the lake.", autocompletion=job_names),
 ]
 HostsOption = Annotated[
-    Path | None, _option("--hosts", "FILE", "A rank,host[,gpu] table, for input that names none.")
+    Path | None,
+    _option(
+        "--hosts",
+        "FILE",
+        "A table with the columns rank,host[,gpu], for input that does not say where each "
+        "rank ran.",
+    ),
 ]
-DeviceOption = Annotated[Device, typer.Option("--device", help="Where kernels run.")]
+DeviceOption = Annotated[
+    Device, typer.Option("--device", help="Where Laggard's own calculations run.")
+]
 SchedulerOption = Annotated[
     str | None, _option("--scheduler", "ADDRESS", "Run on this Dask cluster.")
 ]
@@ -72,34 +96,54 @@ StepsOption = Annotated[
     str | None, _option("--steps", "FIRST[-LAST]", "Only these steps, such as 120 or 120-130.")
 ]
 IntervalOption = Annotated[
-    str, typer.Option("--interval", metavar="DURATION", help="The time between looks.")
+    str, typer.Option("--interval", metavar="DURATION", help="How often to check for new data.")
 ]
 SlowdownOption = Annotated[
     float,
     typer.Option(
-        "--slowdown", metavar="FRACTION", help="The smallest slowdown to be sure to flag."
+        "--slowdown",
+        metavar="FRACTION",
+        help="The smallest slowdown that should always raise an alert; 0.1 is 10%.",
     ),
 ]
 HangAfterOption = Annotated[
     str | None,
-    _option("--hang-after", "DURATION", "Silence that means a hang; else learnt, from 60s."),
+    _option(
+        "--hang-after",
+        "DURATION",
+        "Report a hang after this long without a step. Default: learnt from the job's "
+        "steps, and at least 60s.",
+    ),
 ]
 CaptureOption = Annotated[
     bool, typer.Option("--capture", help="At an alert, profile the job and report the cause.")
 ]
 CapturesPerDayOption = Annotated[
-    int, typer.Option(metavar="N", min=1, help="The most captures of a job in any 24 hours.")
+    int,
+    typer.Option(metavar="N", min=1, help="Profile a job at most this many times in any 24 hours."),
 ]
 CaptureGibOption = Annotated[
-    float, typer.Option(metavar="GIB", min=0, max=2**20, help="The most disk for a job's captures.")
+    float,
+    typer.Option(
+        metavar="GIB", min=0, max=2**20, help="The most disk space that a job's captures may use."
+    ),
 ]
 WebhookOption = Annotated[
-    str | None, _option("--webhook", "URL", "A Slack-compatible webhook.", envvar="LAGGARD_WEBHOOK")
+    str | None,
+    _option(
+        "--webhook",
+        "URL",
+        "Send alerts to this Slack-compatible webhook.",
+        envvar="LAGGARD_WEBHOOK",
+    ),
 ]
 UrlOption = Annotated[
     str | None,
     _option(
-        "--url", "URL", "Where readers reach the server; alerts link there.", envvar="LAGGARD_URL"
+        "--url",
+        "URL",
+        "The address at which people reach `laggard serve`, for the links in alerts.",
+        envvar="LAGGARD_URL",
     ),
 ]
 RanksOption = Annotated[str | None, _option("--ranks", "LIST", "Only these ranks, as in 0,8-15.")]
@@ -115,32 +159,45 @@ class Inputs:
     scheduler: SchedulerOption = None
     time_unit: Annotated[
         Literal["s", "ms", "us", "ns"] | None,
-        _option("--time-unit", None, "Unit of time columns whose names give none; else s."),
+        _option(
+            "--time-unit", None, "The unit of time columns whose names do not give one. Default: s."
+        ),
     ] = None
     timezone: Annotated[
-        str | None, _option("--timezone", "ZONE", "Zone of times that give none.")
+        str | None,
+        _option("--timezone", "ZONE", "The time zone of timestamps that do not give one."),
     ] = None
     host: Annotated[
-        str | None, _option("--host", "NAME", "The machine of a log that does not name it.")
+        str | None,
+        _option("--host", "NAME", "The host that a log came from, if the log does not name it."),
     ] = None
     at: Annotated[
-        str | None, _option("--at", "TIME", "When a snapshot without a time was taken.")
+        str | None, _option("--at", "TIME", "When a snapshot was taken, if it holds no timestamp.")
     ] = None
     columns: Annotated[
         str | None,
         _option(
             "--columns",
             "A,B,...",
-            "Columns of a table saved without a header, or what a step table's mean: rank=worker.",
+            "The column names of a table that has no header. For a step table with its own "
+            "names, say which column is which, as in rank=worker.",
         ),
     ] = None
     decimal: Annotated[
         Literal[".", ","] | None,
-        _option("--decimal", None, "The decimal mark, where a table could be read either way."),
+        _option(
+            "--decimal",
+            None,
+            "The decimal mark, for tables whose numbers could be read either way.",
+        ),
     ] = None
     date_order: Annotated[
         Literal["dmy", "mdy"] | None,
-        _option("--date-order", None, "The order in dates such as 03/04/2026."),
+        _option(
+            "--date-order",
+            None,
+            "Whether the day or the month comes first in dates such as 03/04/2026.",
+        ),
     ] = None
 
     @property
@@ -161,8 +218,8 @@ class Inputs:
     def refuse_one_job_options(self) -> None:
         if self.job or self.hosts:
             raise UsageError(
-                "--job and --hosts are for one job. Here each folder names its job, and may hold "
-                "a hosts.csv"
+                "--job and --hosts are for one job, and this command reads many. Each job is "
+                "named after its folder; to give its hosts, put a hosts.csv in that folder"
             )
 
     def resolve(self, targets: str | list[str]) -> "StoredJob":
@@ -227,7 +284,7 @@ def parse_ranks(text: str | None) -> list[int] | None:
         return None
     ranges = [_parse_range(part, "--ranks", "0,8-15") for part in text.split(",")]
     if any(last > MAX_RANK for _, last in ranges):
-        raise UsageError(f"--ranks: no rank is above {MAX_RANK}")
+        raise UsageError(f"--ranks: no rank can be above {MAX_RANK}")
     return sorted({rank for first, last in ranges for rank in range(first, last + 1)})
 
 

@@ -32,8 +32,8 @@ def emit(
     # A browser would run whatever markup the names in plain text hold.
     if out is not None and out.suffix.lower() in (".html", ".htm"):
         raise UsageError(
-            "--out writes text or data; for a page, give --html FILE where the command has it, "
-            "or run laggard report"
+            "--out writes text or data, not HTML; for a page, run laggard report, or give "
+            "--html FILE if this command has that option"
         )
     format = Format(format) if format else format_of(out)
     with destination(out, binary=format.binary) as stream:

@@ -1,4 +1,4 @@
-'''One module per command. A module is found by its name; there is no list to extend.
+'''One module per command. A module is found by its name.
 
 `<name>.py` defines a function `<name>`, or, for a command with subcommands, `app = typer.Typer()`:
 
@@ -17,5 +17,6 @@
 - Import the API and renderers inside the function: `--help` loads every module here.
 - A parameter of type `Inputs` stands for all the options that say how raw input is read.
 - Raise a `LaggardError` to fail, and `typer.Exit(CONDITION_MET)` when `--fail-on` applies.
+- Add the command to a section of `--help`, in `_COMMANDS_BY_TASK` of cli/app.py.
 - After a change, `python docs/generate_commands.py` brings docs/commands.md up to date.
 '''

@@ -14,16 +14,26 @@ def advise(
     targets: Targets,
     inputs: Inputs,
     layers: Annotated[
-        int | None, typer.Option(metavar="N", help="The model's layers, spread evenly today.")
+        int | None,
+        typer.Option(
+            metavar="N", help="The number of layers in the model, if the stages hold equal shares."
+        ),
     ] = None,
     split: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The layers of each stage today.")
+        str | None,
+        typer.Option(
+            metavar="A,B,...", help="The number of layers that each pipeline stage holds."
+        ),
     ] = None,
     lengths: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Sequence lengths to pack, one a line.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A file of sequence lengths to pack, one on each line."),
     ] = None,
     sequences_per_step: Annotated[
-        int | None, typer.Option(metavar="N", help="Sequences in a global batch; else all.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Sequences in a global batch. Default: all those in --lengths."
+        ),
     ] = None,
     plan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the packing plan here, as a table.")
@@ -31,13 +41,16 @@ def advise(
     min_loss: Annotated[
         float,
         typer.Option(
-            min=0, max=0.99, metavar="FRACTION", help="Address causes that cost this much."
+            min=0,
+            max=0.99,
+            metavar="FRACTION",
+            help="Advise only on causes that cost at least this share of the time.",
         ),
     ] = 0.03,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Rank what to do about a job's stragglers, with each option's gain, price and risk.
+    """List the ways to speed up a job, best first, with the gain, price and risk of each.
 
     Example:
       laggard advise run-17 --layers 48
@@ -49,7 +62,7 @@ def advise(
     if split is not None and not re.fullmatch(r" *[0-9]{1,6}( *, *[0-9]{1,6})* *", split):
         raise UsageError(f"--split: cannot read {split!r}; write it like 12,12,12,12")
     if plan is not None and (lengths is None or plan.resolve() == lengths.resolve()):
-        raise UsageError("--plan needs --lengths, and a file of its own")
+        raise UsageError("--plan needs --lengths, and must name a different file")
     advice = advise(
         inputs.resolve(targets),
         layers=layers,

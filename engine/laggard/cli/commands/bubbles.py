@@ -25,19 +25,22 @@ def bubbles(
         list[str] | None,
         typer.Option(
             metavar="KEY[,KEY]",
-            help="stage, rank, step, phase, label; or gap, for the gaps themselves. "
-            "Else stage in a pipeline, and rank otherwise.",
+            help="Group idle time by stage, rank, step, phase or label, or give gap to "
+            "list each idle gap. Default: stage in a pipeline, otherwise rank.",
         ),
     ] = None,
     steps: StepsOption = None,
     min_gap_us: Annotated[
-        float, typer.Option(metavar="N", help="With --by gap, leave out shorter gaps.")
+        float,
+        typer.Option(
+            metavar="N", help="With --by gap, leave out gaps shorter than N microseconds."
+        ),
     ] = 0,
     device: DeviceOption = Device.AUTO,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Show when devices run no compute, and what they wait for.
+    """Show when GPUs are not computing, and what they are waiting for.
 
     Idle time is labelled collective, pipeline (a send or receive), checkpoint, gc, data_loading,
     optimizer or nothing. A pipeline's phases are warm_up, steady and drain.

@@ -9,9 +9,9 @@ import typer
 def bundle(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
 ) -> None:
-    """Write the recorder as one file, to carry into a container or pod.
+    """Pack the recorder into one zip file, to copy into a container or pod.
 
-    A job records itself if the file is first on its PYTHONPATH and LAGGARD_OUT names a folder.
+    To record a job, put the file first on its PYTHONPATH and set LAGGARD_OUT to an output folder.
 
     Example:
       laggard bundle recorder.zip

@@ -11,15 +11,18 @@ from laggard.report.exports.formats import Format
 
 def capture(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The folder that a running job records in.")
+        Path,
+        typer.Argument(
+            metavar="DIR", help="The running job's folder, as given to laggard run --out."
+        ),
     ],
     steps: Annotated[int, typer.Option(metavar="N", help="How many steps to profile.")] = 4,
     timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="When to give up waiting for the ranks.")
+        str, typer.Option(metavar="DURATION", help="How long to wait for the ranks' profiles.")
     ] = "30m",
-    format: Annotated[Literal["table", "json"], typer.Option(help="How to print it.")] = "table",
+    format: Annotated[Literal["table", "json"], typer.Option(help="The output format.")] = "table",
 ) -> None:
-    """Have every rank of a running job profile the same next steps, with Python stacks.
+    """Profile the next few steps of a running job on every rank, with Python stacks.
 
     It returns once the profiles are in DIR, where laggard diagnose finds them.
 

@@ -16,8 +16,8 @@ class FailOn(StrEnum):
 
 
 def compare(
-    before: Annotated[str, one_target("BEFORE", "A job, or raw input.")],
-    after: Annotated[str, one_target("AFTER", "The same after the change.")],
+    before: Annotated[str, one_target("BEFORE", "The run before the change: a job or raw input.")],
+    after: Annotated[str, one_target("AFTER", "The run after the change: a job or raw input.")],
     inputs: Inputs,
     fail_on: Annotated[
         list[FailOn] | None, typer.Option(help="Exit with status 3 on this verdict; repeatable.")
@@ -25,7 +25,7 @@ def compare(
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Say whether a change helped, with an interval, and where the time moved.
+    """Compare two runs: whether steps got faster, by how much, and which parts of them changed.
 
     Example:
       laggard compare run-17 run-18
@@ -34,7 +34,10 @@ def compare(
     from laggard.report.text.whatif import comparison_text
 
     if inputs.job is not None:
-        raise UsageError("--job names one job; ingest each side first to name both")
+        raise UsageError(
+            "--job names one job, and compare needs two; to name both, first run laggard "
+            "ingest --job on each"
+        )
     result = compare(inputs.resolve(before), inputs.resolve(after))
     emit(result, format, out, text=comparison_text)
     if result.verdict in (fail_on or ()):

@@ -30,7 +30,10 @@ def diagnose(
     min_loss: Annotated[
         float,
         typer.Option(
-            min=0, max=0.99, metavar="FRACTION", help="Report causes that cost this much."
+            min=0,
+            max=0.99,
+            metavar="FRACTION",
+            help="Report only causes that cost at least this share of the time.",
         ),
     ] = 0.03,
     fail_on: Annotated[
@@ -42,7 +45,9 @@ def diagnose(
     steps: StepsOption = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Only steps since a time, or a length such as 2h."),
+        typer.Option(
+            metavar="TIME", help="Only steps since this time, or in a recent period such as 2h."
+        ),
     ] = None,
     device: DeviceOption = Device.AUTO,
     format: FormatOption = None,

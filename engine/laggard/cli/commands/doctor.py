@@ -10,7 +10,11 @@ from laggard.cli.output import emit
 def doctor(
     compile: Annotated[
         bool,
-        typer.Option("--compile", help="First compile every kernel, as when building an image."),
+        typer.Option(
+            "--compile",
+            help="Compile every kernel first, so that later commands start faster. Useful "
+            "when building a container image.",
+        ),
     ] = False,
     device: DeviceOption = Device.AUTO,
     format: FormatOption = None,
@@ -18,9 +22,9 @@ def doctor(
 ) -> None:
     """Check the installation and the GPU.
 
-    Runs each kernel on a small sample, and exits with status 1 if any answer is wrong. Having no
-    GPU is an error only with --device cuda. A GPU is also timed, and --device auto uses it only
-    where those figures say that it pays.
+    Runs each of Laggard's kernels on a small sample, and exits with status 1 if any answer is
+    wrong. Having no GPU is an error only with --device cuda. A GPU is also timed, so that
+    --device auto uses it only for work that it does faster than the CPU.
 
     Example:
       laggard doctor --format json

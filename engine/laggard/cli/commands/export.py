@@ -31,7 +31,7 @@ class _TableByDefault(TyperGroup):
 
 app = typer.Typer(
     cls=_TableByDefault,
-    help="""Write a job's data for other tools: a table, unless a command says otherwise.
+    help="""Write a job's data for other tools. Without a subcommand, it writes a table.
 
     Example:
       laggard export run-17 --out steps.parquet
@@ -44,14 +44,18 @@ def table(
     targets: Targets,
     inputs: Inputs,
     table: Annotated[
-        str, typer.Option(metavar="NAME", help="steps, events, collectives, ranks, findings...")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The table to write, such as steps, events, collectives, ranks or findings.",
+        ),
     ] = "steps",
     steps: StepsOption = None,
     ranks: RanksOption = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Stream a job's rows of a lake table; as CSV, unless --format or --out says otherwise.
+    """Write a job's rows from one table of the lake, as CSV by default.
 
     Example:
       laggard export table run-17 --table collectives --steps 120-130 --out waits.parquet
@@ -75,7 +79,7 @@ def trace(
         Path, typer.Option(metavar="FILE", help="The trace to write; .gz compresses it.")
     ] = Path("merged-trace.json"),
 ) -> None:
-    """Merge the ranks onto one clock, for Perfetto.
+    """Merge the ranks' traces into one file for Perfetto, with their clocks aligned.
 
     Arrows lead from the rank that arrived last to those that waited, and each rank has a track
     with the ideal replay. Without --steps, it takes one step that shows the costliest finding.
@@ -106,7 +110,10 @@ def markdown(targets: Targets, inputs: Inputs, out: OutOption = None) -> None:
 def schema(
     command: Annotated[
         str,
-        typer.Argument(metavar="COMMAND", help="diagnose, skew, simulate-barrier, table-steps..."),
+        typer.Argument(
+            metavar="COMMAND",
+            help="The command, such as diagnose, skew, simulate-barrier or table-steps.",
+        ),
     ] = "diagnose",
     out: OutOption = None,
 ) -> None:

@@ -21,23 +21,30 @@ class FailOn(StrEnum):
 
 def fleet(
     since: Annotated[
-        str, typer.Option(metavar="WHEN", help="A length such as 24h, a time, or all.")
+        str,
+        typer.Option(
+            metavar="WHEN", help="Start of the period: a time, how long ago (such as 24h), or all."
+        ),
     ] = "7d",
     until: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="A time, or how long ago; else now.")
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="End of the period: a time, or how long ago. Default: now."
+        ),
     ] = None,
     top: Annotated[
         int, typer.Option(min=0, metavar="COUNT", help="How many jobs and hosts to show.")
     ] = 10,
     html: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Also write a page, linked to those of the worst jobs."),
+        typer.Option(metavar="FILE", help="Also write an HTML page, and pages for the worst jobs."),
     ] = None,
     metrics: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write Prometheus metrics.")
     ] = None,
     fail_on: Annotated[
-        list[FailOn] | None, typer.Option(help="Exit with status 3 on such a job; repeatable.")
+        list[FailOn] | None,
+        typer.Option(help="Exit with status 3 if any job is in this state; repeatable."),
     ] = None,
     lake: LakeOption = None,
     scheduler: SchedulerOption = None,
@@ -46,7 +53,8 @@ def fleet(
 ) -> None:
     """Report what stragglers cost across jobs, and what changed since the period before.
 
-    Only new data is analysed, and runs may overlap. CSV, Parquet and Arrow give a row per job.
+    Only new data is analysed, and it is safe to run this command several times at once. CSV,
+    Parquet and Arrow output has one row for each job.
 
     Example:
       laggard fleet --since 7d

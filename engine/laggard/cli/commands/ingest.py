@@ -22,24 +22,31 @@ def ingest(
     webhook: WebhookOption = None,
     url: UrlOption = None,
     prometheus: Annotated[
-        str | None, typer.Option(metavar="URL", help="Pull telemetry from this server.")
+        str | None, typer.Option(metavar="URL", help="Pull telemetry from this Prometheus server.")
     ] = None,
     since: Annotated[
-        str, typer.Option(metavar="WHEN", help="Start of the pull: a time, or how long ago.")
+        str,
+        typer.Option(
+            metavar="WHEN",
+            help="Pull telemetry from this time on, or for a recent period such as 2h.",
+        ),
     ] = "1h",
     until: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="End of the pull; else now.")
+        str | None,
+        typer.Option(metavar="WHEN", help="Pull telemetry up to this time. Default: now."),
     ] = None,
     match: Annotated[
         list[str] | None,
-        typer.Option(metavar="SELECTOR", help="Also pull these series; repeatable."),
+        typer.Option(
+            metavar="SELECTOR", help="Also pull the series that this selector matches; repeatable."
+        ),
     ] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
     """Put traces, step tables, logs and telemetry in the lake.
 
-    With --each and a webhook, it also alerts on each job, as one round of `laggard serve` does.
+    With --each and a webhook, it also checks each job once and alerts as `laggard serve` would.
 
     Example:
       laggard ingest traces/run-17 --job run-17

@@ -3,7 +3,7 @@ from laggard.cli.output import emit
 
 
 def jobs(lake: LakeOption = None, format: FormatOption = None, out: OutOption = None) -> None:
-    """List the jobs in the lake, with the verdict of each that has been diagnosed as it is now.
+    """List the jobs in the lake, with the verdict of each job whose diagnosis is up to date.
 
     Example:
       laggard jobs --format json

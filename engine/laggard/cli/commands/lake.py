@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from laggard.api.lake import Repair, Upkeep, Verification
 
 app = typer.Typer(
-    help="""Keep the lake sound and small.
+    help="""Check, repair and shrink the lake, where Laggard stores what it ingests.
 
     Example:
       laggard lake verify
@@ -22,7 +22,9 @@ app = typer.Typer(
     """
 )
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and stop.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would change, but change nothing.")
+]
 
 
 @app.command()
@@ -32,7 +34,7 @@ def verify(
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Read every file, and name those that are damaged, missing or stray.
+    """Read every file, and name those that are damaged, missing or not part of the lake.
 
     Example:
       laggard lake verify --job run-17
@@ -88,11 +90,14 @@ def compact(
 @app.command()
 def expire(
     older_than: Annotated[
-        str, typer.Option(metavar="AGE", help="Time since the job ended, such as 30d.")
+        str,
+        typer.Option(
+            metavar="AGE", help="Only jobs that ended at least this long ago, such as 30d."
+        ),
     ],
     table: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="What to delete, if not events; may be repeated."),
+        typer.Option(metavar="NAME", help="The table to delete from; repeatable. Default: events."),
     ] = None,
     job: JobOption = None,
     dry_run: DryRun = False,
@@ -140,7 +145,7 @@ def files(
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """List a table's committed Parquet files, one a line, for other tools to read.
+    """List a table's committed Parquet files, one on each line, for other tools to read.
 
     Example:
       laggard lake files steps --job run-17

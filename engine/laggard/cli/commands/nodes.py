@@ -19,24 +19,31 @@ _GRAVITY = get_args(_Unfit)
 def nodes(
     context: typer.Context,
     restart_cost: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="Time that a restart costs, such as 10m.")
+        str | None, typer.Option(metavar="LENGTH", help="How long a restart takes, such as 10m.")
     ] = None,
     next_checkpoint: Annotated[
         str | None, typer.Option(metavar="LENGTH", help="Time until the next checkpoint.")
     ] = None,
     last_checkpoint: Annotated[
-        str | None, typer.Option(metavar="LENGTH", help="Time since the last, to be redone.")
+        str | None,
+        typer.Option(
+            metavar="LENGTH", help="Time since the last checkpoint; a restart must redo that work."
+        ),
     ] = None,
     fail_on: Annotated[
         _Unfit | None,
-        typer.Option(metavar="STATE", help=f"Exit with status 3 from {', '.join(_GRAVITY)} up."),
+        typer.Option(
+            metavar="STATE",
+            help="Exit with status 3 if any host is in this state or a worse one. From "
+            f"mildest to worst: {', '.join(_GRAVITY)}.",
+        ),
     ] = None,
     lake: LakeOption = None,
     scheduler: SchedulerOption = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Show each host's health across jobs, and whether restarting without it pays.
+    """Show each host's health across jobs, and whether a restart without it would save time.
 
     Example:
       laggard nodes
@@ -64,12 +71,12 @@ def nodes(
 
 @app.command()
 def history(
-    host: Annotated[str | None, typer.Argument(metavar="HOST", help="Else every host.")] = None,
+    host: Annotated[str | None, typer.Argument(metavar="HOST", help="Default: every host.")] = None,
     lake: LakeOption = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Show each change of state, with its evidence.
+    """Show each change in a host's state, with the evidence for it.
 
     Example:
       laggard nodes history gpu-0005
@@ -98,13 +105,14 @@ def exclude(lake: LakeOption = None, format: FormatOption = None, out: OutOption
 @app.command()
 def commands(
     manager: Annotated[
-        Literal["slurm", "kubernetes"], typer.Option("--for", help="Whose commands to print.")
+        Literal["slurm", "kubernetes"],
+        typer.Option("--for", help="The scheduler to print commands for."),
     ] = "slurm",
     lake: LakeOption = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Print the scontrol or kubectl commands that take unfit hosts out. None is run.
+    """Print the scontrol or kubectl commands that take bad hosts out of service, but run none.
 
     Example:
       laggard nodes commands --for kubernetes
@@ -119,7 +127,11 @@ def commands(
 def failures(
     fleet_size: Annotated[
         int | None,
-        typer.Option(min=1, metavar="HOSTS", help="Hosts in all; else those the lake knows."),
+        typer.Option(
+            min=1,
+            metavar="HOSTS",
+            help="The number of hosts in the fleet. Default: those that the lake knows.",
+        ),
     ] = None,
     lake: LakeOption = None,
     format: FormatOption = None,
@@ -140,11 +152,18 @@ def failures(
 def _add_action(action: Literal["repair", "quarantine", "release"], purpose: str) -> None:
     def record(
         hosts: Annotated[list[str], typer.Argument(metavar="HOST", help="One or more hosts.")],
-        note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the history.")] = None,
-        at: Annotated[
-            str | None, typer.Option(metavar="WHEN", help="A time, or how long ago; else now.")
+        note: Annotated[
+            str | None, typer.Option(metavar="TEXT", help="A note to keep in the host's history.")
         ] = None,
-        new: Annotated[bool, typer.Option("--new", help="Accept a host no job names.")] = False,
+        at: Annotated[
+            str | None,
+            typer.Option(
+                metavar="WHEN", help="When it happened: a time, or how long ago. Default: now."
+            ),
+        ] = None,
+        new: Annotated[
+            bool, typer.Option("--new", help="Accept a host that the lake does not know yet.")
+        ] = False,
         lake: LakeOption = None,
         format: FormatOption = None,
         out: OutOption = None,

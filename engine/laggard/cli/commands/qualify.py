@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from laggard.operations.qualify.results import Qualification
 
 Tolerance = Annotated[
-    float, typer.Option(metavar="FRACTION", help="How much slower than its like a node may be.")
+    float,
+    typer.Option(
+        metavar="FRACTION",
+        help="How much slower than comparable nodes a node may be and still pass.",
+    ),
 ]
 FailOn = Annotated[
     Literal["fail", "inconclusive"] | None,
@@ -34,7 +38,8 @@ def qualify(
     ] = None,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     host: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The node of files that name none.")
+        str | None,
+        typer.Option(metavar="NAME", help="The node to assume for files that do not name one."),
     ] = None,
     fail_on: FailOn = None,
     format: FormatOption = None,

@@ -16,13 +16,16 @@ def query(
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="A parameter; may be repeated."),
     ] = None,
     show: Annotated[
-        bool, typer.Option("--show", help="Print its documentation and SQL, and run nothing.")
+        bool,
+        typer.Option(
+            "--show", help="Print the query's documentation and SQL instead of running it."
+        ),
     ] = False,
     lake: LakeOption = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Run a named query; with no name, list them.
+    """Run one of the built-in SQL queries, or list them if no name is given.
 
     Example:
       laggard query

@@ -19,11 +19,17 @@ def report(
     inputs: Inputs,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.html", help="The page to write; else a summary is printed."),
+        typer.Option(
+            metavar="FILE.html", help="The HTML file to write. Without it, a summary is printed."
+        ),
     ] = None,
     step: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Open on this step's timeline; else on a telling one."),
+        typer.Option(
+            metavar="N",
+            help="The step that the timeline opens on. Default: one that shows the "
+            "problem, if there is one.",
+        ),
     ] = None,
 ) -> None:
     """Write a job's verdict and evidence as one HTML file that works offline.
@@ -35,9 +41,11 @@ def report(
 
     if out is not None:
         if format_of(out) is not Format.TABLE or out.suffix.lower() in _OTHER_DOCUMENTS:
-            raise UsageError(f"the page is HTML, not {out.suffix}; laggard export writes the rest")
+            raise UsageError(
+                f"the report is HTML, not {out.suffix}; for other formats, use laggard export"
+            )
         tell_written(write_report(inputs.resolve(targets), out, step=step))
     elif step is not None:
-        raise UsageError("--step applies to the page; give --out FILE.html")
+        raise UsageError("--step applies only to the HTML page; give --out FILE.html")
     else:
         emit(inputs.resolve(targets), text=report_text)

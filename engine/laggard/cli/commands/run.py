@@ -16,22 +16,32 @@ def run(
         list[str], typer.Argument(metavar="-- COMMAND...", help="The training command, unchanged.")
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The job's own folder, which every node can write.")
+        Path,
+        typer.Option(
+            metavar="DIR",
+            help="A folder for this job alone. Every node must be able to write to it.",
+        ),
     ],
     drill: Annotated[
         str | None,
-        typer.Option(metavar="SPEC", help="A delay to plant: rank=2,delay=50ms,from=100,steps=50."),
+        typer.Option(
+            metavar="SPEC",
+            help="Slow one rank on purpose, to test your alerts, as in "
+            "rank=2,delay=50ms,from=100,steps=50.",
+        ),
     ] = None,
     hang_after: Annotated[
         str | None,
         typer.Option(
-            metavar="SECONDS", help="Write stacks after this long without a step; else learnt."
+            metavar="SECONDS",
+            help="Write each rank's Python stacks after this long without a step. "
+            "Default: learnt from the job's steps.",
         ),
     ] = None,
 ) -> None:
     """Run a PyTorch training command unchanged, and record every rank.
 
-    It exits as the command does. The training environment does not need Laggard installed.
+    It exits with the command's status. The training environment does not need Laggard installed.
 
     Example:
       laggard run --out /shared/runs/run-17 -- torchrun --nproc-per-node 8 train.py

@@ -27,15 +27,23 @@ def serve(
     root: Annotated[
         Path | None, typer.Argument(metavar="ROOT", help="A folder with a subfolder for each job.")
     ] = None,
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free port.")] = 8517,
+    port: Annotated[
+        int, typer.Option(metavar="N", help="The port to listen on; 0 takes any free port.")
+    ] = 8517,
     host: Annotated[
         str,
-        typer.Option(metavar="ADDRESS", help="Where to listen; any other needs $LAGGARD_TOKEN."),
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. One that other machines can reach needs "
+            "$LAGGARD_TOKEN to be set.",
+        ),
     ] = "127.0.0.1",
     url: UrlOption = None,
     allow_host: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Another name that clients call it by; repeatable."),
+        typer.Option(
+            metavar="NAME", help="Another host name by which clients reach the server; repeatable."
+        ),
     ] = None,
     interval: IntervalOption = "5s",
     slowdown: SlowdownOption = DEFAULT_SLOWDOWN,
@@ -46,7 +54,11 @@ def serve(
     capture_gib: CaptureGibOption = 10,
     state: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where to keep its place; else in a local lake."),
+        typer.Option(
+            metavar="DIR",
+            help="Where to save how far each job has been read, so that a restart can "
+            "resume. Default: in the lake, if it is a local folder.",
+        ),
     ] = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Serve a generated fleet from a temporary folder.")

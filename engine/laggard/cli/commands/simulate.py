@@ -11,9 +11,9 @@ from laggard.errors import UsageError
 T = TypeVar("T")
 
 app = typer.Typer(
-    help="""What stragglers cost, and what mitigations gain, in a model.
+    help="""Model what stragglers would cost and what mitigations would gain, with no real job.
 
-    Results are means over many seeded draws, with 95% intervals.
+    Results are means over many random trials, with 95% confidence intervals.
 
     Example:
       laggard simulate barrier --gpus 1024 --slow-gpus 1 --slow-speed 0.7
@@ -27,10 +27,12 @@ def _about(help: str, metavar: str | None = None) -> Any:
 
 Gpus = Annotated[int, _about("GPUs in the job.")]
 SlowGpus = Annotated[int, _about("How many of them are slow.")]
-SlowSpeed = Annotated[float, _about("Their speed; 0.7 is 70% of a healthy one's.")]
-ComputeMs = Annotated[float, _about("A healthy GPU's compute in a step.")]
-AllreduceMs = Annotated[float, _about("An all-reduce over all GPUs.")]
-Variability = Annotated[float, _about("Standard deviation of compute time, over its mean.")]
+SlowSpeed = Annotated[float, _about("The speed of the slow ones; 0.7 is 70% of a healthy one's.")]
+ComputeMs = Annotated[float, _about("A healthy GPU's compute time in each step.")]
+AllreduceMs = Annotated[float, _about("The duration of an all-reduce over all GPUs.")]
+Variability = Annotated[
+    float, _about("Standard deviation of compute time, as a fraction of its mean.")
+]
 Steps = Annotated[int, _about("Steps to simulate.")]
 Draws = Annotated[int, _about("Independent runs to average.")]
 Seed = Annotated[int, _about("The same seed gives the same result.")]
@@ -41,7 +43,7 @@ def barrier(
     gpus: Gpus = 64,
     slow_gpus: SlowGpus = 1,
     slow_speed: SlowSpeed = 0.7,
-    load_ms: Annotated[float, _about("Data loading in a step.")] = 50.0,
+    load_ms: Annotated[float, _about("Time spent loading data in each step.")] = 50.0,
     compute_ms: ComputeMs = 300.0,
     allreduce_ms: AllreduceMs = 60.0,
     variability: Variability = 0.0,
@@ -71,23 +73,37 @@ def barrier(
 @app.command()
 def pipeline(
     schedule: Annotated[
-        Literal["gpipe", "1f1b", "interleaved", "zero-bubble"], _about("The order of passes.")
+        Literal["gpipe", "1f1b", "interleaved", "zero-bubble"], _about("The pipeline schedule.")
     ] = "1f1b",
     stages: Annotated[int, _about("Pipeline stages.")] = 4,
     microbatches: Annotated[int, _about("Microbatches in a step.")] = 12,
-    chunks: Annotated[int | None, _about("Model chunks a stage, if interleaved; else 2.")] = None,
-    forward_ms: Annotated[float, _about("One microbatch's forward pass on one stage.")] = 10.0,
-    backward_ms: Annotated[float, _about("Its backward pass.")] = 20.0,
-    optimizer_ms: Annotated[float, _about("The optimizer's step.")] = 0.0,
+    chunks: Annotated[
+        int | None, _about("Model chunks in each stage, for the interleaved schedule. Default: 2.")
+    ] = None,
+    forward_ms: Annotated[
+        float, _about("Time for one microbatch's forward pass on one stage.")
+    ] = 10.0,
+    backward_ms: Annotated[
+        float, _about("Time for one microbatch's backward pass on one stage.")
+    ] = 20.0,
+    optimizer_ms: Annotated[float, _about("Time for the optimizer's step.")] = 0.0,
     stage_loads: Annotated[str | None, _about("Each stage's relative work.", "A,B,...")] = None,
-    transfer_ms: Annotated[float, _about("One send over a healthy link.")] = 0.0,
+    transfer_ms: Annotated[float, _about("Time for one send over a healthy link.")] = 0.0,
     slow_link: Annotated[int, _about("The slow link joins this stage to the next.")] = 0,
-    link_delay_ms: Annotated[float, _about("What it adds to each send.")] = 0.0,
-    adapt_warmup: Annotated[bool, _about("Absorb that delay with extra warm-up.")] = False,
-    host_transfers: Annotated[bool, _about("Send from the host, blocking no kernel.")] = False,
-    stall_ms: Annotated[float, _about("One pause of one stage, between two steps.")] = 0.0,
+    link_delay_ms: Annotated[
+        float, _about("The delay that the slow link adds to each send.")
+    ] = 0.0,
+    adapt_warmup: Annotated[
+        bool, _about("Hide the link's delay with extra warm-up microbatches.")
+    ] = False,
+    host_transfers: Annotated[
+        bool, _about("Send through the CPU, so that sends do not block the GPU.")
+    ] = False,
+    stall_ms: Annotated[
+        float, _about("Pause one stage once, between two steps, for this long.")
+    ] = 0.0,
     stall_stage: Annotated[int, _about("The stage that pauses.")] = 0,
-    stall_step: Annotated[int, _about("The step after which it does.")] = 0,
+    stall_step: Annotated[int, _about("The step after which that stage pauses.")] = 0,
     variability: Variability = 0.0,
     steps: Steps = 4,
     draws: Draws = 200,
@@ -112,7 +128,12 @@ def pipeline(
 def hierarchical(
     gpus: Gpus = 64,
     levels: Annotated[
-        str | None, _about("Who averages how often; else 2:8,4:32,8:all.", "PERIOD:SIZE,...")
+        str | None,
+        _about(
+            "Every PERIOD steps, groups of SIZE GPUs average their weights. Default: "
+            "2:8,4:32,8:all.",
+            "PERIOD:SIZE,...",
+        ),
     ] = None,
     warmup_steps: Annotated[int, _about("Synchronous steps at the start.")] = 0,
     compute_ms: ComputeMs = 55.0,
@@ -152,21 +173,31 @@ def hierarchical(
 @app.command("async")
 def asynchronous(
     workers: Annotated[int, _about("Workers that compute gradients.")] = 8,
-    k: Annotated[int | None, _about("Go on after this many; else half of them.")] = None,
-    fixed_ms: Annotated[float, _about("The least that a gradient takes.")] = 0.0,
-    random_ms: Annotated[float, _about("The mean of the exponential time on top.")] = 100.0,
+    k: Annotated[
+        int | None, _about("Update after this many gradients. Default: half the workers.")
+    ] = None,
+    fixed_ms: Annotated[float, _about("The shortest time that computing a gradient takes.")] = 0.0,
+    random_ms: Annotated[
+        float, _about("The mean of the random (exponential) time added to each gradient.")
+    ] = 100.0,
     slow_workers: SlowGpus = 0,
     slow_speed: SlowSpeed = 0.7,
-    learning_rate: Annotated[float | None, _about("For all methods; else 0.4 / workers.")] = None,
-    gradient_noise: Annotated[float, _about("Standard deviation of one gradient.")] = 0.5,
-    target_error: Annotated[float, _about("The loss to reach, over the first loss.")] = 0.05,
+    learning_rate: Annotated[
+        float | None, _about("The learning rate of every method. Default: 0.4 / workers.")
+    ] = None,
+    gradient_noise: Annotated[
+        float, _about("Standard deviation of the noise in one gradient.")
+    ] = 0.5,
+    target_error: Annotated[
+        float, _about("The loss to reach, as a fraction of the initial loss.")
+    ] = 0.05,
     steps: Annotated[int, _about("Run for as long as this many synchronous steps.")] = 300,
     draws: Draws = 20,
     seed: Seed = 0,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """K-sync, K-async and asynchronous SGD: staleness, discarded work, error against time.
+    """Compare K-sync, K-async and asynchronous SGD by staleness, wasted work and convergence.
 
     Example:
       laggard simulate async --workers 16 --k 12
@@ -183,18 +214,27 @@ def asynchronous(
 def ntp(
     gpus: Gpus = 32_768,
     tensor: Annotated[int, _about("GPUs in a tensor-parallel group.")] = 64,
-    pipeline: Annotated[int, _about("Such groups in a replica.")] = 1,
+    pipeline: Annotated[int, _about("Tensor-parallel groups (pipeline stages) in a replica.")] = 1,
     failed_fraction: Annotated[float, _about("The chance that a GPU is down.")] = 0.001,
-    spare_groups: Annotated[int | None, _about("Else as many as break on average.")] = None,
-    min_tensor: Annotated[int | None, _about("Fewest GPUs a group runs on; else 7/8.")] = None,
-    local_batch: Annotated[int | None, _about("A replica's samples, dropped whole.")] = None,
-    boost: Annotated[float, _about("Speed that extra power adds; 0.1 is 10%.")] = 0.1,
+    spare_groups: Annotated[
+        int | None, _about("Spare tensor-parallel groups. Default: as many as break on average.")
+    ] = None,
+    min_tensor: Annotated[
+        int | None, _about("The fewest GPUs that a group can run on. Default: 7/8 of --tensor.")
+    ] = None,
+    local_batch: Annotated[
+        int | None,
+        _about("Samples in a replica's batch, so that a weakened group drops only whole samples."),
+    ] = None,
+    boost: Annotated[
+        float, _about("How much faster a weakened group runs on extra power; 0.1 is 10%.")
+    ] = 0.1,
     draws: Draws = 10_000,
     seed: Seed = 0,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """GPU failures under dropped replicas, spares and nonuniform tensor parallelism.
+    """Compare answers to GPU failures: dropping replicas, spares, nonuniform tensor parallelism.
 
     Example:
       laggard simulate ntp --gpus 32768 --tensor 64 --failed-fraction 0.001

@@ -23,7 +23,12 @@ def skew(
     targets: Targets,
     inputs: Inputs,
     metric: Annotated[
-        str, typer.Option(metavar="NAME", help="The time to compare, as for `tails`.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="Which time to compare: step, work, wait, comm, compute, dataload, gc or "
+            "checkpoint.",
+        ),
     ] = "work",
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Only the N rows of greatest skew.")
@@ -34,7 +39,7 @@ def skew(
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Show how far each step's slowest rank lies above the median.
+    """Show how much longer each step's slowest rank took than the median rank.
 
     In a pipeline, ranks are compared within their stage. Some rank is the slowest of every step,
     even in a healthy job: `diagnose` tells whether one stands out.

@@ -20,8 +20,8 @@ def step(
 ) -> None:
     """Show everything that happened during one step, on one clock.
 
-    Gives the critical path, who waited for whom, and what telemetry and logs reported, each
-    beside a normal step. CSV, Parquet and Arrow hold the critical path alone.
+    Gives the critical path, who waited for whom, and what telemetry and logs reported, compared
+    with a normal step. CSV, Parquet and Arrow output holds only the critical path.
 
     Example:
       laggard step run-17 120

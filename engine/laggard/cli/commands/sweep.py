@@ -20,20 +20,38 @@ def sweep(
     collective: Annotated[
         str, typer.Option(metavar="DURATION", help="How long each all-reduce test lasts.")
     ] = "2m",
-    device: Annotated[Device, typer.Option(help="cuda uses NCCL, and cpu gloo.")] = Device.AUTO,
+    device: Annotated[
+        Device, typer.Option(help="What to test: cuda (over NCCL) or cpu (over gloo).")
+    ] = Device.AUTO,
     matrix_size: Annotated[
-        int | None, typer.Option(min=16, max=2**16, metavar="N", help="Else 8192; 512 on a CPU.")
+        int | None,
+        typer.Option(
+            min=16,
+            max=2**16,
+            metavar="N",
+            help="Multiply N x N matrices. Default: 8192, or 512 on a CPU.",
+        ),
     ] = None,
     message_mib: Annotated[
-        int | None, typer.Option(min=1, max=2**16, metavar="N", help="Else 1024; 4 on a CPU.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=2**16,
+            metavar="N",
+            help="The size of each all-reduce in MiB. Default: 1024, or 4 on a CPU.",
+        ),
     ] = None,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     host: Annotated[
-        str | None, typer.Option(metavar="NAME", help="This node's name; else its host name.")
+        str | None, typer.Option(metavar="NAME", help="This node's name. Default: its host name.")
     ] = None,
     rendezvous: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="tcp://HOST:PORT or file://PATH; else the launcher's."),
+        typer.Option(
+            metavar="URL",
+            help="Where the processes meet: tcp://HOST:PORT or file://PATH. Default: what "
+            "the launcher set.",
+        ),
     ] = None,
     fail_on: FailOn = None,
     format: FormatOption = None,

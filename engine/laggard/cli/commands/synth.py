@@ -12,45 +12,76 @@ def _about(help: str, metavar: str | None = None) -> Any:
 
 
 def synth(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="New or empty.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A new or empty folder to write to.")
+    ],
     ranks: Annotated[int, _about("GPUs in the job.")] = 8,
     steps: Annotated[int, _about("Steps to record.")] = 20,
     fault: Annotated[
-        list[str] | None, _about("Plant this; may be repeated.", "CAUSE[:NAME=VALUE,...]")
+        list[str] | None, _about("A fault to plant; repeatable.", "CAUSE[:NAME=VALUE,...]")
     ] = None,
     kind: Annotated[
-        Literal["kineto", "csv", "tsv", "jsonl", "parquet"], _about("Traces, or a step table.")
+        Literal["kineto", "csv", "tsv", "jsonl", "parquet"],
+        _about("What to write: profiler traces (kineto), or a step table in this format."),
     ] = "kineto",
     seed: Annotated[int, _about("The same seed gives the same files.")] = 0,
     tensor: Annotated[int, _about("Tensor-parallel degree.")] = 1,
     context: Annotated[int, _about("Context-parallel degree.")] = 1,
     expert: Annotated[int, _about("Expert-parallel degree.")] = 1,
     pipeline: Annotated[int, _about("Pipeline stages.")] = 1,
-    chunks: Annotated[int, _about("Model chunks a stage; above 1, interleaved.")] = 1,
-    microbatches: Annotated[int, _about("0 is two a stage, or one without a pipeline.")] = 0,
-    layers: Annotated[int, _about("Layers a chunk; 0 is four, or one in a pipeline.")] = 0,
+    chunks: Annotated[
+        int, _about("Model chunks in each stage; more than 1 makes the schedule interleaved.")
+    ] = 1,
+    microbatches: Annotated[
+        int,
+        _about("Microbatches in a step; 0 means two for each stage, or one without a pipeline."),
+    ] = 0,
+    layers: Annotated[int, _about("Layers in each chunk; 0 means four, or one in a pipeline.")] = 0,
     fsdp: Annotated[bool, _about("Shard parameters, with prefetch, in place of DDP.")] = False,
-    detailed: Annotated[bool, _about("Six kernels a layer in place of two.")] = False,
-    compute_ms: Annotated[float, _about("A rank's forward and backward time a step.")] = 200.0,
+    detailed: Annotated[bool, _about("Write six kernels for each layer instead of two.")] = False,
+    compute_ms: Annotated[
+        float, _about("A rank's forward and backward time in each step.")
+    ] = 200.0,
     first_step: Annotated[int, _about("The number of the first step.")] = 0,
     run_ahead: Annotated[bool, _about("Let the host run a step ahead of the GPU.")] = False,
     jitter: Annotated[float, _about("Scale of each operation's heavy-tailed noise.")] = 0.01,
-    gpu_spread: Annotated[float, _about("From the fastest healthy GPU to the slowest.")] = 0.015,
-    drift: Annotated[float, _about("Amplitude of each GPU's slow wander.")] = 0.003,
+    gpu_spread: Annotated[
+        float,
+        _about(
+            "The difference in speed between the fastest and slowest healthy GPUs, as a fraction."
+        ),
+    ] = 0.015,
+    drift: Annotated[
+        float, _about("How far each GPU's speed drifts over time, as a fraction.")
+    ] = 0.003,
     slow_first_step: Annotated[float, _about("How much longer the first step is.")] = 0.0,
-    overlap_slowdown: Annotated[float, _about("Slowing of kernels beside a collective.")] = 0.05,
+    overlap_slowdown: Annotated[
+        float, _about("How much longer kernels take while a collective runs, as a fraction.")
+    ] = 0.05,
     compression: Annotated[Literal["gzip", "zstd"] | None, _about("Compress the files.")] = None,
     gpus_per_host: Annotated[int, _about("Ranks that share a host and its clock.")] = 8,
     clock_offset_ms: Annotated[float, _about("How far apart hosts' clocks are.")] = 0.0,
-    clock_drift_ppm: Annotated[float, _about("How fast they move apart.")] = 0.0,
-    clock_jump_ms: Annotated[float, _about("The last host's clock steps midway.")] = 0.0,
-    missing_ranks: Annotated[str | None, _about("Write nothing for these.", "LIST")] = None,
-    late_start_ranks: Annotated[str | None, _about("These miss the first step.", "LIST")] = None,
-    truncated_ranks: Annotated[str | None, _about("Cut these traces short.", "LIST")] = None,
-    lost_collective_ranks: Annotated[str | None, _about("These lack a collective.", "LIST")] = None,
-    lost_kernel_ranks: Annotated[str | None, _about("These lose early kernels.", "LIST")] = None,
-    zeroed_kernel_ranks: Annotated[str | None, _about("Zero late kernels' times.", "LIST")] = None,
-    slow_profiler_ranks: Annotated[str | None, _about("These start seconds late.", "LIST")] = None,
+    clock_drift_ppm: Annotated[float, _about("How fast hosts' clocks drift apart.")] = 0.0,
+    clock_jump_ms: Annotated[
+        float, _about("Make the last host's clock jump by this much midway.")
+    ] = 0.0,
+    missing_ranks: Annotated[str | None, _about("Write nothing for these ranks.", "LIST")] = None,
+    late_start_ranks: Annotated[
+        str | None, _about("These ranks miss the first step.", "LIST")
+    ] = None,
+    truncated_ranks: Annotated[str | None, _about("Cut these ranks' traces short.", "LIST")] = None,
+    lost_collective_ranks: Annotated[
+        str | None, _about("These ranks' traces lack one collective.", "LIST")
+    ] = None,
+    lost_kernel_ranks: Annotated[
+        str | None, _about("These ranks' traces lose their early kernels.", "LIST")
+    ] = None,
+    zeroed_kernel_ranks: Annotated[
+        str | None, _about("These ranks' later kernels have times of zero.", "LIST")
+    ] = None,
+    slow_profiler_ranks: Annotated[
+        str | None, _about("These ranks' profilers start seconds late.", "LIST")
+    ] = None,
     cut_window: Annotated[bool, _about("Start and stop recording inside a step.")] = False,
     lost_events: Annotated[float, _about("Share of operations, or of rows, to lose.")] = 0.0,
     step_markers: Annotated[bool, _about("Write ProfilerStep spans.")] = True,
@@ -59,20 +90,26 @@ def synth(
     sequence_numbers: Annotated[bool, _about("Write collectives' counters and peers.")] = True,
     shapes: Annotated[bool, _about("Write operators' input shapes.")] = True,
     host_names: Annotated[bool, _about("Write each trace's host.")] = True,
-    old_kernel_names: Annotated[bool, _about("ncclKernel_*, not ncclDevKernel_*.")] = False,
+    old_kernel_names: Annotated[
+        bool, _about("Name NCCL kernels ncclKernel_*, not ncclDevKernel_*.")
+    ] = False,
     shuffled_names: Annotated[bool, _about("Number the files out of rank order.")] = False,
     merged: Annotated[bool, _about("Write all ranks to one trace.")] = False,
     stray_files: Annotated[bool, _about("Add files that are not traces.")] = False,
     columns: Annotated[str | None, _about("A step table's optional columns.", "A,B,...")] = None,
     pieces: Annotated[int, _about("Split a step table into this many files.")] = 1,
-    compute_holds_wait: Annotated[bool, _about("Time a table's wait as compute.")] = False,
+    compute_holds_wait: Annotated[
+        bool, _about("In a step table, count waiting as compute time.")
+    ] = False,
     loading_between_steps: Annotated[bool, _about("Leave loading out of step times.")] = False,
     restart_step: Annotated[int | None, _about("Restart on other hosts at this step.")] = None,
-    replaced_ranks: Annotated[str | None, _about("Spares replace their hosts.", "LIST")] = None,
+    replaced_ranks: Annotated[
+        str | None, _about("At the restart, these ranks' hosts are replaced by spares.", "LIST")
+    ] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Write traces or step tables with planted faults, and the truth in FOLDER.truth.json.
+    """Generate traces or step tables with planted faults, and list those in FOLDER.truth.json.
 
     Causes in a machine: slow_worker, throttling, degrading, slow_memory, slow_copies,
     mixed_hardware, network. On the host: data_loading, gc_pause, host_stall, checkpoint. In the

@@ -25,12 +25,17 @@ def tails(
     metric: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="step, work, wait, comm, compute, dataload, gc or checkpoint."
+            metavar="NAME",
+            help="Which time to summarise: step, work, wait, comm, compute, dataload, "
+            "gc or checkpoint.",
         ),
     ] = "step",
-    window: Annotated[int, typer.Option(min=1, metavar="N", help="Steps in a window.")] = 100,
+    window: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Steps in the rolling window.")
+    ] = 100,
     series: Annotated[
-        bool, typer.Option("--series", help="A row for every rank and step, not a summary.")
+        bool,
+        typer.Option("--series", help="Give a row for every rank and step instead of a summary."),
     ] = False,
     ranks: RanksOption = None,
     steps: StepsOption = None,
@@ -38,7 +43,7 @@ def tails(
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Show rolling p50, p95, p99 and variance, and the steps where behaviour changed.
+    """Show the rolling p50, p95, p99 and variance of step times, and when they changed.
 
     Example:
       laggard tails run-17

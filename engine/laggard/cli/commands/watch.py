@@ -24,7 +24,10 @@ from laggard.report.exports.formats import Format
 
 def watch(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="Where one job writes step tables or traces.")
+        Path,
+        typer.Argument(
+            metavar="DIR", help="The folder where one job writes step tables or traces."
+        ),
     ],
     inputs: Inputs,
     once: Annotated[bool, typer.Option("--once", help="Read what is new, then exit.")] = False,
@@ -34,22 +37,30 @@ def watch(
     webhook: WebhookOption = None,
     state: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Where to keep its place; else in ~/.local/state."),
+        typer.Option(
+            metavar="FILE",
+            help="Where to save how far the job has been read, so that a restart can "
+            "resume. Default: under ~/.local/state.",
+        ),
     ] = None,
     fail_on: Annotated[
         Literal["trouble", "hung"] | None,
-        typer.Option(help="Exit with status 3 once the job is in any trouble, or hung or failed."),
+        typer.Option(
+            help="Exit with status 3 as soon as the job has any problem (trouble), or only "
+            "if it hangs or fails (hung)."
+        ),
     ] = None,
     capture: CaptureOption = False,
     captures_per_day: CapturesPerDayOption = 4,
     capture_gib: CaptureGibOption = 10,
     format: Annotated[
-        Literal["table", "jsonl", "json"], typer.Option(help="json, an array, needs --once.")
+        Literal["table", "jsonl", "json"],
+        typer.Option(help="The output format. json prints one array, and needs --once."),
     ] = "table",
 ) -> None:
     """Follow a running job, and alert when it straggles, slows, hangs, fails or recovers.
 
-    It alerts once for each change of state, and carries on where it stopped after a restart.
+    It alerts once for each change of state. If you restart it, it resumes where it stopped.
 
     Example:
       laggard watch /shared/steps/run-17
@@ -89,7 +100,9 @@ def watch(
         for alert in poll.alerts if format != "json" else ():
             emit(alert, Format(format), text=alert_text)
         if number == 0 and not poll.alerts:
-            states = ", ".join(f"{state} by its {source}" for source, state in poll.states.items())
+            states = ", ".join(
+                f"{state} according to its {source}" for source, state in poll.states.items()
+            )
             tell(f"no change: {states}" if states else "no steps or traces to judge yet")
     if any(state in stop_on for state in poll.states.values()):
         raise typer.Exit(CONDITION_MET)

@@ -12,13 +12,14 @@ def whatif(
     fix: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KIND=VALUE", help="Fix a rank, host, stage, replica or cause; repeatable."
+            metavar="KIND=VALUE",
+            help="Replay with this rank, host, stage, replica or cause fixed; repeatable.",
         ),
     ] = None,
     format: FormatOption = None,
     out: OutOption = None,
 ) -> None:
-    """Replay a job without its stragglers, or with the fixes you choose.
+    """Estimate how fast a job would run without its stragglers, or with the fixes you choose.
 
     Example:
       laggard whatif run-17
