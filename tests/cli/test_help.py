@@ -1,3 +1,4 @@
+import itertools
 import re
 import runpy
 import shlex
@@ -25,7 +26,7 @@ def test_each_command_has_an_example_that_uses_only_its_own_options(path):
     known = {flag for p in LEAVES[path].params for flag in (*p.opts, *p.secondary_opts)}
     for example in examples:
         words = shlex.split(example, comments=True)
-        own = words[: words.index("|")] if "|" in words else words
+        own = itertools.takewhile(lambda word: word not in ("|", "--"), words)
         assert {word.partition("=")[0] for word in own if word.startswith("--")} <= known
 
 
