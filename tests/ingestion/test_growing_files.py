@@ -1,12 +1,15 @@
 """A job keeps its identity while its files grow, and each row counts once."""
 
+import gzip
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import polars as pl
 import pytest
 
 import laggard
+from laggard.errors import InputError
 from laggard.ingestion.step_table import pieces
 from laggard.lake import Lake
 from laggard.lake.stores.local import LocalStore
@@ -155,3 +158,63 @@ def test_input_that_a_read_only_lake_holds_can_be_diagnosed(folder, tmp_path, mo
     # Permissions would not stop a test that runs as root.
     monkeypatch.setattr(LocalStore, "lock", refuse)
     assert laggard.diagnose(folder, hosts=tmp_path / "hosts").steps == 40
+
+
+@pytest.mark.parametrize("how", ["sorted", "compressed", "rotated", "cut back", "overwritten"])
+def test_a_rewritten_table_that_carries_the_run_on_keeps_its_job(folder, how):
+    rows, path, step = rows_of(), folder / "steps.csv", pl.col("step")
+    rows.filter(step < 20).write_csv(path)
+    laggard.ingest(folder)
+    resumed = Attempt(noisy_work(25, 3, seed=1), "abc", first_step=15, at_s=60).table()
+    later = {
+        "sorted": rows.sort("rank"),
+        "compressed": rows,
+        "rotated": rows.filter(step >= 20),
+        "cut back": pl.concat([rows.filter(step < 15), resumed]),
+        "overwritten": resumed,
+    }[how]
+    path.unlink()
+    if how == "compressed":
+        path.with_suffix(".csv.gz").write_bytes(gzip.compress(later.write_csv().encode()))
+    else:
+        later.write_csv(path)
+
+    assert [laggard.ingest(folder).new_files for _ in range(2)] == [1, 0]
+    assert Lake().jobs().select("job", "steps").rows() == [("live", 40)]
+    redone = 15 if how in ("cut back", "overwritten") else 0
+    assert Lake().job("live").read("redone_steps").height == redone
+
+
+@pytest.mark.parametrize("how", ["begun again", "far ahead", "edited"])
+def test_a_rewritten_table_of_another_run_gets_its_own_job(folder, how):
+    rows, path, length = rows_of(), folder / "steps.csv", pl.col("step_time_ms")
+    rows.head(60).write_csv(path)
+    laggard.ingest(folder)
+    other = Attempt(noisy_work(40, 3), "abc", first_step=500 * (how == "far ahead"), at_s=60)
+    edited = rows.with_columns(length + (pl.col("step") == 10))
+    (edited if how == "edited" else other.table()).write_csv(path)
+    assert laggard.ingest(folder).job != "live"
+
+
+@pytest.mark.parametrize("more", ["", "900,0,node-10,1700000100000000,100.0,1.0\n"])
+def test_an_edit_in_the_middle_of_a_table_that_has_grown_is_noticed(folder, more):
+    rows, path = rows_of(200), folder / "steps.csv"
+    for count in (90, 300, 600):
+        rows.head(count).write_csv(path)
+        laggard.ingest(folder)
+    path.touch()
+    assert laggard.ingest(folder).new_files == 0
+    path.write_text(path.read_text().replace("\n100,0,node-10", "\n100,0,node-99") + more)
+    assert "node-99" in Lake().job(laggard.ingest(folder).job).read("attempts")["host"]
+
+
+@pytest.mark.parametrize(("first_step", "refused"), [(1000, True), (40, False)])
+def test_ranks_in_two_places_at_once_are_two_jobs_unless_the_steps_follow_on(
+    folder, first_step, refused
+):
+    rows_of().write_csv(folder / "a.csv")
+    Attempt(noisy_work(40, 3), "xyz", first_step=first_step).write_table(folder / "b.csv")
+    both = r"a\.csv and .*b\.csv: two jobs are mixed: rank 0 runs the steps from 0 and those from"
+    with pytest.raises(InputError, match=both) if refused else nullcontext():
+        laggard.ingest(folder)
+    assert Lake().job_ids() == ([] if refused else ["live"])

@@ -1,13 +1,14 @@
 """Recognises a file that the lake holds an earlier state of, and cuts out the lines added since.
 
-A file is known by the digest of its name and content. Once a table has been seen to grow, only its
-first and latest bytes are compared, so that a look at a live job costs as much as its new lines.
+A file is known by the digest of its name and content. Of a large table that is being appended to,
+only the first and latest bytes are compared, so that a look costs as much as the new lines.
 """
 
 import hashlib
 import os
 import re
 import uuid
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -56,7 +57,13 @@ def starts_as(file: InputFile, source: Source) -> bool:
     """Whether the file begins with all that was ingested of the source."""
     with file.path.open("rb") as content:
         if source.mark:
-            return _mark(content, source.size) == source.mark
+            ends, checksum = source.mark.split()
+            now = os.fstat(content.fileno())
+            appended = source.stamp.startswith(f"{now.st_ino} ") and now.st_size > source.size
+            trusted = appended and source.size > _BLOCK_BYTES
+            return _digest_of_ends(content, source.size) == ends and (
+                trusted or _checksum(content, 0, source.size) == int(checksum)
+            )
         name = Path(source.name).name
         spelled = file.path.name if name == Path(file.name).name else name
         return digest_of(content, os.fsencode(spelled), source.size) == (source.digest, source.size)
@@ -97,7 +104,8 @@ def with_new_lines(
             ends_a_line = piece.read(1) == b"\n"
             piece.seek(0)
             digest = digest_of(piece, source.digest.encode())[0]
-        mark = _mark(content, size)
+        summed = (source.size, size, int(source.mark.split()[1])) if source.mark else (0, size)
+        mark = f"{_digest_of_ends(content, size)} {_checksum(content, *summed)}"
     grown = Source(file.name, digest, size, reader.name, stamp=stamp, mark=mark)
     copy = InputFile(path, f"{file.name}, among its new lines")
     lines = Piece(copy, header, ends_a_line, finishes_a_line=start + whole < source.size)
@@ -133,7 +141,15 @@ def _hash_of(frames: list[pl.DataFrame]) -> str:
     return f"{sum(hashes) % 2**64:x}"
 
 
-def _mark(content: BinaryIO, size: int) -> str:
+def _checksum(content: BinaryIO, start: int, end: int, so_far: int = 0) -> int:
+    """Unlike a digest, it can be carried on from its stored value as the file grows."""
+    content.seek(start)
+    while block := content.read(min(_BLOCK_BYTES, end - content.tell())):
+        so_far = zlib.crc32(block, so_far)
+    return so_far
+
+
+def _digest_of_ends(content: BinaryIO, size: int) -> str:
     content.seek(0)
     first = content.read(min(size, _MARK_BYTES))
     content.seek(start := max(size - _MARK_BYTES, 0))

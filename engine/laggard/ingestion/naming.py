@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,12 +32,16 @@ def named_job(
     # Other options read the same bytes as another job.
     if options != ReadOptions():
         name += f"-{_short_digest([repr(options)])}"
-    held = sources_of(lake, name)
-    if found := _continued(discovery, held, locations):
+    if found := _continued(discovery, sources_of(lake, name), locations):
         return name, found
+    namesakes = [name]
     for other in _with_a_suffix(lake, name):
-        held = sources_of(lake, other)
-        if discovery.has_a_path_of(held) and (found := _continued(discovery, held, locations)):
+        if discovery.has_a_path_of(held := sources_of(lake, other)):
+            namesakes.append(other)
+            if found := _continued(discovery, held, locations):
+                return other, found
+    for other in namesakes:
+        if found := _rewritten(discovery, lake, other, options):
             return other, found
     found = discovery.beside(())
     return f"{name}-{_short_digest(sorted({item.source.digest for item in found.job}))}", found
@@ -70,6 +75,26 @@ def _continued(
     in_folders = all(remote.is_remote(each) or Path(each).is_dir() for each in locations)
     runs_on = not accounted <= known
     return replace(found, gone=lacking) if runs_on and in_folders and not replaced else None
+
+
+def _rewritten(discovery: Discovery, lake: Lake, job: str, options: ReadOptions) -> Found | None:
+    """The input, if its tables carry the job on though they were sorted, cut back or compressed."""
+    from laggard.ingestion.step_table.same_run import carries_on
+
+    held = sources_of(lake, job)
+    found, known = discovery.beside(held), {source.digest for source in held}
+    accounted = {source.digest for item in found.job for source in (item.source, *item.extends)}
+    gone = [source for source in held if source.digest not in accounted]
+    new = [item for item in found.job if not item.extends and item.source.digest not in known]
+    # Other kinds of file cannot be compared by their rows, so they must not have been replaced.
+    others = {Path(item.file.name).name for item in new if item.kind != "step_table"}
+    if not held or any(Path(source.name).name in others for source in gone):
+        return None
+    tables = [item for item in new if item.kind == "step_table"]
+    with suppress(DamagedError):
+        if tables and carries_on(lake.job(job), tables, options):
+            return replace(found, gone=gone)
+    return None
 
 
 def _with_a_suffix(lake: Lake, name: str) -> list[str]:

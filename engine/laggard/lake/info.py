@@ -19,7 +19,8 @@ class Source:
     spans: tuple[tuple[str, int, int], ...] | None = None
     flags: str = ""
     # For a job's files, what recognises a later state: the inode, size and times; a digest of the
-    # first and last bytes, if `digest` is not that of the whole; and a digest of a table's rows.
+    # first and last bytes with a checksum of all, if `digest` is not that of the whole; and a
+    # digest of a table's rows.
     stamp: str = ""
     mark: str = ""
     rows: str = ""

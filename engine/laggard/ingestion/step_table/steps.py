@@ -20,7 +20,7 @@ from laggard.ingestion.step_table.pieces import frames_of
 from laggard.ingestion.step_table.ranks import Roster, process_of, rank_spans, rank_warnings
 from laggard.ingestion.step_table.repeats import GIVEN, IN_THE_LAKE, KEY, ROW_BITS, Repeats
 from laggard.ingestion.step_table.sort import Piece, Spill, merge
-from laggard.ingestion.step_table.together import check_ranks_meet
+from laggard.ingestion.step_table.together import check_one_place_at_a_time, check_ranks_meet
 from laggard.ingestion.step_table.work import with_work_and_wait
 from laggard.kernels.threads import map_on_threads
 from laggard.lake import DataFile, JobWriter, StoredJob, step_files
@@ -100,6 +100,9 @@ def ingest(request: Request, draft: Draft) -> None:
     writer.info = dataclasses.replace(info, warnings=tuple(dict.fromkeys(current + lasting)))
     unfinished = [key for key in repeats.unfinished if key[1] not in reading.roster.files]
     writer.notes = {"rank_warnings": current, "unfinished_rows": unfinished + reading.unfinished}
+    by_first_step = [name for name, _ in sorted(reading.files, key=lambda file: file[1])]
+    named = by_first_step[:1] + (["the lake"] if held else by_first_step[-1:])
+    check_one_place_at_a_time(stays, stride, named)
     check_ranks_meet(draft.run().own(kind), stays, reading.roster.files)
 
 

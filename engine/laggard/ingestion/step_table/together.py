@@ -1,6 +1,6 @@
 """Checks that the ranks of a step table took their steps together, as those of one job do."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 
@@ -55,3 +55,27 @@ def check_ranks_meet(steps: Snapshot, stays: pl.DataFrame, files: Mapping[int, s
         if gap <= one_run.BEYOND_ANY_TIME_ZONE_NS:
             return
     raise one_run.two_jobs((files.get(rank, "the lake") for rank in (early, late)), cause)
+
+
+def check_one_place_at_a_time(stays: pl.DataFrame, stride: float, files: Iterable[str]) -> None:
+    """Refuses ranks that were in two places at once, at steps that do not lead to each other.
+
+    If the steps follow on, a clock was set back. If few ranks overlap, one host's clock is wrong.
+    """
+    dated = stays.filter(pl.col("end_ns") >= WALL_CLOCK_FROM_NS).drop_nulls("start_ns")
+    rank, start, end = pl.col("rank"), pl.col("start_ns"), pl.col("end_ns")
+    shared = pl.min_horizontal(end, end.shift()) - pl.max_horizontal(start, start.shift())
+    shorter = pl.min_horizontal(end - start, (end - start).shift())
+    skipped = pl.col("first_step") - pl.col("last_step").cum_max().shift().over("rank")
+    pairs = dated.sort("rank", "first_step").with_columns(
+        clash=(skipped > 2 * stride) & (2 * shared > shorter), other=pl.col("first_step").shift()
+    )
+    pairs = pairs.filter(rank.shift() == rank)
+    clashes = pairs.filter("clash")
+    # Two jobs of different sizes share only the ranks of the smaller one, which start at the first.
+    if clashes.is_empty() or clashes["rank"][0] != dated["rank"].min():
+        return
+    if 2 * clashes["rank"].n_unique() > pairs["rank"].n_unique():
+        first = clashes.row(0, named=True)
+        steps = f"the steps from {first['other']} and those from {first['first_step']}"
+        raise one_run.two_jobs(files, f"rank {first['rank']} runs {steps} at once")
