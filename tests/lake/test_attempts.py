@@ -47,7 +47,7 @@ def same_rows(view, rows):
     assert (info.last_step, info.world_size) == (rows["step"].max(), rows["rank"].n_unique())
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 10, 41])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 10, 41, 64])
 def test_each_attempt_reads_as_the_rows_that_it_wrote(tmp_path, monkeypatch, seed):
     monkeypatch.setattr("laggard.lake.step_files.FILE_ROWS", 50)
     dated, together = seed % 3 > 0, seed % 2 == 0
@@ -74,6 +74,19 @@ def test_each_attempt_reads_as_the_rows_that_it_wrote(tmp_path, monkeypatch, see
         "SELECT min(first_step), max(last_step) FROM attempts GROUP BY attempt ORDER BY attempt"
     )
     assert spans.rows() == [(rows["step"].min(), rows["step"].max()) for rows in tables]
+
+
+def test_rows_that_a_restart_repeats_by_chance_do_not_split_its_attempt(tmp_path):
+    work, again = noisy_work(60, 4), noisy_work(50, 4, seed=1)
+    again[[5, 9, 14], [0, 2, 3]] = work[[45, 49, 54], [0, 2, 3]]
+    again[12] = work[52]
+    rows = [
+        {"step": first + step, "rank": rank, "step_time_ms": ms}
+        for first, times in ((0, work), (40, again))
+        for (step, rank), ms in np.ndenumerate(times)
+    ]
+    views = ingested(tmp_path, steps=pl.DataFrame(rows)).attempts()
+    assert [(each.info.first_step, each.info.last_step) for each in views] == [(0, 59), (40, 89)]
 
 
 @pytest.mark.parametrize(("pause_s", "count"), [(0.01, 1), (20, 2)])

@@ -179,6 +179,12 @@ def _undated_rollbacks(redone: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame
     """An attempt starts where a step has more runs than the one before, and ends where fewer."""
     runs = pl.concat([redone, kept]).group_by("rank", "step").len().sort("rank", "step")
     count = pl.col("len").cast(pl.Int64)
+    # A row that repeats the earlier run by chance is stored once. Other ranks and steps show it.
+    usual = runs.group_by("step").agg(usual=count.quantile(0.75, "higher").cast(pl.Int64))
+    around = pl.min_horizontal(pl.col("usual").shift(n, fill_value=1) for n in (1, -1))
+    usual = usual.sort("step").with_columns(pl.max_horizontal("usual", around))
+    runs = runs.join(usual, on="step", maintain_order="left")
+    runs = runs.with_columns(pl.max_horizontal(count, "usual"))
 
     def changes(neighbour: int) -> pl.DataFrame:
         more = (count - count.shift(neighbour, fill_value=1).over("rank")).clip(0)
@@ -199,10 +205,12 @@ def _restarts(signs: pl.DataFrame, stride: float, sampled: int) -> pl.DataFrame:
     signs = signs.filter(went_back | _START.is_not_null() | ~went_back.any().over("near"))
     signs = signs.filter(_START.is_null() | pl.struct("rank", "start_ns").is_first_distinct())
     signs = signs.with_columns(turn=pl.int_range(pl.len()).over("near", "rank"))
+    # The stay before a move may have got further in an earlier attempt than in its last one.
+    reached = pl.col("reached").clip(None, pl.when(went_back).then("reached").otherwise(_STEP - 1))
     restarts = signs.group_by("near", "turn").agg(
         _STEP.min(),
         _START.min(),
-        pl.col("reached").filter(went_back | ~went_back.any()).max(),
+        reached.filter(went_back | ~went_back.any()).max(),
         pl.col("stopped_ns").filter(went_back | ~went_back.any()).max(),
         believable=~went_back.all() | (went_back.sum() * 4 >= sampled),
     )
