@@ -2,6 +2,7 @@
 
 After each interruption the lake must open, verify, hold each job's old state or its new one, and
 show stock readers the same files. The next run must finish the work, and no input may change.
+A server is killed and started again, and must count no row twice and lose no alert.
 """
 
 import argparse
@@ -16,7 +17,12 @@ from pathlib import Path
 
 from benchmarks.soaking import checks, faults
 from benchmarks.soaking.forking import in_child, load_kernels_of, start, warm_up
-from benchmarks.soaking.operations import OPERATIONS, WRITERS, Operation, pieces, write_inputs
+from benchmarks.soaking.inputs import WRITERS, write_inputs
+from benchmarks.soaking.operations import OPERATIONS, Operation, pieces
+from benchmarks.soaking.serving import ServerSoak
+
+NAMES = (*OPERATIONS, "serve")
+_DAMAGE = b"this was a Parquet file"
 
 
 class Soak:
@@ -26,7 +32,13 @@ class Soak:
         self.lake = folder / "lake"
         self._before = folder / "before"
         self._command = operation.command(inputs, self.lake)
+        if operation.lake:
+            shutil.copytree(operation.lake, self._before)
         in_child(checks.run_all, operation.setup(inputs, self._before))
+        self._damaged, self._ingests = operation.damaged, operation.setup(inputs, self.lake)
+        self._sound = in_child(checks.state, self._before) if self._damaged else None
+        for place in self._damaged:
+            min((self._before / place).rglob("*.parquet")).write_bytes(_DAMAGE)
         self._reset()
         self.old = in_child(checks.state, self.lake)
         load_kernels_of(checks.run_all, [self._command])
@@ -42,6 +54,10 @@ class Soak:
         succeeded = fault.check(outcome)
         left: str = in_child(checks.recovery, self.lake, self._command, self.old, self.new)
         assert left == "new" or not succeeded, "it reported success and did not do the work"
+        if self._sound:
+            files = [path.read_bytes() for path in self.lake.rglob("*") if path.is_file()]
+            assert files.count(_DAMAGE) >= len(self._damaged), "a damaged file was deleted"
+            in_child(checks.restoration, self.lake, self._ingests, self._sound)
         return "got through" if succeeded else left
 
     def crowd(self) -> int:
@@ -83,13 +99,13 @@ def _different_pieces(inputs: Path, lake: Path) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(OPERATIONS)}; default all")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(NAMES)}; default all")
     parser.add_argument("--moments", type=int, default=200, help="for each operation and fault")
     parser.add_argument("--fault", action="append", choices=faults.KINDS, help="default all")
     parser.add_argument("--crowds", type=int, default=5, help="rounds of eight writers at once")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
-    if unknown := set(options.names) - OPERATIONS.keys():
+    if unknown := set(options.names) - set(NAMES):
         parser.error(f"no operation named {', '.join(unknown)}")
 
     warm_up(operation.line.split()[0] for operation in OPERATIONS.values())
@@ -100,7 +116,11 @@ def main(arguments: list[str] | None = None) -> int:
         inputs = Path(scratch, "inputs")
         write_inputs(inputs)
         untouched = checks.fingerprint(inputs)
-        for name in options.names or OPERATIONS:
+        for name in options.names or NAMES:
+            if name == "serve":
+                server = ServerSoak(Path(scratch, name))
+                failures += _interrupt_often(server, name, "kill", options.moments, options.seed)
+                continue
             soak = Soak(OPERATIONS[name], inputs, Path(scratch, name))
             for kind in options.fault or faults.KINDS:
                 failures += _interrupt_often(soak, name, kind, options.moments, options.seed)
@@ -113,7 +133,7 @@ def main(arguments: list[str] | None = None) -> int:
     return 1 if failures else 0
 
 
-def _interrupt_often(soak: Soak, name: str, kind: str, moments: int, seed: int) -> int:
+def _interrupt_often(soak: Soak | ServerSoak, name: str, kind: str, moments: int, seed: int) -> int:
     chance = random.Random(f"{seed} {name} {kind}")
     tally: collections.Counter[str] = collections.Counter()
     for moment in range(moments):

@@ -7,16 +7,18 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
-from benchmarks.soaking.operations import PIECE_RANKS, PIECE_STEPS
+from benchmarks.soaking.inputs import PIECE_STEPS, RANKS
 from laggard import cli
 from laggard.api.lake import verify_lake
 from laggard.lake import Lake, Snapshot, layout
+from laggard.lake.manifest import DamagedError
 from laggard.lake.tables import TABLES
 
 # For each job, and for the cluster: each table's number of files and the digest of its rows.
 State = dict[str, dict[str, tuple[int, str]]]
 # These tell when a command ran, so they differ between two runs of it.
 _CLOCK_COLUMNS = ("ingested_ns",)
+_DAMAGED = (0, "damaged")
 
 
 def run(command: list[str]) -> tuple[int, str]:
@@ -39,11 +41,18 @@ def state(folder: Path) -> State:
 def recovery(folder: Path, command: list[str], old: State, new: State) -> str:
     found = state(folder)
     _assert_whole(found, old, new)
-    _assert_tidy(folder)
+    if not any(_DAMAGED in tables.values() for tables in found.values()):
+        assert_tidy(folder)
     run_all([command])
     assert state(folder) == new, "the next run did not finish the work"
-    _assert_tidy(folder)
+    assert_tidy(folder)
     return "new" if found == new else "old" if found == old else "some jobs new"
+
+
+def restoration(folder: Path, ingests: list[list[str]], sound: State) -> None:
+    run_all(ingests)
+    assert state(folder) == sound, "ingesting again did not restore the rows"
+    assert_tidy(folder)
 
 
 def old_or_new(folder: Path, old: State, new: State) -> None:
@@ -54,7 +63,7 @@ def whole_pieces(folder: Path) -> int:
     """How many pieces of a step table the lake holds, as SQL sees it."""
     query = f"SELECT count(*) AS rows FROM steps GROUP BY step // {PIECE_STEPS}"
     rows = Lake(folder).sql(query)["rows"]
-    assert (rows == PIECE_STEPS * PIECE_RANKS).all(), "a piece is torn or doubled"
+    assert (rows == PIECE_STEPS * RANKS).all(), "a piece is torn or doubled"
     return len(rows)
 
 
@@ -79,7 +88,11 @@ def _tables(snapshot: Snapshot, partition: str) -> dict[str, tuple[int, str]]:
     digests = {}
     for name, table in TABLES.items():
         if table.partition == partition and (files := snapshot.files(name)):
-            rows = snapshot.read(name).drop(_CLOCK_COLUMNS, strict=False)
+            try:
+                rows = snapshot.read(name).drop(_CLOCK_COLUMNS, strict=False)
+            except DamagedError:
+                digests[name] = _DAMAGED
+                continue
             digests[name] = (len(files), hashlib.sha256(rows.write_ndjson().encode()).hexdigest())
     return digests
 
@@ -89,10 +102,12 @@ def _assert_whole(found: State, old: State, new: State) -> None:
         assert found.get(job) in (old.get(job), new.get(job)), f"job {job!r} is torn"
 
 
-def _assert_tidy(folder: Path) -> None:
+def assert_tidy(folder: Path) -> None:
     lake = Lake(folder)
     listed = {folder / file.key for each in lake.manifests().values() for file in each.files}
-    assert set(folder.rglob("*.parquet")) == listed, "stock readers would see other files"
+    assert set(folder.rglob("*.parquet")) == listed, (
+        "stock readers would see other files"
+    )
     if lake.exists():
         assert verify_lake(lake=lake).problems.is_empty(), "the lake does not verify"
         litter = [*(folder / layout.STAGING).glob("*/*"), *(folder / layout.PENDING).glob("*/*")]

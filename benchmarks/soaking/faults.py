@@ -66,7 +66,7 @@ def choose(kind: str, run: Profile, chance: random.Random, *, at_file_operation:
 
 def profile(command: list[str], lake: Path) -> Profile:
     operations: list[str] = []
-    _on_file_operation(lake, lambda event, _: operations.append(event))
+    on_file_operation(lake, lambda event, _: operations.append(event))
     started = time.monotonic()
     status, said = run(command)
     assert status == 0, said
@@ -102,7 +102,7 @@ def suffer(fault: Fault, command: list[str], lake: Path) -> tuple[int, str]:
     if fault.file_limit is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (fault.file_limit, limits[1]))
     if fault.file_operation is not None:
-        _on_file_operation(lake, count)
+        on_file_operation(lake, count)
     outcome = (_INTERRUPTED, "")
     # The signal may come just before or after the command.
     with suppress(KeyboardInterrupt):
@@ -114,7 +114,7 @@ def suffer(fault: Fault, command: list[str], lake: Path) -> tuple[int, str]:
     return outcome
 
 
-def _on_file_operation(lake: Path, callback: Callable[[str, str], None]) -> None:
+def on_file_operation(lake: Path, callback: Callable[[str, str], None]) -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         changes = event in _CHANGES or (event == "open" and arguments[2] & os.O_CREAT)
         if changes and str(arguments[0]).startswith(str(lake)):

@@ -1,12 +1,9 @@
-"""What the soak interrupts. To add an operation, add an entry to OPERATIONS."""
+"""The commands that the soak interrupts. To add one, add an entry to OPERATIONS."""
 
-import random
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-WRITERS, PIECE_STEPS, PIECE_RANKS = 8, 50, 4
-_EXAMPLE = Path(__file__).parents[2] / "data" / "gloo-slow-rank"
+_RELEASED_LAKE = Path(__file__).parents[2] / "tests" / "lake" / "format-1-runs"
 
 
 @dataclass(frozen=True)
@@ -16,6 +13,10 @@ class Operation:
     line: str
     # Run once, uninterrupted, to make the lake that the operation starts from.
     before: tuple[str, ...] = ()
+    # A lake to start from, in place of an empty one.
+    lake: Path | None = None
+    # Folders of that lake in which one file is then damaged. Running `before` again must mend them.
+    damaged: tuple[str, ...] = ()
 
     def command(self, inputs: Path, lake: Path) -> list[str]:
         return _arguments(self.line, inputs, lake)
@@ -29,6 +30,7 @@ def pieces(job: str, count: int) -> tuple[str, ...]:
 
 
 _INGEST_TRACES = "ingest {inputs}/traces --job traced"
+_LOOKS = tuple(f"ingest {{inputs}}/look-{look}/live" for look in range(3))
 OPERATIONS = {
     "ingest": Operation(_INGEST_TRACES),
     "append": Operation("ingest {inputs}/piece-2.csv --job a", before=pieces("a", 2)),
@@ -36,18 +38,16 @@ OPERATIONS = {
     "diagnose": Operation("diagnose traced", before=(_INGEST_TRACES,)),
     "expire": Operation("lake expire --older-than 1ms", before=(_INGEST_TRACES,)),
     "fleet": Operation("fleet --since all", before=(_INGEST_TRACES, *pieces("a", 1))),
+    # The table takes the profile's place in `steps`, so this commit moves rows between tables.
+    "recordings": Operation(pieces("traced", 1)[0], before=(_INGEST_TRACES,)),
+    "live": Operation(_LOOKS[2], before=_LOOKS[:2]),
+    "format-1": Operation("ingest {inputs}/resumed.csv --job restarted", lake=_RELEASED_LAKE),
+    "repair": Operation(
+        "lake repair",
+        before=(*pieces("a", 1), *pieces("b", 1), _INGEST_TRACES, "ingest {inputs}/telemetry.csv"),
+        damaged=("steps/job=a", "events/job=traced", "telemetry"),
+    ),
 }
-
-
-def write_inputs(folder: Path) -> None:
-    shutil.copytree(_EXAMPLE, folder / "traces")
-    chance, ranks = random.Random(0), range(PIECE_RANKS)
-    for index in range(WRITERS):
-        steps = range(PIECE_STEPS * index, PIECE_STEPS * (index + 1))
-        rows = [f"{s},{r},{chance.uniform(1, 1.1):.4f},gpu-{r}" for s in steps for r in ranks]
-        (folder / f"piece-{index}.csv").write_text(
-            "\n".join(["step,rank,step_time,host", *rows, ""])
-        )
 
 
 def _arguments(line: str, inputs: Path, lake: Path) -> list[str]:

@@ -16,7 +16,12 @@ def soak(*arguments, sabotage=""):
 
 
 @pytest.mark.parametrize(
-    "share", ["--moments=1 --crowds=0", "append --moments=2 --crowds=1 --seed=1"]
+    "share",
+    [
+        "ingest compact diagnose expire fleet --moments=1 --crowds=0",
+        "append --moments=2 --crowds=1 --seed=1",
+        "recordings live format-1 repair serve --moments=1 --fault=kill --crowds=0",
+    ],
 )
 def test_nothing_is_lost_to_a_kill_ctrl_c_a_full_disk_or_eight_writers(share):
     run = soak(*share.split())
@@ -36,3 +41,11 @@ def test_the_soak_notices_a_failure_that_is_reported_as_success():
     )
     run = soak("compact", "--moments=2", "--fault=full-disk", "--crowds=0", sabotage=sabotage)
     assert "it reported success and did not do the work" in run.stderr
+
+
+def test_the_soak_notices_a_lost_alert():
+    sabotage = (
+        "from laggard.operations.watch.webhook import Webhook\nWebhook.post = lambda *_: True"
+    )
+    run = soak("serve", "--moments=1", sabotage=sabotage)
+    assert "the alert about job a was lost" in run.stderr
