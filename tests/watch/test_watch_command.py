@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from laggard.api.watch import watch
+from laggard.lake import Lake
 from laggard.operations.watch import webhook
 from support.cli import laggard
 from support.live_job import LiveJob
@@ -117,6 +118,8 @@ def test_new_traces_are_diagnosed_once_all_have_arrived(job):
     assert alert.hosts == ["node-2"]
     assert arrive() == []
     polls.close()
+    assert Lake().job_ids() == [job.folder.name]
+    assert f"laggard diagnose {job.folder.name}" in alert.text
 
 
 def test_a_running_watcher_prints_at_once_and_stops_on_an_interrupt(job):

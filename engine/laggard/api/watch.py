@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from laggard.analysis.diagnosis.results import Diagnosis
@@ -10,7 +11,7 @@ from laggard.api.ingest import placements
 from laggard.api.targets import Location, resolve
 from laggard.api.watch_state import load_state, path_digest, save_state, sole_user, state_home
 from laggard.errors import InputError
-from laggard.lake import Lake
+from laggard.lake import Lake, StoredJob
 from laggard.operations.recording.capture import Capture
 from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, Poll, check_slowdown
 from laggard.operations.watch.captures import CaptureBudget
@@ -56,20 +57,31 @@ def watch(
         raise InputError(folder, "not a folder" if path.exists() else "no such folder")
     name = job or os.fsencode(path.name).decode(errors="replace")
 
+    def ingest_folder() -> StoredJob:
+        return resolve(path, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
+
     def diagnose_new(paths: list[Path]) -> Diagnosis:
         from laggard.api.diagnose import diagnose
+        from laggard.api.lake import remove_job
 
         now = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
         new = f"{name[:40]}-{now}-{path_digest(paths[0])[:4]}"
-        return diagnose(
+        found = diagnose(
             resolve(paths, lake=lake, job=new, hosts=hosts, options=options, scheduler=scheduler)
         )
+        # They are judged alone, but kept with the rest of their run so that it counts once.
+        try:
+            whole = ingest_folder()
+        except InputError:
+            return found
+        remove_job(new, lake=lake)
+        return replace(found, job=whole.id)
 
     def explain(taken: Capture) -> tuple[Diagnosis, str]:
         from laggard.api.diagnose import diagnose
         from laggard.api.report import write_report
 
-        whole = resolve(path, lake=lake, job=job, hosts=hosts, options=options, scheduler=scheduler)
+        whole = ingest_folder()
         # Out of sight, so that it is not taken for input.
         page = path / CONTROL_FOLDER / f"report-{Path(taken.folder).name}.html"
         return diagnose(whole), str(write_report(whole, page))
