@@ -105,9 +105,7 @@ def _assert_whole(found: State, old: State, new: State) -> None:
 def assert_tidy(folder: Path) -> None:
     lake = Lake(folder)
     listed = {folder / file.key for each in lake.manifests().values() for file in each.files}
-    assert set(folder.rglob("*.parquet")) == listed, (
-        "stock readers would see other files"
-    )
+    assert set(folder.rglob("*.parquet")) == listed, "stock readers would see other files"
     if lake.exists():
         assert verify_lake(lake=lake).problems.is_empty(), "the lake does not verify"
         litter = [*(folder / layout.STAGING).glob("*/*"), *(folder / layout.PENDING).glob("*/*")]

@@ -44,8 +44,6 @@ def test_the_soak_notices_a_failure_that_is_reported_as_success():
 
 
 def test_the_soak_notices_a_lost_alert():
-    sabotage = (
-        "import laggard.operations.watch.webhook as w\nw.Webhook.post = lambda *_: True"
-    )
+    sabotage = "import laggard.operations.watch.webhook as w\nw.Webhook.post = lambda *_: True"
     run = soak("serve", "--moments=1", sabotage=sabotage)
     assert "the alert about job a was lost" in run.stderr
