@@ -16,6 +16,7 @@ from laggard.api.targets import resolve
 from laggard.report.pages.job_page import job_page
 from laggard.simulate.advice.ranking import advise
 from laggard.simulate.advice.remedy import Facts
+from laggard.units import percent
 from support.browser import PHONE, drag, heat_cells, opened, place_of, timeline_totals
 from support.cli import laggard
 from support.diagnoses import diagnosis, finding
@@ -168,6 +169,10 @@ def test_a_compute_column_that_holds_the_wait_is_drawn_as_unmeasured(browser, tm
         assert {rank for (rank, _), late in heat_cells(page).items() if late > 20} == {3}
         assert page.inner_text("#time-shares li").startswith("unmeasured")
         assert not any(word in page.inner_text("main") for word in ("productive", "own work"))
+        hours = laggard("goodput", tmp_path / "job", "--format", "json").json()["gpu_hours"]
+        section = page.inner_text("section:has(> h2:text('Where the GPU time went'))")
+        assert "an unknown share" in section
+        assert percent(hours["unmeasured"] / sum(hours.values())) in section
 
 
 def test_a_step_whose_kernels_were_lost_is_not_drawn_as_idle(tmp_path):

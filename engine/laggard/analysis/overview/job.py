@@ -140,12 +140,11 @@ def job_costs(job: StoredJob, diagnosis: Diagnosis) -> JobCosts:
     telemetry = culprit_telemetry(job, named).partition_by("metric") if named else []
     has_steps = bool(job.info.steps and job.files("steps"))
     replay = _if_possible(lambda: whatif(job)) if has_steps and is_priced(diagnosis) else None
-    divisible = has_steps and sees_own_time(job, diagnosis)
     return JobCosts(
         whatif=_worker_grid(job, replay.by_rank) if replay else None,
         bubbles=_pipeline_bubbles(job),
         telemetry=telemetry[:_METRICS_SHOWN],
-        goodput=_if_possible(lambda: goodput(job, diagnosis)) if divisible else None,
+        goodput=_if_possible(lambda: goodput(job, diagnosis)) if has_steps else None,
     )
 
 
