@@ -1,5 +1,6 @@
 """A reader works the served pages in Chromium, and what is drawn is held against the lake."""
 
+import re
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -166,6 +167,20 @@ def test_attempts_show_which_host_ran_which_steps(site):
     assert "spare-0001" not in before and "gpu-0001" in before
     assert "spare-0001" in after and "gpu-0001" not in after
     assert "for steps 0 to 19, then" in get("/jobs/restarted/ranks/9").text
+
+
+def test_a_step_links_to_the_recorded_steps_beside_it(root):
+    for name, steps in (("every", [3, 4, 5]), ("some", [3, 40, 500])):
+        rows = (f"{step},{rank},1.0\n" for step in steps for rank in range(2))
+        (root / name).mkdir()
+        (root / name / "steps.csv").write_text("".join(["step,rank,step_time\n", *rows]))
+    with server(root) as client:
+        for name, (first, middle, last) in (("every", [3, 4, 5]), ("some", [3, 40, 500])):
+            client.wait_for(name, steps=3, verdict="inconclusive")
+            for step, beside in ((first, [middle]), (middle, [first, last]), (last, [middle])):
+                page = client.get(f"/jobs/{name}/steps/{step}").text
+                links = re.findall(r'rel="(?:prev|next)" href="[^"]*/(\d+)"', page)
+                assert [*map(int, links)] == beside
 
 
 def test_an_open_page_follows_its_job_and_says_when_the_server_has_gone(browser, root):

@@ -137,6 +137,8 @@ class JobPages:
         """The nearest recorded step. A table may hold only every n-th, so the search widens."""
         info, reach = self.job.info, 16
         room = step - (info.first_step or 0) if direction < 0 else (info.last_step or 0) - step
+        if room > 0 and info.steps == (info.last_step or 0) - (info.first_step or 0) + 1:
+            return step + direction
         while room > 0:
             ends = sorted((step + direction, step + direction * min(reach, room)))
             chunks = read_steps(self.job, [], steps=(ends[0], ends[1]))
