@@ -52,7 +52,8 @@ def test_each_folder_is_a_job_and_a_bad_one_stops_no_other(root, monkeypatch):
 
 def test_with_a_webhook_each_change_is_posted_once(root, slack):
     job = running_job(root / "run").run(50)
-    options = ("--webhook", slack.url, "--url", "https://laggard.example/")
+    # Passes may take minutes on a loaded machine, and the job must not look hung meanwhile.
+    options = ("--webhook", slack.url, "--url", "https://laggard.example/", "--hang-after=1h")
     assert one_pass(root, *options)[0].status == 0
     job.run(40, slow=[6], factor=1.4)
     for _ in range(2):
@@ -60,6 +61,8 @@ def test_with_a_webhook_each_change_is_posted_once(root, slack):
     [text] = slack.texts
     assert text.startswith("run is straggling: rank 6")
     assert text.endswith(" https://laggard.example/jobs/run")
+    one_pass(root, *options, "--hang-after=1ms")
+    assert [text.partition(":")[0] for text in slack.texts[1:]] == ["run is hung"]
 
 
 def test_any_folder_name_gets_a_job_of_its_own(root):

@@ -9,6 +9,7 @@ import polars as pl
 from laggard.api.targets import Location
 from laggard.api.watch_state import sole_user
 from laggard.lake import Lake
+from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN, check_slowdown
 from laggard.operations.watch.traces import SETTLE_S
 from laggard.operations.watch.webhook import Webhook
 from laggard.readers.base import ReadOptions
@@ -30,6 +31,8 @@ def ingest_each(
     *,
     webhook: str | None = None,
     url: str | None = None,
+    slowdown: float = DEFAULT_SLOWDOWN,
+    hang_after_s: float | None = None,
     state: Location | None = None,
     lake: Lake | Location | None = None,
     options: ReadOptions | None = None,
@@ -40,6 +43,7 @@ def ingest_each(
     A folder that fails has an `error`, and the others go on. With a `webhook`, each job is also
     watched once, and its alerts link to the server at `url`.
     """
+    check_slowdown(slowdown)
     folder, lake = checked_root(root), Lake.at(lake)
     place = Path(state or state_folder(folder, lake)) if webhook else None
     how = Following(
@@ -47,6 +51,8 @@ def ingest_each(
         options=options or ReadOptions(),
         scheduler=scheduler,
         state=place,
+        slowdown=slowdown,
+        hang_after_s=hang_after_s,
         webhook=Webhook(webhook) if webhook else None,
         links=SiteLinks(url.rstrip("/")) if url else None,
     )

@@ -1,14 +1,21 @@
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from laggard.cli.messages import FAILED
-from laggard.cli.options import FormatOption, Inputs, OutOption, UrlOption, WebhookOption
+from laggard.cli.options import (
+    FormatOption,
+    HangAfterOption,
+    Inputs,
+    OutOption,
+    SlowdownOption,
+    UrlOption,
+    WebhookOption,
+)
 from laggard.cli.output import emit
 from laggard.errors import UsageError
-from laggard.report.exports.formats import Format
+from laggard.operations.watch.alerts import DEFAULT_SLOWDOWN
 
 
 def ingest(
@@ -21,6 +28,8 @@ def ingest(
     ] = False,
     webhook: WebhookOption = None,
     url: UrlOption = None,
+    slowdown: SlowdownOption = DEFAULT_SLOWDOWN,
+    hang_after: HangAfterOption = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="URL", help="Pull telemetry from this Prometheus server.")
     ] = None,
@@ -60,7 +69,23 @@ def ingest(
     if each:
         if not paths or len(paths) > 1 or prometheus:
             raise UsageError("--each takes one folder, which holds a subfolder for each job")
-        _ingest_each(paths[0], inputs, webhook, url, format, out)
+        from laggard.readers.durations import parse_duration
+        from laggard.server.single_pass import ingest_each
+
+        inputs.refuse_one_job_options()
+        jobs = ingest_each(
+            paths[0],
+            webhook=webhook,
+            url=url,
+            slowdown=slowdown,
+            hang_after_s=parse_duration(hang_after) / 1e9 if hang_after else None,
+            lake=inputs.lake,
+            options=inputs.options,
+            scheduler=inputs.scheduler,
+        )
+        emit(jobs, format, out)
+        if jobs["error"].count():
+            raise typer.Exit(FAILED)
         return
     if paths and prometheus is None:
         with progress_bar() as progress:
@@ -87,27 +112,3 @@ def ingest(
     for warning in done.warnings:
         logging.getLogger("laggard").warning(warning)
     emit(done, format, out, text=ingest_text)
-
-
-def _ingest_each(
-    root: str,
-    inputs: Inputs,
-    webhook: str | None,
-    url: str | None,
-    format: Format | None,
-    out: Path | None,
-) -> None:
-    from laggard.server.single_pass import ingest_each
-
-    inputs.refuse_one_job_options()
-    jobs = ingest_each(
-        root,
-        webhook=webhook,
-        url=url,
-        lake=inputs.lake,
-        options=inputs.options,
-        scheduler=inputs.scheduler,
-    )
-    emit(jobs, format, out)
-    if jobs["error"].count():
-        raise typer.Exit(FAILED)
