@@ -6,9 +6,11 @@ import signal
 import time
 
 from laggard.api.synth import Recording, synth
+from laggard.errors import InputError
 from laggard.lake import Lake
-from laggard.server import follower
+from laggard.server import follower, job_ingest
 from support.cli import laggard
+from support.live_job import HEADER
 from support.served import running_job, server, server_process, until
 
 TABLE = Recording(kind="csv")
@@ -23,15 +25,16 @@ def test_each_job_gets_its_own_verdict_and_alerts_that_link_to_its_page(root, sl
         client.wait_for("sick one", verdict="healthy", steps=60)
         sick.run(40, slow=[5], factor=1.4)
         sound.run(40)
-        row = client.wait_for("sick one", verdict="straggling", steps=100)
-        assert (row["culprit_ranks"], row["alert"]["ranks"]) == ([5], [5])
+        client.wait_for("sick one", verdict="straggling", steps=100, culprit_ranks=[5])
+        assert until(lambda: client.jobs()["sick one"]["alert"])["ranks"] == [5]
         client.wait_for("sound", verdict="healthy", steps=100, alert=None)
         [text] = until(lambda: slack.texts)
         assert text.startswith("sick one is straggling: rank 5")
         page = client.get(text.split()[-1].removeprefix(client.url))
         assert "Rank 5 on node-1" in page.text
+        until(lambda: Lake().job("sick one").sql(ROWS).row(0) == (800, 800))
         told = laggard("diagnose", "sick one", "--format", "json").json()
-        assert client.get("/api/jobs/sick%20one").json() == told
+        until(lambda: client.get("/api/jobs/sick%20one").json(), lambda served: served == told)
         sick.run(60)
         client.wait_for("sick one", alert=None)
         assert "is healthy" in until(lambda: slack.texts[1:])[0]
@@ -59,6 +62,48 @@ def test_bad_files_are_that_jobs_error_until_they_are_mended(root):
         (root / "bad" / "steps.csv").unlink()
         running_job(root / "bad").run(30)
         client.wait_for("bad", state="running", verdict="healthy", error=None)
+
+
+def test_a_job_that_is_being_launched_waits_and_is_an_error_only_if_no_step_comes(
+    root, monkeypatch
+):
+    files = {
+        "logs/slurm-7.out": "loading the data set\n",
+        "logs/config.yaml": "rate: 0.1\n",
+        "header/rank-0.csv": HEADER,
+        "bad/slurm-8.out": "loading the data set\n",
+        "bad/steps.csv": HEADER + "no,row\n",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+    with server(root) as client:
+        client.wait_for("bad", state="error")
+        until(lambda: "laggard_server_ingest_lag_seconds 0.0\n" in client.get("/metrics").text)
+        states = {job: row["state"] for job, row in client.jobs().items()}
+        assert states == {"bad": "error", "logs": "waiting", "header": "waiting"}
+        running_job(root / "header").run(30)
+        client.wait_for("header", state="running", verdict="healthy", error=None)
+        monkeypatch.setattr(job_ingest, "_LAUNCH_S", 0.0)
+        assert "no known format" in client.wait_for("logs", state="error")["error"]
+
+
+def test_a_file_that_is_made_readable_is_tried_again(root, monkeypatch):
+    running_job(root / "run").run(30)
+    (locked := root / "run" / "rank-0.csv").chmod(0o600)
+    ingest = job_ingest.ingest
+
+    def as_another_user(folder, **options):
+        """Permissions do not bind the root user, whom tests may run as."""
+        if not locked.stat().st_mode & 0o004:
+            raise InputError(locked, "Permission denied")
+        return ingest(folder, **options)
+
+    monkeypatch.setattr(job_ingest, "ingest", as_another_user)
+    with server(root) as client:
+        client.wait_for("run", state="error")
+        locked.chmod(0o644)
+        client.wait_for("run", verdict="healthy", error=None)
 
 
 def test_new_traces_join_their_job_and_raise_its_alert(root, slack, tmp_path):
@@ -135,7 +180,9 @@ def test_killed_at_any_moment_it_counts_no_row_twice_and_loses_no_alert(root, sl
         assert (second.status, "another watcher" in second.stderr) == (1, True)
         process.terminate()
         assert process.wait(60) == 0
-    assert sorted(text[:23] for text in slack.texts) == [f"{n} is straggling: rank 2" for n in "ab"]
+    # The alert that was being posted at a kill may come twice.
+    assert {text[:23] for text in slack.texts} == {f"{n} is straggling: rank 2" for n in "ab"}
+    assert len(slack.texts) <= 3
     assert "Traceback" not in (tmp_path / "log").read_text()
     assert [Lake().job(name).sql(ROWS).row(0) for name in "ab"] == [(720, 720)] * 2
     assert laggard("lake", "verify").status == 0

@@ -10,16 +10,20 @@ from pathlib import Path
 from laggard.api.watch_state import path_digest, state_home
 from laggard.errors import InputError, UsageError
 from laggard.lake import Lake, layout
-from laggard.operations.watch.files import as_path, visible_files
+from laggard.operations.watch.files import TOP_BYTES, as_path, visible_files
 from laggard.readers.rank_status import status_files
+from laggard.readers.tables.step_columns import is_step_header
+from laggard.readers.text.header import find_header
 
 # Hosts for input that names none, as `--hosts` takes them.
 HOSTS_FILE = "hosts.csv"
+# Logs, settings and scripts, which a job's folder may hold long before its first step.
+_LAUNCH_SUFFIXES = (".log", ".out", ".err", ".yaml", ".yml", ".toml", ".sh", ".sbatch", ".py")
 
 
 @dataclass(frozen=True)
 class Listing:
-    # Of the names, sizes and times of its files.
+    # Of the names, sizes, times and permissions of its files.
     digest: str
     size: int
     # The Unix time of the latest change to a visible file, or else to the folder.
@@ -75,21 +79,43 @@ def job_id(folder_name: str) -> str:
 
 def list_folder(folder: Path) -> Listing:
     files = _stamps(visible_files(os.fsencode(folder)))
-    folders = {os.fsencode(folder), *(path.rpartition(b"/")[0] for path, _, _ in files)}
+    folders = {os.fsencode(folder), *(path.rpartition(b"/")[0] for path, *_ in files)}
     statuses = _stamps(path for each in folders for path in status_files(as_path(each)))
     digest = hashlib.sha256(repr(sorted(files + statuses)).encode()).hexdigest()[:32]
-    changed_ns = max((time_ns for _, _, time_ns in files), default=folder.stat().st_mtime_ns)
-    size = sum(size for _, size, _ in files + statuses)
+    changed_ns = max((time_ns for _, _, time_ns, _ in files), default=folder.stat().st_mtime_ns)
+    size = sum(size for _, size, *_ in files + statuses)
     return Listing(digest, size, changed_ns / 1e9, bool(statuses))
 
 
-def _stamps(files: Iterable[Path | os.DirEntry[bytes]]) -> list[tuple[bytes, int, int]]:
+def _stamps(files: Iterable[Path | os.DirEntry[bytes]]) -> list[tuple[bytes, int, int, object]]:
     stamps = []
     for file in files:
         with suppress(FileNotFoundError):
             status = file.stat()
-            stamps.append((os.fsencode(file), status.st_size, status.st_mtime_ns))
+            # A file that could not be read is mended without any change to its size or time.
+            access = (status.st_mode, status.st_uid, status.st_gid)
+            stamps.append((os.fsencode(file), status.st_size, status.st_mtime_ns, access))
     return stamps
+
+
+def holds_only_launch_files(folder: Path) -> bool:
+    """Whether each file is one that a sound job may write before its first step."""
+    paths = (as_path(entry.path) for entry in visible_files(os.fsencode(folder)))
+    try:
+        return all(
+            path.suffix in _LAUNCH_SUFFIXES or path.name == HOSTS_FILE or _awaits_a_row(path)
+            for path in paths
+        )
+    except OSError:
+        return False
+
+
+def _awaits_a_row(path: Path) -> bool:
+    """True for an empty file, and for a step table that holds only its header."""
+    with path.open("rb") as file:
+        text = file.read(TOP_BYTES).decode("utf-8-sig", errors="replace")
+    header = find_header(text, is_step_header)
+    return not text or (header is not None and len(text.splitlines()) <= header.line)
 
 
 def hosts_file(folder: Path) -> Path | None:

@@ -135,11 +135,11 @@ class JobFolder:
         return self._how.catalog.lake.job(self.name)
 
     def _is_starting(self) -> bool:
-        """Whether its recorder is there, and has yet to see a step."""
+        """Whether it has been launched, as its recorder or its logs show, and has no step yet."""
         recorded = self.listing is not None and self.listing.has_statuses
         watched = self._how.state is not None and self._is_recent()
         unknown = not self.watch.states and self.name not in self._how.catalog.entries
-        return recorded and watched and unknown
+        return watched and (self.ingest.is_launching or (recorded and unknown))
 
     def _changed_lately(self) -> bool:
         return time.time() - self._changed_s < _ACTIVE_FOR_S

@@ -7,12 +7,14 @@ from pathlib import Path
 from laggard.api.ingest import ingest
 from laggard.api.watch_state import path_digest
 from laggard.errors import InputError, LaggardError, UsageError
-from laggard.server.folders import Listing, hosts_file
+from laggard.server.folders import Listing, holds_only_launch_files, hosts_file
 from laggard.server.following import FAILURES, Following, StoppingError, describe
 
 # The note that says which listing of its folder a job holds, so that a restart reads nothing twice.
 _NOTE = "folder"
 _RETRY_AFTER_S = 30.0
+# A job may take this long from its first log line to its first step.
+_LAUNCH_S = 1800.0
 _log = logging.getLogger("laggard")
 
 
@@ -29,11 +31,18 @@ class JobIngest:
         self.waiting_since_s: float | None = None
         self._digest: str | None = None
         self._retry_s = 0.0
+        # Since when its error has said no more than that the first step has yet to come.
+        self._launched_s: float | None = None
         self._warned: list[str] = []
 
     @property
     def is_due(self) -> bool:
         return self.waiting_since_s is not None and time.time() >= self._retry_s
+
+    @property
+    def is_launching(self) -> bool:
+        launched_s = self._launched_s
+        return launched_s is not None and time.time() - launched_s < _LAUNCH_S
 
     def notice(self, listing: Listing) -> None:
         entry = self._how.catalog.entries.get(self._name)
@@ -52,6 +61,7 @@ class JobIngest:
         """Ingests what is new and diagnoses the job. A failure becomes its `error`."""
         began_s, listing, error = time.time(), self.listing, None
         assert listing is not None
+        too_early = holds_only_launch_files(self._folder)
         try:
             self._ingest(listing, growing)
             self._how.catalog.analyse([self._name])
@@ -61,8 +71,11 @@ class JobIngest:
             error = describe(failure)
             if _may_pass(failure):
                 self.error, self._retry_s = error, time.time() + _RETRY_AFTER_S
+                self._launched_s = None
                 return
-        self.error, self._digest, self.updated_s = error, listing.digest, time.time()
+        launched_s = self._launched_s or min(listing.changed_s, began_s)
+        self.error, self._launched_s = error, launched_s if error and too_early else None
+        self._digest, self.updated_s = listing.digest, time.time()
         self.waiting_since_s = None if self.listing == listing else began_s
 
     def _ingest(self, listing: Listing, growing: bool) -> None:
