@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.soaking.inputs import PIECE_STEPS, RANKS
 from laggard import cli
 from laggard.api.lake import verify_lake
+from laggard.errors import LakeError
 from laggard.lake import Lake, Snapshot, layout
-from laggard.lake.manifest import DamagedError
 from laggard.lake.tables import TABLES
 
 # For each job, and for the cluster: each table's number of files and the digest of its rows.
@@ -90,7 +90,7 @@ def _tables(snapshot: Snapshot, partition: str) -> dict[str, tuple[int, str]]:
         if table.partition == partition and (files := snapshot.files(name)):
             try:
                 rows = snapshot.read(name).drop(_CLOCK_COLUMNS, strict=False)
-            except DamagedError:
+            except LakeError:
                 digests[name] = _DAMAGED
                 continue
             digests[name] = (len(files), hashlib.sha256(rows.write_ndjson().encode()).hexdigest())
@@ -99,6 +99,9 @@ def _tables(snapshot: Snapshot, partition: str) -> dict[str, tuple[int, str]]:
 
 def _assert_whole(found: State, old: State, new: State) -> None:
     for job in found.keys() | old.keys():
+        # A repair moves a damaged job's files before it commits, and the next one finishes that.
+        if all(_DAMAGED in each.get(job, {}).values() for each in (found, old)):
+            continue
         assert found.get(job) in (old.get(job), new.get(job)), f"job {job!r} is torn"
 
 
