@@ -120,7 +120,9 @@ def _piece(rows: pl.DataFrame, load: Callable[[], pl.DataFrame]) -> Piece:
 
 
 def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(frames, how="diagonal_relaxed")
+    # Only the plain way of stacking copies nothing.
+    alike = all(rows.schema == frames[0].schema for rows in frames)
+    return pl.concat(frames, how="vertical" if alike else "diagonal_relaxed", rechunk=False)
 
 
 def _by_step(rows: pl.DataFrame) -> pl.DataFrame:

@@ -238,7 +238,7 @@ def _write_steps(
             yield kept
 
     def encode(kept: pl.DataFrame) -> list[Path]:
-        kept = with_work_and_wait(kept, ranks)
+        kept = with_work_and_wait(kept.with_columns(kept["step"].set_sorted()), ranks)
         parts = _apart_from_open_steps(kept, info.last_step) if live else [kept]
         return [step_files.encode_steps(rows, writer.scratch) for rows in parts]
 

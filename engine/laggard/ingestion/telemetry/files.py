@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,6 +13,7 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.ingestion.request import Input, Request
+from laggard.ingestion.telemetry.reading import contents
 from laggard.ingestion.telemetry.records import Records
 from laggard.ingestion.telemetry.samples import Samples
 from laggard.lake import StoredJob, Writer
@@ -33,10 +35,9 @@ def ingest(
     store = ClusterStore(writer)
     files_by_warning: dict[str, list[str]] = defaultdict(list)
     refusals, read, flags = [], {}, _flags(job, request.options)
-    for one in request.inputs:
-        context = ReadContext(request.options)
+    for one, context, batches in contents(request.inputs, request.options):
         try:
-            spans = _read(one, _Origin(one.file, context, job, stored), context, store)
+            spans = _store(one, batches, _Origin(one.file, context, job, stored), context, store)
             read[one.source.digest] = replace(one.source, spans=spans, flags=flags)
         except InputError as error:
             # One unusable file must not cost the user the rest, nor count as ingested.
@@ -52,12 +53,16 @@ def ingest(
     return [_once(warning, files) for warning, files in files_by_warning.items()] + store.finish()
 
 
-def _read(
-    one: Input, origin: "_Origin", context: ReadContext, store: "ClusterStore"
+def _store(
+    one: Input,
+    batches: Iterable[Batch],
+    origin: "_Origin",
+    context: ReadContext,
+    store: "ClusterStore",
 ) -> tuple[tuple[str, int, int], ...]:
     """Returns each table that the file gave rows to, with their first and last time."""
     times: dict[str, list[int]] = defaultdict(list)
-    for batch in one.reader.read(one.file, context):
+    for batch in batches:
         if batch.rows.height and (dated := origin.completed(batch)).rows.height:
             store.add(dated)
             times[batch.table] += _span(dated.rows)
