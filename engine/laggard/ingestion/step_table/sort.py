@@ -42,7 +42,7 @@ class Spill:
     def add(self, frame: pl.DataFrame) -> None:
         self._held.append(frame)
         self._rows += frame.height
-        self._bytes += frame.estimated_size()
+        self._bytes += int(frame.estimated_size())
         if self._rows >= _RUN_ROWS:
             run = list(self._sorted_run())
             if self._bytes <= _UNSPILLED_BYTES:
