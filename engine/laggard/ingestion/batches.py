@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 _MOST_BYTES, _MOST_FILES = 4 * 2**20, 128
 # A compressed file is taken to expand this much, and few share a batch in case they expand more.
 _EXPANSION, _MOST_COMPRESSED_FILES = 8, 16
+# A cluster gets at least this many batches, if there are as many files.
+_CLUSTER_TASKS = 128
 # Each needs about 250 MiB.
 _MOST_PROCESSES = 16
 
@@ -28,7 +30,8 @@ def read_in_batches(
 
     On this machine, small files go to other processes if there are enough to repay starting them.
     """
-    batches = _in_batches(inputs)
+    most_files = _MOST_FILES if mapper is map_on_threads else len(inputs) // _CLUSTER_TASKS
+    batches = _in_batches(inputs, min(max(most_files, 1), _MOST_FILES))
     if mapper is map_on_threads and files_per_process:
         small = sum(len(batch) for batch in batches if len(batch) > 1)
         if (count := min(small // files_per_process, thread_count(), _MOST_PROCESSES)) > 1:
@@ -41,14 +44,14 @@ def _read_copies(read: Callable[[list[Input]], Result], items: list[Input]) -> R
     return read([replace(item, file=replace(item.file)) for item in items])
 
 
-def _in_batches(inputs: Sequence[Input]) -> list[list[Input]]:
+def _in_batches(inputs: Sequence[Input], most_files: int) -> list[list[Input]]:
     """Runs of neighbouring inputs. A large file is alone."""
     batches: list[list[Input]] = []
     room = 0
     for item in inputs:
-        size = max(item.source.size, _MOST_BYTES // _MOST_FILES)
+        size = max(item.source.size, _MOST_BYTES // most_files)
         if item.file.compression:
-            size = max(item.source.size * _EXPANSION, _MOST_BYTES // _MOST_COMPRESSED_FILES)
+            size = max(size, item.source.size * _EXPANSION, _MOST_BYTES // _MOST_COMPRESSED_FILES)
         if size > room:
             batches.append([])
             room = _MOST_BYTES
