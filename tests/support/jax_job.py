@@ -7,18 +7,19 @@ import sys
 import time
 
 STEPS = 14
-DELAY_S = 0.12
+HOST_S, DELAY_S = 0.03, 0.12
 
 
-def run(folder, late, *, marked=True, devices=1, processes=2):
+def run(folder, late, *, marked=True, blocks=True, devices=1, processes=2):
     """Profiles into `folder`/a, `folder`/b and so on, while process `late` sleeps in every step."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    flags = int(marked), int(blocks)
     children = [
         subprocess.Popen(
-            [sys.executable, __file__, *map(str, (folder, port, index, processes, late, marked))],
+            [sys.executable, __file__, *map(str, (folder, port, index, processes, late, *flags))],
             env=environment,
             stderr=subprocess.PIPE,
             text=True,
@@ -34,7 +35,7 @@ def run(folder, late, *, marked=True, devices=1, processes=2):
             child.kill()
 
 
-def train(folder, port, index, processes, late, marked):
+def train(folder, port, index, processes, late, marked, blocks):
     from contextlib import nullcontext
 
     import jax
@@ -61,9 +62,12 @@ def train(folder, port, index, processes, late, marked):
         for step in range(100, 100 + STEPS):
             mark = jax.profiler.StepTraceAnnotation
             with mark("train", step_num=step) if marked else nullcontext():
-                time.sleep(0.03 + DELAY_S * (index == late))
-                weights = train_step(weights, batch).block_until_ready()
+                time.sleep(HOST_S + DELAY_S * (index == late))
+                weights = train_step(weights, batch)
+                if blocks:
+                    weights.block_until_ready()
+        weights.block_until_ready()
 
 
 if __name__ == "__main__":
-    train(sys.argv[1], *map(int, sys.argv[2:6]), sys.argv[6] == "True")
+    train(sys.argv[1], *map(int, sys.argv[2:]))

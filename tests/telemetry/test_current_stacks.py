@@ -77,8 +77,9 @@ def pod(name, resources=None, **spec):
     }
 
 
-def test_a_pods_gpus_of_any_maker_and_through_claims(tmp_path):
-    drivers = ["gpu.nvidia.com"] * 4 + ["compute-domain.nvidia.com"]
+@pytest.mark.parametrize("driver", ["gpu.nvidia.com", "gaudi.intel.com", "tpu.google.com"])
+def test_a_pods_gpus_of_any_maker_and_through_claims(tmp_path, driver):
+    drivers = [driver] * 4 + ["compute-domain.nvidia.com"]
     claim = {
         "kind": "ResourceClaim",
         "metadata": {"name": "d-gpus-x1", "namespace": "ml"},
@@ -94,11 +95,12 @@ def test_a_pods_gpus_of_any_maker_and_through_claims(tmp_path):
         pod("d", resourceClaims=from_template) | {"status": named},
         pod("e", resourceClaims=[{"name": "gpus", "resourceClaimName": "elsewhere"}]),
         pod("f", {"limits": {"cpu": "1"}}),
+        pod("g", {"limits": {f"deviceclass.resource.kubernetes.io/{driver}": "2"}}),
         claim,
     ]
     warnings = load(save(tmp_path, json.dumps({"apiVersion": "v1", "items": items})))
     assert dict(stored("allocations", "name, gpus")) == {
-        "a": 8, "b": 2, "c": 3, "d": 4, "e": None, "f": 0,
+        "a": 8, "b": 2, "c": 3, "d": 4, "e": None, "f": 0, "g": 2,
     }  # fmt: skip
     assert "pods,resourceclaims" in warnings and "skipped" not in warnings
 

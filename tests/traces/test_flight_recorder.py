@@ -298,3 +298,27 @@ def test_operations_that_have_only_just_completed(tmp_path, fresh, verdict):
     moving = [*history(8, 8), entry(9, state="completed"), entry(10)]
     entries = {rank: moving if rank < fresh else STUCK for rank in range(3)} | {3: ABSENT}
     assert outcome(write_dumps(tmp_path / "run", entries, WORLD))[0] == verdict
+
+
+@pytest.mark.parametrize(("quiet_s", "verdict"), [(3, "inconclusive"), (600, "hung")])
+@pytest.mark.parametrize("saved_s", [3, 3600])
+def test_a_dumps_own_date_counts_before_its_files(tmp_path, quiet_s, verdict, saved_s):
+    done = [entry(seq, done=True, at=seq * 2 * 10**9) for seq in range(1, 10)]
+    last = entry(10, state="started", at=20 * 10**9)
+    queued = last["time_created_ns"]
+    waiting = [*done, last | {"time_discovered_started_ns": queued + quiet_s * 10**9}]
+    folder = write_dumps(tmp_path / "run", {0: waiting, 1: waiting, 2: done, 3: waiting}, WORLD)
+    for path in folder.iterdir():
+        os.utime(path, ns=(queued + saved_s * 10**9,) * 2)
+    assert outcome(folder) == (verdict, [2] if verdict == "hung" else [])
+
+
+@both_forms
+@pytest.mark.parametrize("flagged", [False, True], ids=["counted as collectives", "flagged"])
+def test_batches_as_other_versions_record_them(tmp_path, flagged, only_pending):
+    dumps = pipeline_dumps(1, 3)
+    for item in (item for own in dumps.values() for item in own):
+        as_collective = {"collective_seq_id": item["p2p_seq_id"], "p2p_seq_id": 0}
+        item.update({"is_p2p": True} if flagged else as_collective)
+    folder = write_dumps(tmp_path / "run", dumps, WORLD, only_pending=only_pending)
+    assert outcome(folder) == ("hung", [1])

@@ -119,20 +119,23 @@ def test_a_graphs_replay_is_a_kernel_with_its_launch(export):
     assert any("--cuda-graph-trace=node" in text for text in warnings)
 
 
+ONLY_GRAPHS = """
+    UPDATE StringIds SET value = 'ncclDevKernel_AllReduce' WHERE id = 2;
+    DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL;
+    DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME;
+    DELETE FROM NVTX_EVENTS;
+    CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE
+        (start, end, globalPid, deviceId, streamId, correlationId, graphId);
+"""
+
+
 @pytest.mark.parametrize(("spread_us", "verdict"), [(0, "inconclusive"), (1000, "healthy")])
 def test_ranks_that_leave_their_graphs_together_met_inside_them(tmp_path, spread_us, verdict):
     folder, noise, step_ns = tmp_path / "job", random.Random(0), 200_000_000
     folder.mkdir()
     for rank in range(4):
         with closing(sqlite3.connect(folder / f"rank-{rank}.sqlite")) as database:
-            database.executescript(f"""{EXPORT}
-                UPDATE StringIds SET value = 'ncclDevKernel_AllReduce' WHERE id = 2;
-                DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL;
-                DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME;
-                DELETE FROM NVTX_EVENTS;
-                CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE
-                    (start, end, globalPid, deviceId, streamId, correlationId, graphId);
-            """)
+            database.executescript(f"{EXPORT}{ONLY_GRAPHS}")
             for step in range(12):
                 start, end = step * step_ns, (step + 1) * step_ns
                 left = end - 100_000 - noise.randint(0, spread_us) * 1000
@@ -149,3 +152,36 @@ def test_ranks_that_leave_their_graphs_together_met_inside_them(tmp_path, spread
                         ({left + 9}, {end - 9}, {FIRST}, 0, 9, {reduction}, 2, 1, 1, 1);
                 """)
     assert laggard.diagnose(folder).verdict == verdict
+
+
+def test_longer_graphs_beside_a_collective_are_not_taken_to_be_slowed_by_it(tmp_path):
+    folder, ms, thread = tmp_path / "job", 10**6, FIRST + 900
+    folder.mkdir()
+    for rank in range(4):
+        # Two short graphs, then a long one beside the first all-reduce, then the second.
+        short, long = (26, 44) if rank == 2 else (20, 34)
+        work = [(0, short), (short, 2 * short), (2 * short, 2 * short + long)]
+        reductions = [(2 * short, 57), (2 * short + long, 101)]
+        with closing(sqlite3.connect(folder / f"rank-{rank}.sqlite")) as database:
+            database.executescript(f"{EXPORT}{ONLY_GRAPHS}")
+            for step in range(12):
+                at = step * 102 * ms
+                database.execute(
+                    "INSERT INTO NVTX_EVENTS VALUES (?, ?, 59, ?, ?, NULL)",
+                    (at, at + 102 * ms, thread, f"step {step}"),
+                )
+                for place, (start, end) in enumerate(
+                    [*work[:2], reductions[0], work[2], reductions[1]]
+                ):
+                    launch, times = 5 * step + place + 1, f"{at + start * ms + 99}, {at + end * ms}"
+                    database.execute(
+                        "INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (?, ?, ?, ?, 3)",
+                        (at + 10 * place + 1, at + 10 * place + 5, thread, launch),
+                    )
+                    row = f"GRAPH_TRACE VALUES ({times}, {FIRST}, 0, 7, {launch}, 1)"
+                    if place in (2, 4):
+                        row = f"KERNEL VALUES ({times}, {FIRST}, 0, 9, {launch}, 2, 1, 1, 1)"
+                    database.execute(f"INSERT INTO CUPTI_ACTIVITY_KIND_{row}")
+            database.commit()
+    [found] = laggard.diagnose(folder).findings
+    assert (found.ranks, found.lost_fraction) == ([2], pytest.approx(22 / 102, abs=0.01))

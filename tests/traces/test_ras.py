@@ -119,3 +119,12 @@ def test_fuzzed_reports_get_a_verdict_or_a_clear_error(tmp_path, write):
     assert verdicts and verdicts <= {"hung", "inconclusive"}
     for reports, _ in outcomes(tmp_path / "fuzzed", content, 150):
         pl.DataFrame(reports[0].rows, frame_schema("ras_reports"))
+
+
+def test_an_error_that_one_rank_reported(tmp_path):
+    errors = (
+        "#0-0 (0000000000000001) ERROR\n  Asynchronous error on 1 rank\n  Rank 9 reported "
+        "System error -- GPU 1 managed by process 509 on node 10.0.0.2\n"
+    )
+    warnings = " ".join(diagnosed(tmp_path, as_text(in_the_world({}), errors)).coverage.warnings)
+    assert "error on rank 9 (process 509" in warnings and "garbled" not in warnings

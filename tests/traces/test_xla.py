@@ -47,10 +47,19 @@ def test_the_late_process_of_a_real_job(real, tmp_path, pattern):
             saved(tmp_path / "job" / ours, path.read_bytes(), path.name)
     result = laggard.diagnose(tmp_path / "job")
     assert (result.verdict, result.steps, result.coverage.world_size) == ("straggling", 14, 2)
-    found = result.findings[0]
+    # What both processes sleep is a gap that no loader explains.
+    [found] = result.findings
     assert (found.ranks, found.first_step) == ([1], 100)
     assert found.lost_fraction == pytest.approx(jax_job.DELAY_S / result.step_s, rel=0.25)
     assert not [text for text in result.coverage.warnings if "trace.json" in text]
+
+
+def test_a_host_that_runs_ahead_still_needs_its_own_time_after_a_fix(tmp_path):
+    pytest.importorskip("jax")
+    jax_job.run(tmp_path / "job", late=1, blocks=False)
+    result = laggard.diagnose(tmp_path / "job")
+    assert result.findings[0].ranks == [1]
+    assert 0.6 < result.findings[0].lost_fraction < 1.04 - jax_job.HOST_S / result.step_s
 
 
 def test_a_real_job_with_two_devices_a_process_and_no_step_marks(tmp_path):

@@ -6,6 +6,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+# How the name begins of a kernel that stands for one replay of a CUDA graph.
+WHOLE_GRAPH = "CUDA graph "
 NO_TIME = np.iinfo(np.int64).min
 
 

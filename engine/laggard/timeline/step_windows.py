@@ -14,6 +14,8 @@ StepSource = Literal["markers", "inferred", "whole"]
 
 # A gap between markers above this share of a step is time the job spent, not profiler overhead.
 _COUNTED_GAP = 0.01
+# A host that issues a step in this share of the device's quickest one was not waiting for it.
+_UNHINDERED = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class StepWindows:
     redone: int
     # The rows of launches whose kernel ran during the recording, but is not in it.
     dropped_launches: Integers
+    # How long the host needs to issue a step, if it ran ahead of the device and so showed that.
+    issue_ns: int | None
 
 
 def find_steps(trace: RankTrace) -> StepWindows:
@@ -56,7 +60,9 @@ def find_steps(trace: RankTrace) -> StepWindows:
     number, start, end = number[kept], start[kept], end[kept]
     if source == "markers":
         end = recording_ends.without_profiler_stop(spans, of_span, start, end)
+    marked = start, end
     start, end = _follow_device(spans, of_span, start, end)
+    issue_ns = _issue_time(*marked, start, end) if source == "markers" else None
     if source != "whole":
         start = recording_ends.after_earlier_work(spans, of_span, start, end)
     # A kernel whose launch was not recorded belongs to the step that the device was running.
@@ -64,7 +70,7 @@ def find_steps(trace: RankTrace) -> StepWindows:
     if source == "markers" or (spans.on_device & (spans.launch_ns != NO_TIME)).any():
         of_span[orphan] = _locate(spans.start_ns[orphan], start, end)
     dropped = recording_ends.dropped_launches(trace, of_span, end - start)
-    return StepWindows(number, start, end, of_span, source, redone, dropped)
+    return StepWindows(number, start, end, of_span, source, redone, dropped, issue_ns)
 
 
 def _last_runs(spans: Spans) -> tuple[Integers, int]:
@@ -123,3 +129,12 @@ def _follow_device(
     np.minimum.at(resumed, of_span[computing], spans.start_ns[computing])
     finished = np.maximum.accumulate(np.maximum(end, np.minimum(finished, resumed[1:])))
     return np.maximum(start, np.append(NO_TIME, finished[:-1])[: len(start)]), finished
+
+
+def _issue_time(
+    host_start: Integers, host_end: Integers, start: Integers, end: Integers
+) -> int | None:
+    """The usual length of the markers that were over before the device began their step."""
+    length = host_end - host_start
+    free = (host_end <= start) & (length < _UNHINDERED * (end - start).min(initial=2**62))
+    return int(np.median(length[free])) if free.any() else None

@@ -4,20 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.results import Finding
 from laggard.lake import StoredJob
 from laggard.lake.sqltext import literal
 from laggard.units import duration, ranks_named
 
-# Some rank is always the slowest. It counts only if it stays so, for this share of this many lines.
-_PERSISTENCE, _LEAST_REPORTS = 0.8, 4
-# The extremes of many sound GPUs lie this far apart.
-_USUAL_SPREAD = 0.08
-# A clock this far under the highest is being held back.
-_LOW_CLOCK = 0.05
 # The detector times the forward pass, and the backward pass takes about twice as long.
 _PASSES = 3
-_LARGEST_GROUP = 8
 _NO_GPU = (
     "Megatron's straggler detector gives only the slowest and the quickest rank, and peers in a "
     "tensor-parallel group share one time. It can find a slow group, but not the slow GPU in it."
@@ -58,25 +52,24 @@ def read_extremes(job: StoredJob, step_ns: float | None, min_loss: float) -> Ext
 
 def _slow_stretch(rows: pl.DataFrame) -> tuple[list[int], pl.DataFrame] | None:
     """The group that was clearly the slowest for longest, and the reports of that time."""
-    if rows.height < _LEAST_REPORTS:
+    if rows.height < thresholds.FEWEST_OCCASIONS:
         return None
     known = rows["tensor_size"][0]
-    clear = pl.col("most") > pl.col("least") * (1 + _USUAL_SPREAD)
+    clear = pl.col("most") > pl.col("least") * (1 + thresholds.EXTREMES_SPREAD)
     rows = rows.with_row_index().with_columns(clear=clear)
-    for size in [min(known, 2**10)] if known else [1, 2, 4, _LARGEST_GROUP]:
+    for size in [min(known, 2**10)] if known else [1, 2, 4, thresholds.LARGEST_TENSOR_GROUP]:
         group = pl.col("most_rank") // size
         held = rows.filter("clear", group != pl.col("least_rank") // size)
         held = held.filter(group == group.mode().min())
-        if held.height < _LEAST_REPORTS:
+        if held.height < thresholds.FEWEST_OCCASIONS:
             continue
         stretch = rows[held["index"][0] : held["index"][-1] + 1]
         # In a long log, some group is the slowest a few times in a row by chance.
         others = int(rows["clear"].sum()) - held.height
-        if held.height >= _PERSISTENCE * max(stretch.height, held.height + others):
+        if held.height >= thresholds.NEARLY_ALWAYS * max(stretch.height, held.height + others):
             first = held["most_rank"][0] // size * size
-            return list(range(first, first + size)) if known else sorted(
-                set(held["most_rank"])
-            ), held
+            ranks = range(first, first + size) if known else set(held["most_rank"])
+            return sorted(ranks), held
     return None
 
 
@@ -99,11 +92,11 @@ def _finding(
     return Finding(
         cause="slow_worker" if is_forward else "data_loading",
         ranks=ranks,
-        pattern="persistent" if share_of_time >= _PERSISTENCE else "transient",
+        pattern="persistent" if share_of_time >= thresholds.NEARLY_ALWAYS else "transient",
         first_step=None,
         last_step=None,
         lost_fraction=lost * share_of_time,
-        lost_fraction_range=[low * share_of_time * _PERSISTENCE, high * share_of_time],
+        lost_fraction_range=[low * share_of_time * thresholds.NEARLY_ALWAYS, high * share_of_time],
         lost_gpu_hours=None,
         evidence=[
             f"In {stretch.height:,} reports of Megatron's straggler detector the slowest rank was "
@@ -121,9 +114,10 @@ def _finding(
 def _low_clock(rows: pl.DataFrame, stretch: pl.DataFrame, ranks: list[int]) -> str | None:
     clocks = rows.filter(figure="sm_clock_mhz").join(stretch, on=["source", "place"], how="semi")
     low = clocks.filter(
-        pl.col("least_rank").is_in(ranks), pl.col("least") < pl.col("most") * (1 - _LOW_CLOCK)
+        pl.col("least_rank").is_in(ranks),
+        pl.col("least") < pl.col("most") * (1 - thresholds.LOW_CLOCK),
     )
-    if low.is_empty() or low.height < _PERSISTENCE * clocks.height:
+    if low.is_empty() or low.height < thresholds.NEARLY_ALWAYS * clocks.height:
         return None
     rank, least, most = low.select(
         pl.col("least_rank").mode().min(), pl.median("least", "most")

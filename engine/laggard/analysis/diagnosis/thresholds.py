@@ -16,6 +16,8 @@ FALSE_ALARM_WITH_OTHER_EVIDENCE = 0.2
 SOUND_SPREAD = 0.01
 # That assumption weighs as much as this many ranks.
 SOUND_SPREAD_WEIGHT = 4
+# The slowest and the quickest of many sound GPUs lie this far apart.
+EXTREMES_SPREAD = 0.08
 # A rank joins the sound ones within this share of the gap that would get it blamed. At the full
 # gap, a slow rank could widen the range until it fitted.
 SOUND_REACH = 0.8
@@ -71,6 +73,8 @@ RARE = 0.3
 SLOW_LINK = 1.4
 # A single step is slow if it is this share longer than usual.
 BURST = 0.2
+# Where a log does not give its size, a tensor-parallel group is taken to be at most one node.
+LARGEST_TENSOR_GROUP = 8
 # A pipeline stage may load or idle this share of a step more than the others by design.
 STAGE_ROLE = 0.15
 
@@ -78,6 +82,8 @@ STAGE_ROLE = 0.15
 
 # A collective slows the kernels beside it by at most this share.
 OVERLAP_SLOWDOWN = 0.3
+# A clock this share under the highest is being held back.
+LOW_CLOCK = 0.05
 # An explanation must account for this share of the extra time.
 EXPLAINS = 1 / 3
 # An operator has a say in whether a device is slow if it takes this share of the compute.

@@ -27,6 +27,8 @@ _TO_COLLECT = {
     "did not grow, look at power limits and cooling; a tokens column would tell.",
     Doubt.HAPPENED_ONCE: "It happened once; record for longer to see whether it recurs.",
     Doubt.MAY_OVERLAP: "Profile a few steps to see whether the GPUs idle while input loads.",
+    Doubt.UNMARKED_GAP: "Every rank idles at the start of a step, which may be loading or other "
+    "work on the host; time the loader, as `laggard run` does.",
 }
 # These are measured, and are no straggler even if they are real.
 _HARMLESS = (Doubt.HAPPENED_ONCE, Doubt.MAY_OVERLAP)

@@ -14,6 +14,7 @@ from laggard.analysis.replay.profile import Part, sample, weighted_median
 from laggard.kernels.graph.overlap import covered_times, posted_times
 from laggard.kernels.graph.replay import Dag, finish_times
 from laggard.lake import StoredJob
+from laggard.readers.spans import WHOLE_GRAPH
 from laggard.timeline.columns import Floats, Integers, Mask
 
 if TYPE_CHECKING:
@@ -101,7 +102,9 @@ def _slowed_kernels(kernels: pl.DataFrame) -> pl.DataFrame:
     beside, expected = pl.col("beside_ns"), pl.col("expected_ns")
     compared = (beside / expected).is_between(1 / _OTHER_WORK, _OTHER_WORK)
     return (
-        kernels.with_columns(
+        # A whole graph has no grid or shapes to show that two replays did the same work.
+        kernels.filter(~pl.col("name").cast(pl.String).str.starts_with(WHOLE_GRAPH))
+        .with_columns(
             beside_ns=pl.col("total_ns") - pl.col("clear_ns"),
             expected_ns=(pl.col("calls") / pl.col("clear_calls") - 1) * pl.col("clear_ns"),
         )

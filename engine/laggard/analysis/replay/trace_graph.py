@@ -90,6 +90,7 @@ def trace_model(job: StoredJob, steps: tuple[int, int] | None = None) -> GraphMo
     joined = match[starts[1] - first_op] >= 0
     edges = [
         _chain_edges(work, opening[~continues], checks.garbled[work.cell]),
+        _issue_edges(job, segments[opening], opening, closing, recorded),
         starts,
         (opening[guide[joining]], opening[joining], began[joining] - began[guide[joining]]),
         (first_join + match[model], first_op + partial, later),
@@ -218,6 +219,25 @@ def _escort_edges(
         np.append(closing[led], closing[alone]),
         np.append(np.zeros(led.sum()), recorded[alone]),
     )
+
+
+def _issue_edges(
+    job: StoredJob, first: pl.DataFrame, opening: Integers, closing: Integers, recorded: Integers
+) -> Edges:
+    """A host that runs ahead hides its own time, yet no step can become shorter than that."""
+    windows = job.read("trace_windows", ["rank", "first_step", "issue_ns"]).drop_nulls("first_step")
+    if not windows["issue_ns"].count():
+        return opening[:0], closing[:0], np.zeros(0)
+    cells = first.select("rank", "step").with_row_index().sort("step")
+    cells = cells.join_asof(
+        windows.sort("first_step"),
+        left_on="step",
+        right_on="first_step",
+        by="rank",
+        check_sortedness=False,
+    ).drop_nulls("issue_ns")
+    rows = cells["index"].to_numpy()
+    return opening[rows], closing[rows], np.minimum(cells["issue_ns"].to_numpy(), recorded[rows])
 
 
 def _guides(cell: Integers, leads: Mask, workers: Workers) -> Integers:

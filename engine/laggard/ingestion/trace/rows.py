@@ -123,6 +123,7 @@ def _rank_rows(trace: RankTrace, file: str) -> RankRows:
         wall_clock=trace.wall_clock,
         loader_spans=bool(kinds[Kind.DATALOAD]),
         gc_spans=bool(kinds[Kind.GC]),
+        issue_ns=timeline.windows.issue_ns,
     )
     events = {
         "kind": pa.DictionaryArray.from_arrays(spans.kind.astype(np.int32), _KINDS),

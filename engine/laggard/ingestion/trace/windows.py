@@ -29,6 +29,7 @@ class WindowFacts:
     wall_clock: bool
     loader_spans: bool
     gc_spans: bool
+    issue_ns: int | None
     gpu_model: str | None = None
 
 

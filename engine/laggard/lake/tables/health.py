@@ -24,7 +24,7 @@ TABLES = (
         ("timeout_ms", INT64, "how long it was allowed"),
         ("pending", BOOL, "had not completed when the dump was written"),
         ("state", TEXT, "scheduled, started, completed, or retired once the watchdog has seen it"),
-        ("dumped_ns", INT64, "Unix time at which the dump's file was last saved"),
+        ("dumped_ns", INT64, "Unix time of the dump, as it says or else as its file's date"),
     ),
     table(
         "flight_status",

@@ -26,6 +26,7 @@ TABLES = (
         ("loader_spans", BOOL, "data loading is marked"),
         ("gc_spans", BOOL, "garbage collection is marked"),
         ("gpu_model", TEXT, "as the file gives it"),
+        ("issue_ns", INT64, "the host's own time for a step, if it ran ahead of the device"),
         internal=True,
     ),
     table(

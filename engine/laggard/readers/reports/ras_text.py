@@ -20,7 +20,7 @@ _COUNT = re.compile(
     r"(?:(?P<members>\d{1,7}) ranks have|Rank (?P<rank>\d{1,7}) has) "
     r"(?:launched up to operation (?P<launched>\d{1,18})|not launched any operations)(?P<rest>.*)"
 )
-_RANK = re.compile(r"Rank (\d{1,7}) --(.*)")
+_RANK = re.compile(r"Rank (\d{1,7}) (?:reported .{1,200}? )?--(.*)")
 _PLACE = re.compile(
     r"GPU (?P<gpu>\d{1,4})(?: \(NVML (?P<nvml>\d{1,4})\))? managed by process (?P<pid>\d{1,9}) "
     r"on node (?P<address>\S{1,300})"

@@ -7,10 +7,13 @@ from contextlib import suppress
 import msgspec
 from msgspec import field
 
+# The drivers and device classes of accelerators, such as gpu.nvidia.com and tpu.google.com.
+_GPU_DRIVER = r"(?:gpu|mig|gaudi|tpu)\.[\w.-]+"
 # Whole GPUs and their partitions, each of which a process sees as one device.
 _GPU_RESOURCE = re.compile(
     r"nvidia\.com/(gpu(\.shared)?|mig-[\w.+-]+)|amd\.com/(gpu|[a-z]px_nps\d+)"
     r"|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi|google\.com/tpu"
+    rf"|deviceclass\.resource\.kubernetes\.io/{_GPU_DRIVER}"
 )
 
 
@@ -59,6 +62,7 @@ def take_claims(
         if claim is None or claim.kind != "ResourceClaim":
             others.append(item)
         elif allocation := claim.status.allocation:
-            gpus = sum(device.driver.startswith("gpu.") for device in allocation.devices.results)
+            drivers = (device.driver for device in allocation.devices.results)
+            gpus = sum(bool(re.fullmatch(_GPU_DRIVER, driver)) for driver in drivers)
             claims[claim.metadata.namespace, claim.metadata.name] = gpus
     return claims, others

@@ -65,6 +65,8 @@ class _Entry(msgspec.Struct):
     p2p_seq_id: _Count | None = None
     is_p2p: bool = False
     time_created_ns: _Count | None = None
+    time_discovered_started_ns: _Count | None = None
+    time_discovered_completed_ns: _Count | None = None
     timeout_ms: _Count | None = None
     state: str = ""
     retired: bool | None = None
@@ -118,7 +120,7 @@ def read_flight_dumps(files: Sequence[InputFile]) -> list[FlightDump]:
         groups, group_of = _groups(file, dump)
         rank = _rank(file, groups)
         limits.check_world_size(file.name, rank + 1)
-        own = number, rank, file.path.stat().st_mtime_ns
+        own = number, rank, _own_date(dump) or file.path.stat().st_mtime_ns
         places = slice(len(rows), len(rows) + len(dump.entries))
         rows += [
             (*own, record, *_record(entry, group_of[entry.process_group, entry.pg_id]))
@@ -154,6 +156,16 @@ def _groups(file: InputFile, dump: _Dump) -> tuple[list[ProcessGroup], dict[_Use
     for name, description in sorted(set(uses.values())):
         groups.setdefault(name, process_group(name, description, "", None, None))
     return list(groups.values()), {use: groups[name] for use, (name, _) in uses.items()}
+
+
+def _own_date(dump: _Dump) -> int:
+    """PyTorch looks at an unretired operation only to dump it, and notes when it did. Else 0."""
+    looked_at = (
+        max(entry.time_discovered_started_ns or 0, entry.time_discovered_completed_ns or 0, 0)
+        for entry in dump.entries
+        if entry.retired is False
+    )
+    return max(looked_at, default=0)
 
 
 def _load(file: InputFile) -> _Dump:
@@ -198,7 +210,8 @@ def _operation(label: str) -> tuple[str, str, bool, int]:
 def _record(entry: _Entry, group: ProcessGroup) -> tuple[object, ...]:
     name, op, is_message, peer = _operation(entry.profiling_name)
     is_p2p = entry.is_p2p or is_message
-    seq = entry.p2p_seq_id if is_p2p else entry.collective_seq_id
+    # Some versions number a batch of messages as a collective, and leave their own counter at 0.
+    seq = (entry.p2p_seq_id if is_p2p else None) or entry.collective_seq_id
     size = max(
         _total_bytes(entry.input_sizes, entry.input_dtypes),
         _total_bytes(entry.output_sizes, entry.output_dtypes),
@@ -216,7 +229,7 @@ def _record(entry: _Entry, group: ProcessGroup) -> tuple[object, ...]:
         entry.timeout_ms,
         entry.state if entry.state in ("started", "completed") else "scheduled",
         entry.retired,
-        entry.p2p_seq_id,
+        entry.p2p_seq_id or None,
     )
 
 
@@ -233,7 +246,7 @@ def _total_bytes(shapes: Any, dtypes: Any) -> int:
 
 
 def _with_batches(records: pl.DataFrame) -> pl.DataFrame:
-    """PyTorch does not flag the entry that closes a batch of sends and receives as one of them.
+    """PyTorch may not flag the entry that closes a batch of sends and receives as one of them.
 
     It follows the batch's own entries. Where those are gone, the communicator's other use tells.
     """

@@ -10,13 +10,13 @@ import polars as pl
 from laggard.errors import InputError
 from laggard.readers.base import ReadContext
 from laggard.readers.files import InputFile
-from laggard.readers.spans import NO_TIME, RankTrace
+from laggard.readers.spans import NO_TIME, WHOLE_GRAPH, RankTrace
 from laggard.readers.traces.classify import classify_nsight
 from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events
 from laggard.readers.traces.kineto import kineto_trace
 from laggard.readers.traces.named_spans import number_steps
-from laggard.readers.traces.nsight_tables import GRAPH, open_export
+from laggard.readers.traces.nsight_tables import open_export
 from laggard.readers.traces.process import Process
 from laggard.readers.traces.rank_hint import rank_in_name
 
@@ -46,7 +46,7 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
         raise InputError(file.name, "the export holds no kernel; profile with --trace=cuda,nvtx")
     if others := timed.join(workers, on="process", how="anti").height:
         context.warn(file, f"{others:,} span(s) are of processes that ran no kernel; left out")
-    if kernels["name"].str.starts_with(GRAPH).any():
+    if kernels["name"].str.starts_with(WHOLE_GRAPH).any():
         context.warn(
             file,
             "each replay of a CUDA graph counts as one kernel, which hides any wait for peers "

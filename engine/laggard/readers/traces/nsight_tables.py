@@ -15,8 +15,8 @@ import polars as pl
 
 from laggard.errors import InputError
 from laggard.readers.files import InputFile
+from laggard.readers.spans import WHOLE_GRAPH
 
-GRAPH = "CUDA graph "
 _BATCH_ROWS = 2**16
 _SCHEMA = {
     "start": pl.Int64,
@@ -42,7 +42,11 @@ _GRID = "'[' || gridX || ',' || gridY || ',' || gridZ || ']'"
 _SPANS = (
     ("CUPTI_ACTIVITY_KIND_KERNEL", "kernel", f"{_DEVICE}, demangledName, NULL, {_GRID}"),
     # By default a graph's replay is one row here, and its kernels are in no table.
-    ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "kernel", f"{_DEVICE}, NULL, '{GRAPH}' || graphId, NULL"),
+    (
+        "CUPTI_ACTIVITY_KIND_GRAPH_TRACE",
+        "kernel",
+        f"{_DEVICE}, NULL, '{WHOLE_GRAPH}' || graphId, NULL",
+    ),
     ("CUPTI_ACTIVITY_KIND_MEMCPY", "gpu_memcpy", f"{_DEVICE}, NULL, {_COPY}, NULL"),
     ("CUPTI_ACTIVITY_KIND_MEMSET", "gpu_memset", f"{_DEVICE}, NULL, 'Memset', NULL"),
     ("CUPTI_ACTIVITY_KIND_RUNTIME", "cuda_runtime", f"{_HOST}, correlationId, nameId, NULL, NULL"),

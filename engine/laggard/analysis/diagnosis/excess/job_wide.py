@@ -160,6 +160,8 @@ def starved_input(left: Unclaimed) -> list[Excess]:
     if waiting < evidence.least_ns or not (notable or evidence.loader_is_marked):
         return []
     doubt = None if certain or notable else Doubt.MAY_OVERLAP
+    if not evidence.loader_is_marked:
+        doubt = Doubt.UNMARKED_GAP
     # The first step also waits for the loader to start.
     lost = np.where(evidence.warm[:, None], spent, np.minimum(spent, waiting))
     excess = Excess(

@@ -54,6 +54,8 @@ class Doubt(Enum):
     HAPPENED_ONCE = auto()
     # The devices may have been busy with earlier work meanwhile.
     MAY_OVERLAP = auto()
+    # All ranks idle before their first work, and nothing says that they were loading.
+    UNMARKED_GAP = auto()
 
 
 OF_RANKS = (Shape.LASTING, Shape.RECURRING, Shape.PERIODIC)

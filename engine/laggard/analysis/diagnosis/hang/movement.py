@@ -39,7 +39,7 @@ def sign_of_movement(job: StoredJob) -> str | None:
 def _within_its_pace(
     quiet_ns: int | None, usual_gap_ns: int | None, timeout_ms: int | None, **_: object
 ) -> bool:
-    """Copying a file makes it newer, so its date can show movement but never a hang."""
+    """Copying a file makes it newer, so a date can show movement but never a hang."""
     limit = min(max(2 * (usual_gap_ns or 0), _LEAST_QUIET_NS), _MOST_QUIET_NS)
     if timeout_ms:
         limit = min(limit, timeout_ms * 10**6 // 2)
