@@ -186,3 +186,15 @@ def test_a_loop_of_nvidia_smi_without_times_is_refused(tmp_path):
     text = "temperature.gpu, clocks.current.sm [MHz]\n60, 1980 MHz\n89, 1410 MHz\n"
     with pytest.raises(InputError, match="add timestamp,index to the query"):
         load(save(tmp_path, text))
+
+
+def test_dmon_titles_of_nvlink_counters(tmp_path):
+    text = "#Entity NFELT NLCRC NLLR NLLRF NLEFBF\nID BER\nGPU 0 1 2 3 4 1.5e-12\n"
+    load(save(tmp_path, text), host="n1", at=str(T0))
+    assert dict(stored("telemetry", "metric, value")) == {
+        "nvlink_flit_errors_total": 1,
+        "nvlink_link_crc_errors_total": 2,
+        "nvlink_attempted_recoveries_total": 3,
+        "nvlink_failed_recoveries_total": 4,
+        "nvlink_effective_ber": 1.5e-12,
+    }

@@ -128,3 +128,12 @@ def test_an_error_that_one_rank_reported(tmp_path):
     )
     warnings = " ".join(diagnosed(tmp_path, as_text(in_the_world({}), errors)).coverage.warnings)
     assert "error on rank 9 (process 509" in warnings and "garbled" not in warnings
+
+
+@pytest.mark.parametrize("prefix", ["0: ", "node-3: ", "2026-01-01T10:00:00.123456789Z "])
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_reports_with_something_before_each_line(tmp_path, prefix, form):
+    launched = in_the_world({10: 639})
+    reports = [as_json(launched, n) if form == "json" else as_text(launched) for n in (0, 1)]
+    text = "".join(prefix + line for line in "".join(reports).splitlines(keepends=True))
+    assert culprits(diagnosed(tmp_path, text)) == ("hung", [([10], ["10.0.0.2"])])

@@ -16,6 +16,7 @@ from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.json_size import check_value_count
 from laggard.readers.reports.report import MOST_ROWS, Report
+from laggard.readers.text.launchers import without_labels_or_times
 from laggard.readers.text.lines import head_text
 from laggard.readers.traces.groups import printable
 
@@ -61,13 +62,18 @@ class _Report(msgspec.Struct):
 
 def _recognises(file: InputFile) -> bool:
     text = head_text(file)
-    return '"communicators' in text and _OPENING.search(text[:4096]) is not None
+    return (
+        '"communicators' in text
+        and _OPENING.search(without_labels_or_times(text[:4096])) is not None
+    )
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
     content = file.read_json_text()
     check_value_count(file.name, content)
     text, decoder = bytes(content).decode(errors="replace"), json.JSONDecoder()
+    if not _OPENING.search(text):
+        text = without_labels_or_times(text)
     starts = [match.start() for match in _OPENING.finditer(text)]
     rows: list[dict[str, Any]] = []
     damaged = []

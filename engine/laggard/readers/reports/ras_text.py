@@ -8,7 +8,7 @@ from laggard import limits
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.reports.report import Report, numbered_lines
-from laggard.readers.text.launchers import without_labels
+from laggard.readers.text.launchers import without_labels_or_times
 from laggard.readers.text.lines import COLOUR_CODES, head_text
 
 _REPORT = re.compile(r"Job summary\s*\n.{0,40}={5}|Communicators\.\.\. \([\d.]+s\)")
@@ -40,7 +40,7 @@ def _recognises(file: InputFile) -> bool:
 def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
     reports, damaged = [_Report()], []
     for number, line in numbered_lines(file, context):
-        text = without_labels(re.sub(COLOUR_CODES, "", line)).strip()
+        text = without_labels_or_times(re.sub(COLOUR_CODES, "", line)).strip()
         if text == "Job summary" or text.startswith("Communicators..."):
             reports += [_Report()] if reports[-1].has_communicators else []
         if not reports[-1].hear(text) and _LOOKS_USEFUL.search(text):

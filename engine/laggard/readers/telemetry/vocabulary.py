@@ -26,12 +26,13 @@ _PER_MIB = 2.0**-20
 RATIO_OR_PERCENT = 100.0
 
 
-def _nvlink_errors(kind: str) -> str:
-    return _nvlink(f"{kind}_ERROR_COUNT_TOTAL", f"{kind}_ERROR_TOTAL")
+def _nvlink_errors(kind: str, title: str) -> str:
+    return _nvlink(f"{kind}_ERROR_COUNT_TOTAL", f"{kind}_ERROR_TOTAL", title)
 
 
 def _nvlink(*fields: str) -> str:
-    return " ".join(f"{_DEV}NVLINK_{field}" for field in fields)
+    """The last is the column's title in dcgmi dmon."""
+    return " ".join([*(f"{_DEV}NVLINK_{field}" for field in fields[:-1]), fields[-1]])
 
 
 _GPU = (
@@ -223,10 +224,10 @@ _GPU = (
     _metric("pcie_max_transfers_per_s", "1/s", "node_pcidevice_max_link_transfers_per_second"),
     _metric("pcie_tx_bytes_per_s", "B/s", f"{_PROF}PCIE_TX_BYTES PCITX"),
     _metric("pcie_rx_bytes_per_s", "B/s", f"{_PROF}PCIE_RX_BYTES PCIRX"),
-    _metric("nvlink_flit_errors_total", "errors", _nvlink_errors("CRC_FLIT")),
-    _metric("nvlink_data_errors_total", "errors", _nvlink_errors("CRC_DATA")),
-    _metric("nvlink_replays_total", "replays", _nvlink_errors("REPLAY")),
-    _metric("nvlink_recoveries_total", "recoveries", _nvlink_errors("RECOVERY")),
+    _metric("nvlink_flit_errors_total", "errors", _nvlink_errors("CRC_FLIT", "NFELT")),
+    _metric("nvlink_data_errors_total", "errors", _nvlink_errors("CRC_DATA", "NDELT")),
+    _metric("nvlink_replays_total", "replays", _nvlink_errors("REPLAY", "NRELT")),
+    _metric("nvlink_recoveries_total", "recoveries", _nvlink_errors("RECOVERY", "NRCLT")),
 )
 
 # DCGM's fields 497 to 499 and 1204 to 1220, each by its older name and its newer one. They stay
@@ -234,49 +235,53 @@ _GPU = (
 _NEWER_NVLINK = tuple(
     _metric(f"nvlink_{name}", unit, _nvlink(*fields.split()))
     for name, unit, fields in (
-        ("link_crc_errors_total", "errors", "ERROR_DL_CRC CRC_ERROR_TOTAL"),
-        ("link_recoveries_total", "recoveries", "ERROR_DL_RECOVERY RECOVERY_TOTAL"),
-        ("link_replays_total", "replays", "ERROR_DL_REPLAY REPLAY_TOTAL"),
+        ("link_crc_errors_total", "errors", "ERROR_DL_CRC CRC_ERROR_TOTAL NLCRC"),
+        ("link_recoveries_total", "recoveries", "ERROR_DL_RECOVERY RECOVERY_TOTAL NLREC"),
+        ("link_replays_total", "replays", "ERROR_DL_REPLAY REPLAY_TOTAL NLREP"),
         (
             "malformed_errors_total",
             "errors",
-            "COUNT_RX_MALFORMED_PACKET_ERRORS RX_PACKET_MALFORMED_TOTAL",
+            "COUNT_RX_MALFORMED_PACKET_ERRORS RX_PACKET_MALFORMED_TOTAL NLMALP",
         ),
         (
             "overrun_errors_total",
             "errors",
-            "COUNT_RX_BUFFER_OVERRUN_ERRORS RX_PACKET_DROPPED_TOTAL",
+            "COUNT_RX_BUFFER_OVERRUN_ERRORS RX_PACKET_DROPPED_TOTAL NLBUFO",
         ),
-        ("rx_errors_total", "errors", "COUNT_RX_ERRORS RX_ERROR_TOTAL"),
-        ("remote_errors_total", "errors", "COUNT_RX_REMOTE_ERRORS RX_REMOTE_ERROR_TOTAL"),
-        ("general_errors_total", "errors", "COUNT_RX_GENERAL_ERRORS RX_GENERAL_ERROR_TOTAL"),
+        ("rx_errors_total", "errors", "COUNT_RX_ERRORS RX_ERROR_TOTAL NLRCVE"),
+        ("remote_errors_total", "errors", "COUNT_RX_REMOTE_ERRORS RX_REMOTE_ERROR_TOTAL NLRCVRE"),
+        (
+            "general_errors_total",
+            "errors",
+            "COUNT_RX_GENERAL_ERRORS RX_GENERAL_ERROR_TOTAL NLRCVGE",
+        ),
         (
             "integrity_errors_total",
             "errors",
-            "COUNT_LOCAL_LINK_INTEGRITY_ERRORS INTEGRITY_ERROR_TOTAL",
+            "COUNT_LOCAL_LINK_INTEGRITY_ERRORS INTEGRITY_ERROR_TOTAL NLLLIE",
         ),
-        ("tx_discards_total", "packets", "COUNT_TX_DISCARDS"),
+        ("tx_discards_total", "packets", "COUNT_TX_DISCARDS NLXMITD"),
         (
             "successful_recoveries_total",
             "recoveries",
-            "COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS RECOVERY_SUCCESSFUL_TOTAL",
+            "COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS RECOVERY_SUCCESSFUL_TOTAL NLLRS",
         ),
         (
             "failed_recoveries_total",
             "recoveries",
-            "COUNT_LINK_RECOVERY_FAILED_EVENTS RECOVERY_FAILED_TOTAL",
+            "COUNT_LINK_RECOVERY_FAILED_EVENTS RECOVERY_FAILED_TOTAL NLLRF",
         ),
         (
             "attempted_recoveries_total",
             "recoveries",
-            "COUNT_LINK_RECOVERY_EVENTS RECOVERY_EVENT_TOTAL",
+            "COUNT_LINK_RECOVERY_EVENTS RECOVERY_EVENT_TOTAL NLLR",
         ),
-        ("symbol_errors_total", "errors", "COUNT_RX_SYMBOL_ERRORS RX_SYMBOL_ERROR_TOTAL"),
+        ("symbol_errors_total", "errors", "COUNT_RX_SYMBOL_ERRORS RX_SYMBOL_ERROR_TOTAL NLSYME"),
         # 1215 and 1217 pack these two rates into bit fields, and keep DCGM's own names.
-        ("symbol_ber", "ratio", "COUNT_SYMBOL_BER_FLOAT SYMBOL_BER_RATIO"),
-        ("effective_ber", "ratio", "COUNT_EFFECTIVE_BER_FLOAT EFFECTIVE_BER_RATIO"),
-        ("effective_errors_total", "errors", "COUNT_EFFECTIVE_ERRORS EFFECTIVE_ERROR_TOTAL"),
-        ("ecc_errors_total", "errors", "ECC_DATA_ERROR_COUNT_TOTAL ECC_ERROR_TOTAL"),
+        ("symbol_ber", "ratio", "COUNT_SYMBOL_BER_FLOAT SYMBOL_BER_RATIO NLSYMBF"),
+        ("effective_ber", "ratio", "COUNT_EFFECTIVE_BER_FLOAT EFFECTIVE_BER_RATIO NLEFBF"),
+        ("effective_errors_total", "errors", "COUNT_EFFECTIVE_ERRORS EFFECTIVE_ERROR_TOTAL NLEFE"),
+        ("ecc_errors_total", "errors", "ECC_DATA_ERROR_COUNT_TOTAL ECC_ERROR_TOTAL NLEDECT"),
     )
 )
 

@@ -10,10 +10,16 @@ _LABELS = (
     r"(?m)^(?: *\d{1,7}: |\[[A-Za-z_]+\d{1,7}\]: ?|\[\w+,\d+\]<std(?:out|err)>: ?"
     r"|[A-Za-z][\w.-]{0,255}: )+"
 )
+_TIME = r"(?m)^\[?(?:\d{4}-\d\d-\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )\d\d:\d\d:\d\d\S{0,20} "
 
 
 def without_labels(text: str) -> str:
     return re.sub(_LABELS, "", text)
+
+
+def without_labels_or_times(text: str) -> str:
+    """For output that has no use for the time that `kubectl logs --timestamps` or `ts` adds."""
+    return without_labels(re.sub(_TIME, "", without_labels(text)))
 
 
 def block_without_labels(block: TextBlock) -> TextBlock:
