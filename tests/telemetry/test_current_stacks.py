@@ -198,3 +198,21 @@ def test_dmon_titles_of_nvlink_counters(tmp_path):
         "nvlink_failed_recoveries_total": 4,
         "nvlink_effective_ber": 1.5e-12,
     }
+
+
+@pytest.mark.parametrize("between", ["", "Thu Jan  1 10:00:00 UTC 2026\n"])
+def test_a_shell_loop_of_nvidia_smi_without_times_is_refused(tmp_path, between):
+    text = f"{between}index, clocks.current.sm [MHz]\n0, 1980 MHz\n1, 1980 MHz\n" * 3
+    with pytest.raises(InputError, match="add timestamp to the query"):
+        load(save(tmp_path, text), host="n1")
+
+
+def test_step_lines_labelled_by_the_components_of_a_heterogeneous_job(tmp_path):
+    lines = (
+        f"P{rank}  0: {json.dumps({'step': step, 'rank': rank, 'step_time': 1.5})}\n"
+        for step in range(3)
+        for rank in range(2)
+    )
+    (tmp_path / "job.out").write_text("".join(lines))
+    result = laggard.diagnose(tmp_path / "job.out")
+    assert (result.steps, result.coverage.ranks_seen) == (3, 2)

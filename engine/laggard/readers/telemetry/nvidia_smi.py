@@ -98,11 +98,12 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         table = DelimitedRows(
             header, problems, lambda n: pl.String if _fields_by_column([n]) else None
         )
+        undated: set[tuple[object, ...]] = set()
         for rows in table:
             fields = _fields_by_column(rows.columns)
             rows = rows.select(LINE, *fields).rename(fields)
             numbers.settle(rows)
-            rows = _dated(_identified(rows, problems), times, problems)
+            rows = _dated(_identified(rows, problems), times, problems, undated)
             keys = rows.select("time_ns", "host", "gpu", "device")
             samples = [
                 keys.with_columns(metric=pl.lit(metric), value=values).drop_nulls("value")
@@ -137,7 +138,10 @@ def _identified(rows: pl.DataFrame, problems: Problems) -> pl.DataFrame:
     return rows.with_columns(pci, gpu=pl.lit(None, pl.Int32), device=pl.coalesce(pci, "uuid"))
 
 
-def _dated(rows: pl.DataFrame, times: Times, problems: Problems) -> pl.DataFrame:
+def _dated(
+    rows: pl.DataFrame, times: Times, problems: Problems, undated: set[tuple[object, ...]]
+) -> pl.DataFrame:
+    """`undated` collects the GPUs read without a time, as a loop may print its header again."""
     if name := next((name for name in ("timestamp", "date") if name in rows), None):
         rows = time_cells(rows, name)
         problems.add("skipped: no timestamp", rows.filter(pl.col(name).is_null())[LINE])
@@ -147,7 +151,9 @@ def _dated(rows: pl.DataFrame, times: Times, problems: Problems) -> pl.DataFrame
         nameless = pl.col("gpu").is_null() & pl.col("device").is_null() & (place > 0)
         label = pl.format("reading {}", place + 1)
         return rows.with_columns(device=pl.when(nameless).then(label).otherwise("device"))
-    if rows.select("host", "gpu", "device").is_duplicated().any():
+    before = len(undated)
+    undated.update(rows.select("host", "gpu", "device").unique().iter_rows())
+    if len(undated) < before + rows.height:
         missing = "timestamp" if "index" in rows else "timestamp,index"
         cause = f"holds several readings of a GPU and no times; add {missing} to the query"
         raise InputError(problems.file.name, cause)

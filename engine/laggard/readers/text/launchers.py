@@ -5,9 +5,10 @@ import re
 
 from laggard.readers.text.lines import TextBlock
 
-# srun -l, torchrun --tee, mpirun --tag-output and pdsh. One can stand inside another.
+# srun -l, torchrun --tee, mpirun --tag-output and pdsh. One can stand inside another. In a
+# heterogeneous job, srun may put the component first, as in "P1 3: ".
 _LABELS = (
-    r"(?m)^(?: *\d{1,7}: |\[[A-Za-z_]+\d{1,7}\]: ?|\[\w+,\d+\]<std(?:out|err)>: ?"
+    r"(?m)^(?:(?:P\d{1,4} )? *\d{1,7}: |\[[A-Za-z_]+\d{1,7}\]: ?|\[\w+,\d+\]<std(?:out|err)>: ?"
     r"|[A-Za-z][\w.-]{0,255}: )+"
 )
 _TIME = r"(?m)^\[?(?:\d{4}-\d\d-\d\d[T ]|[A-Z][a-z]{2} [ \d]\d )\d\d:\d\d:\d\d\S{0,20} "
