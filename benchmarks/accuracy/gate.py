@@ -1,9 +1,10 @@
-"""The accuracy gate: no job in gate.txt may get an answer wrong that it once got right.
+"""The accuracy gate: every job in gate.txt must get the answer that is pinned there.
 
 After a change that is meant to move answers, run it with --update and read the diff of gate.txt.
 """
 
 import argparse
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -19,9 +20,13 @@ from benchmarks.accuracy.trials import describe_diagnosis, describe_error, judge
 from laggard.analysis.diagnosis.results import DEFAULT_MIN_LOSS, Diagnosis
 from laggard.api.synth import Truth
 from laggard.lake import StoredJob
+from laggard.units import counted
 
 PINS = Path(__file__).with_name("gate.txt")
-_HEADER = "# A job, then what the diagnosis is known to get wrong about it. See gate.py.\n"
+_HEADER = "# A job, its diagnosis, and in brackets what is wrong with that. See gate.py.\n"
+_PERCENTAGE = re.compile(r"(\d+\.\d)%")
+# The last digit of a cost may round the other way on another processor.
+_ROUNDING = 0.15
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,24 @@ class GateJob:
     stored: StoredJob
     mark: Callable[[Diagnosis], set[str]]
 
-    def run(self) -> tuple[set[str], str]:
-        """What is wrong with a fresh diagnosis, and that diagnosis in a line."""
+    def answer(self) -> str:
+        """A fresh diagnosis in a line, with what is wrong about it."""
         from laggard.analysis.diagnosis.diagnose import diagnose
 
         try:
             diagnosis = diagnose(self.stored)
         except Exception as error:
-            return {"failed"}, describe_error(error)
-        return self.mark(diagnosis), describe_diagnosis(diagnosis)
+            return f"{describe_error(error)} [failed]"
+        notes, misses = len(diagnosis.coverage.warnings), sorted(self.mark(diagnosis))
+        line = describe_diagnosis(diagnosis) + f"; {counted(notes, 'note')}" * bool(notes)
+        return f"{line} [{', '.join(misses)}]" if misses else line
+
+
+def agree(answer: str, pinned: str) -> bool:
+    ours, theirs = _PERCENTAGE.split(answer), _PERCENTAGE.split(pinned)
+    return ours[::2] == theirs[::2] and all(
+        abs(float(a) - float(b)) < _ROUNDING for a, b in zip(ours[1::2], theirs[1::2], strict=True)
+    )
 
 
 def load_job(name: str, cache: Path) -> GateJob:
@@ -51,14 +65,13 @@ def load_job(name: str, cache: Path) -> GateJob:
         return GateJob(name, stored, lambda diagnosis: _misses(case, truth, diagnosis))
 
 
-def read_pins() -> dict[str, set[str]]:
+def read_pins() -> dict[str, str]:
     lines = (line.partition(":") for line in PINS.read_text().splitlines() if line[:1].isalpha())
-    return {name: set(filter(None, map(str.strip, known.split(",")))) for name, _, known in lines}
+    return {name: answer.strip() for name, _, answer in lines}
 
 
-def write_pins(pins: Mapping[str, set[str]]) -> None:
-    lines = (f"{name}: {', '.join(sorted(known))}".rstrip(": ") for name, known in pins.items())
-    PINS.write_text(_HEADER + "\n".join(lines) + "\n")
+def write_pins(pins: Mapping[str, str]) -> None:
+    PINS.write_text(_HEADER + "".join(f"{name}: {answer}\n" for name, answer in pins.items()))
 
 
 def add_cache_option(parser: argparse.ArgumentParser) -> None:
@@ -92,20 +105,18 @@ def main(arguments: list[str] | None = None) -> int:
     add_cache_option(parser)
     options = parser.parse_args(arguments)
     prepare_worker()
-    pins, worse, better = read_pins(), 0, 0
+    pins, changed = read_pins(), 0
     with tempfile.TemporaryDirectory(prefix="laggard-gate-") as scratch:
         for name in dict.fromkeys([*pins, *options.add]):
-            misses, found = load_job(name, options.cache or Path(scratch)).run()
-            known = pins.get(name, misses)
-            if new := misses - known:
-                print(f"{name} [{', '.join(sorted(new))}] {found}", flush=True)
-            worse, better = worse + bool(new), better + bool(known - misses)
-            if options.update or name not in pins:
-                pins[name] = misses
-    print(f"Of {len(pins)} jobs, {worse} have a new miss and {better} have lost a known one.")
+            answer = load_job(name, options.cache or Path(scratch)).answer()
+            if not agree(answer, pinned := pins.setdefault(name, answer)):
+                print(f"{name}\n  was {pinned}\n  now {answer}", flush=True)
+                changed += 1
+                pins[name] = answer if options.update else pinned
+    print(f"Of {len(pins)} jobs, {changed} have a different answer.")
     if options.update or options.add:
         write_pins(pins)
-    return int(worse > 0 and not options.update)
+    return int(changed > 0 and not options.update)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Checks that the gate can fail: doubles each threshold and removes each cause, one at a time.
+"""Checks that the gate can fail: doubles each threshold and removes each cause.
 
 It lists the changes that the gate did not notice. With --search it looks among other tuning jobs
 for one that does, and adds that job to the gate.
@@ -6,15 +6,16 @@ for one that does, and adds that job to the gate.
 
 import argparse
 import importlib
+import operator
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import count, islice
+from functools import partial
+from itertools import chain, count, islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 from unittest.mock import patch
 
 from benchmarks.accuracy import gate
@@ -32,70 +33,57 @@ class Mutation:
     label: str
     module: ModuleType
     attribute: str
-    value: Any
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """A job, what the unchanged diagnosis gets wrong about it, and the thresholds that it reads."""
-
-    job: GateJob
-    misses: set[str]
-    reads: set[str]
+    # Called when the change is made, so that several causes can be removed at once.
+    changed: Callable[[], object]
 
 
 def mutations(thresholds: ModuleType, causes: ModuleType) -> Iterator[Mutation]:
     for name, value in vars(thresholds).items():
         if name.isupper() and type(value) in (int, float):
-            yield Mutation(f"{name} doubled", thresholds, name, 2 * value)
+            yield Mutation(f"{name} doubled", thresholds, name, partial(operator.mul, 2, value))
     for cause in causes.CAUSES:
         name = getattr(cause, "name", None) or getattr(cause, "__name__", type(cause).__name__)
-        others = tuple(other for other in causes.CAUSES if other is not cause)
-        yield Mutation(f"{name} removed", causes, "CAUSES", others)
+        yield Mutation(f"{name} removed", causes, "CAUSES", partial(_without, causes, cause))
 
 
-def measure(job: GateJob, thresholds: ModuleType) -> Baseline:
-    with _recording_reads(thresholds) as reads:
-        return Baseline(job, job.run()[0], reads)
+def _without(causes: ModuleType, cause: object) -> tuple[object, ...]:
+    return tuple(other for other in causes.CAUSES if other is not cause)
 
 
-def first_to_notice(mutation: Mutation, baselines: Iterable[Baseline]) -> Baseline | None:
-    """Stops at the first new miss, and skips the jobs that never read the threshold."""
-    with patch.object(mutation.module, mutation.attribute, mutation.value):
-        for baseline in baselines:
-            affected = mutation.attribute in {"CAUSES", *baseline.reads}
-            if affected and baseline.job.run()[0] - baseline.misses:
-                return baseline
-    return None
+def noticed_by(job: GateJob, pinned: str, changes: Sequence[Mutation]) -> list[Mutation]:
+    """The changes that alone move the job's answer.
+
+    Most move nothing, so they are tried together and split only if something moves. Two changes
+    that cancel out are missed here, and left for another job.
+    """
+    if not changes:
+        return []
+    with ExitStack() as patches:
+        for each in changes:
+            patches.enter_context(patch.object(each.module, each.attribute, each.changed()))
+        if gate.agree(job.answer(), pinned):
+            return []
+    if len(changes) == 1:
+        return list(changes)
+    half = len(changes) // 2
+    return noticed_by(job, pinned, changes[:half]) + noticed_by(job, pinned, changes[half:])
 
 
-def unnoticed(changes: Iterable[Mutation], baselines: Sequence[Baseline]) -> list[Mutation]:
-    order, missed = list(baselines), []
-    for mutation in changes:
-        noticed = first_to_notice(mutation, order)
-        print(f"{mutation.label}: {noticed.job.name if noticed else 'not noticed'}", flush=True)
-        if noticed:
-            # A job near one edge is often near the next.
-            order.insert(0, order.pop(order.index(noticed)))
-        else:
-            missed.append(mutation)
+def unnoticed(changes: Iterable[Mutation], jobs: Iterable[GateJob]) -> list[Mutation]:
+    """Pins each new job that notices a change which none before it did."""
+    missed, pins = list(changes), gate.read_pins()
+    for job in jobs:
+        answer = job.answer()
+        if not gate.agree(answer, pins.get(job.name, answer)):
+            sys.exit(f"Run the gate with --update first: it is out of date on {job.name}.")
+        if caught := noticed_by(job, answer, missed):
+            print(f"{job.name}: {', '.join(each.label for each in caught)}", flush=True)
+            missed = [each for each in missed if each not in caught]
+            if job.name not in pins:
+                gate.write_pins(pins := {**pins, job.name: answer})
+        if not missed:
+            break
     return missed
-
-
-@contextmanager
-def _recording_reads(module: ModuleType) -> Iterator[set[str]]:
-    reads: set[str] = set()
-
-    class Recorded(ModuleType):
-        def __getattribute__(self, name: str) -> Any:
-            reads.add(name)
-            return super().__getattribute__(name)
-
-    module.__class__ = Recorded
-    try:
-        yield reads
-    finally:
-        module.__class__ = ModuleType
 
 
 def _candidates() -> Iterator[str]:
@@ -103,22 +91,6 @@ def _candidates() -> Iterator[str]:
         for make_case in SETS.values():
             if (case := make_case(seed)).job.ranks <= _MOST_RANKS:
                 yield case.name + _VARIANTS[seed % len(_VARIANTS)]
-
-
-def _search(
-    missed: list[Mutation], jobs: int, thresholds: ModuleType, cache: Path
-) -> list[Mutation]:
-    pins = gate.read_pins()
-    for name in islice((name for name in _candidates() if name not in pins), jobs):
-        if not missed:
-            break
-        baseline = measure(gate.load_job(name, cache), thresholds)
-        if caught := [mutation for mutation in missed if first_to_notice(mutation, [baseline])]:
-            print(f"added {name}, for {', '.join(each.label for each in caught)}", flush=True)
-            missed = [mutation for mutation in missed if mutation not in caught]
-            pins[name] = baseline.misses
-            gate.write_pins(pins)
-    return missed
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -138,16 +110,14 @@ def main(arguments: list[str] | None = None) -> int:
         for mutation in mutations(thresholds, causes)
         if not options.only or mutation.label.split()[0] in options.only
     ]
+    pins = gate.read_pins()
+    others = islice((name for name in _candidates() if name not in pins), options.search)
     with tempfile.TemporaryDirectory(prefix="laggard-gate-") as scratch:
-        cache, pins = options.cache or Path(scratch), gate.read_pins()
-        baselines = [measure(gate.load_job(name, cache), thresholds) for name in pins]
-        if stale := [each.job.name for each in baselines if each.misses != pins[each.job.name]]:
-            sys.exit(f"Run the gate with --update first: it is out of date on {', '.join(stale)}.")
-        missed = _search(unnoticed(changes, baselines), options.search, thresholds, cache)
+        cache = options.cache or Path(scratch)
+        missed = unnoticed(changes, (gate.load_job(name, cache) for name in chain(pins, others)))
     print(f"\nThe gate notices {len(changes) - len(missed)} of {len(changes)} changes.")
-    read = {"CAUSES"}.union(*(baseline.reads for baseline in baselines))
     for mutation in missed:
-        print(f"  {mutation.label}{'' if mutation.attribute in read else ' (no job reads it)'}")
+        print(f"  Not noticed: {mutation.label}")
     return int(bool(missed))
 
 

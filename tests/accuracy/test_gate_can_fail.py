@@ -32,19 +32,27 @@ def settings(monkeypatch):
     return thresholds, causes
 
 
-def test_changes_that_move_no_answer_are_listed(settings, tmp_path):
-    thresholds, causes = settings
-    baseline = mutations.measure(gate.load_job(EXAMPLE, tmp_path), thresholds)
-    missed = mutations.unnoticed(mutations.mutations(thresholds, causes), [baseline])
-    assert [each.label for each in missed] == ["FAR doubled", "UNREAD doubled", "network removed"]
-    assert (thresholds.NEAR, len(causes.CAUSES)) == (0.2, 2)
-
-
 @pytest.fixture
 def private_pins(tmp_path, monkeypatch):
     monkeypatch.setattr(gate, "PINS", tmp_path / "gate.txt")
     for command in (gate, mutations):
         monkeypatch.setattr(command, "prepare_worker", lambda: None)
+
+
+def test_changes_that_move_no_answer_are_listed(settings, private_pins, tmp_path):
+    thresholds, causes = settings
+    gate.write_pins({})
+    job = gate.load_job(EXAMPLE, tmp_path)
+    missed = mutations.unnoticed(mutations.mutations(thresholds, causes), [job])
+    assert [each.label for each in missed] == ["FAR doubled", "UNREAD doubled", "network removed"]
+    assert (thresholds.NEAR, len(causes.CAUSES)) == (0.2, 2)
+
+
+def test_only_the_last_digit_of_a_cost_may_differ():
+    pinned = "straggling; slow_worker ranks 2 29.9%"
+    assert gate.agree(pinned.replace("29.9", "30.0"), pinned)
+    for old, new in (("29.9", "30.1"), ("ranks 2", "ranks 3"), ("%", "% [cost]")):
+        assert not gate.agree(pinned.replace(old, new), pinned)
 
 
 def test_a_search_pins_a_job_that_notices(settings, private_pins, monkeypatch):
@@ -57,13 +65,13 @@ def test_a_search_pins_a_job_that_notices(settings, private_pins, monkeypatch):
     assert list(gate.read_pins()) == [EXAMPLE]
 
 
-def test_a_new_miss_fails_until_it_is_pinned(settings, private_pins, tmp_path):
-    gate.write_pins({EXAMPLE: set()})
+def test_a_new_answer_fails_until_it_is_pinned(settings, private_pins, tmp_path):
+    gate.write_pins({})
     cache = ["--cache", str(tmp_path)]
-    assert gate.main(cache) == 0
+    assert [gate.main([*cache, *more]) for more in (["--add", EXAMPLE], [])] == [0, 0]
     settings[0].NEAR = 0.9
     assert [gate.main([*cache, *more]) for more in ([], ["--update"], [])] == [1, 0, 0]
-    assert gate.read_pins()[EXAMPLE] >= {"culprit", "cause", "cost"}
+    assert "cause, cost, culprit" in gate.read_pins()[EXAMPLE]
 
 
 def test_the_gate_holds_every_real_job_and_hard_scenario_and_no_held_out_seed():
