@@ -36,6 +36,9 @@ def headline(diagnosis: Diagnosis) -> str:
     """What follows the verdict's name."""
     if diagnosis.verdict == "healthy":
         return "no straggler costs enough to matter"
+    if diagnosis.verdict == "inconclusive" and diagnosis.suspects:
+        suspects = counted(len(diagnosis.suspects), "suspect")
+        return f"this input proves no straggler, but shows {suspects}"
     if diagnosis.verdict == "inconclusive":
         return "this input cannot tell whether the job has a straggler"
     if diagnosis.verdict == "hung":
@@ -52,11 +55,11 @@ def _starves(finding: Finding) -> bool:
     return finding.cause == "data_loading" and not finding.ranks and finding.pattern != "rotating"
 
 
-def cause(finding: Finding) -> str:
-    text = cause_named(finding.cause).title + " (a drill)" * finding.drill
-    if finding.detail is None:
-        return text
-    return f"{text} ({_DETAILS.get(finding.detail, finding.detail.replace('_', ' '))})"
+def cause(finding: Finding, *remarks: str) -> str:
+    detail = finding.detail and _DETAILS.get(finding.detail, finding.detail.replace("_", " "))
+    title = cause_named(finding.cause).title
+    said = "; ".join(filter(None, ["a drill" * finding.drill, detail, *remarks]))
+    return f"{title} ({said})" if said else title
 
 
 def culprit(finding: Finding) -> str:
@@ -72,7 +75,7 @@ def culprit(finding: Finding) -> str:
 
 def summary(finding: Finding) -> str:
     """Who and why, as a heading."""
-    why = cause(finding) + " (likely)" * (finding.confidence == "likely")
+    why = cause(finding, "likely" * (finding.confidence == "likely"))
     if finding.ranks or finding.hosts or finding.stage is not None:
         return f"{culprit(finding)}: {why}"
     if len(finding.involved_ranks) == 1:

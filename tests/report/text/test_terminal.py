@@ -119,7 +119,7 @@ def test_a_report_without_a_file_draws_the_culprit_in_the_terminal(tmp_path):
 def test_the_verdict_comes_first_in_a_few_plain_lines():
     assert diagnosis_text(diagnosis(finding())).splitlines() == [
         "Verdict   run is straggling: it loses 23.0% of its time",
-        "Culprit   rank 41 on gpu-0005: a slow worker (thermal throttling) (likely)",
+        "Culprit   rank 41 on gpu-0005: a slow worker (thermal throttling; likely)",
         "Since     step 120 to step 199, persistent",
         "Cost      23.0% of the recorded time, 3.40 GPU-hours",
         "Next      Drain gpu-0005.",

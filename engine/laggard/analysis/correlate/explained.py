@@ -5,6 +5,7 @@ from dataclasses import replace
 from laggard.analysis.correlate.details import add_details
 from laggard.analysis.correlate.job_wide import job_wide_suspects
 from laggard.analysis.diagnosis.results import Diagnosis
+from laggard.analysis.diagnosis.verdict import with_open_question
 from laggard.lake import StoredJob
 
 _NOT_CLEARED = (
@@ -16,10 +17,4 @@ def with_telemetry(job: StoredJob, diagnosis: Diagnosis) -> Diagnosis:
     findings = add_details(job, diagnosis.findings)
     explained = {finding.detail for finding in findings}
     suspects = [each for each in job_wide_suspects(job) if each.detail not in explained]
-    found = replace(diagnosis, findings=findings, suspects=[*suspects, *diagnosis.suspects])
-    if not suspects or found.verdict != "healthy":
-        return found
-    coverage = replace(found.coverage, warnings=[*found.coverage.warnings, _NOT_CLEARED])
-    return replace(
-        found, verdict="inconclusive", slowdown=None, lost_fraction=None, coverage=coverage
-    )
+    return with_open_question(replace(diagnosis, findings=findings), suspects, _NOT_CLEARED)

@@ -71,6 +71,17 @@ def conclude(
     return replace(diagnosis, lost_fraction=lost, slowdown=1 / (1 - lost)) if lost else diagnosis
 
 
+def with_open_question(diagnosis: Diagnosis, suspects: list[Finding], why: str) -> Diagnosis:
+    """Adds suspects from outside the job's own recordings, which keep it from being healthy."""
+    found = replace(diagnosis, suspects=[*suspects, *diagnosis.suspects])
+    if not suspects or found.verdict != "healthy":
+        return found
+    coverage = replace(found.coverage, warnings=[*found.coverage.warnings, why])
+    return replace(
+        found, verdict="inconclusive", slowdown=None, lost_fraction=None, coverage=coverage
+    )
+
+
 def _doubts(reading: Reading) -> list[str]:
     """Healthy is earned: nothing that is left open may hide a straggler."""
     open_questions = (a.doubt for a in reading.accounts if a.doubt and a.doubt not in _HARMLESS)
