@@ -1,15 +1,15 @@
 -- How long do checkpoints hold the job up, and how much does that vary?
 --
--- A save lasts as long as its slowest rank.
+-- A save's length is the longest time that any rank spent on it.
 --
 -- param job VARCHAR: the job
 -- column saves: steps with a checkpoint
--- column every_steps: the median number of steps from one to the next
--- column mean_ns: the mean save
+-- column every_steps: the median number of steps from one save to the next
+-- column mean_ns: the mean length of a save
 -- column stddev_ns: the sample standard deviation
 -- column max_ns: the longest save
 -- column longest_step: the step of that save
--- column time_fraction: share of the recorded time
+-- column time_fraction: share of the recorded time spent saving
 WITH by_step AS (
     SELECT step, max(step_ns) AS length, max(checkpoint_ns) AS saving
     FROM steps WHERE job = $job GROUP BY step

@@ -1,17 +1,18 @@
 -- What bandwidth does each communicator reach, once waiting is taken out?
 --
--- An operation's time is its members' shortest transfer. Bus bandwidth scales that as nccl-tests
--- does, so it compares with a link's speed. Compare communicators of one dimension and operation.
+-- An operation's time is the shortest transfer time among its members. Bus bandwidth is computed as
+-- in nccl-tests, so it can be compared with a link's speed. Compare only rows that have the same
+-- dimension and operation.
 --
 -- param job VARCHAR: the job
 -- param min_bytes BIGINT = 0: leave out smaller operations, which measure latency
 -- column comm: the communicator
 -- column dimension: the kind of parallelism that it serves
--- column size: its members
+-- column size: how many members it has
 -- column op: the operation
 -- column operations: how many were measured
 -- column median_bytes: their median size
--- column algorithm_gb_per_s: total bytes over total time, in 10^9 bytes a second
+-- column algorithm_gb_per_s: total bytes divided by total time, in 10^9 bytes a second
 -- column bus_gb_per_s: the same, scaled for the operation and the number of members
 WITH operations AS (
     -- The two ends of a send and receive are one operation.

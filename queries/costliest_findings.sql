@@ -1,7 +1,7 @@
 -- What has cost the most GPU-hours, across all diagnosed jobs?
 --
 -- param cause VARCHAR = NULL: one cause; all by default
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column job: the job
 -- column cause: what is wrong
 -- column ranks: the culprits

@@ -1,9 +1,9 @@
 -- Which GPUs had ECC errors or Xids?
 --
--- ECC counts are increases over the samples. An Xid comes from the kernel log, or from a change
--- of DCGM's last code, which misses repeats of one code.
+-- An ECC count is how much the counter rose while it was sampled. Xids come from the kernel log or
+-- from DCGM. DCGM reports only the latest Xid, so it misses repeats of the same one.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine
 -- column gpu: GPU index on it; null if no telemetry gives the index of its PCI address
 -- column pci: the address in the kernel log

@@ -1,9 +1,9 @@
 -- Which GPUs run hot, clocked down or throttled?
 --
--- The slowest clocks come first. Null means not collected. Idle and application clocks are not
--- counted as throttling.
+-- The slowest clocks come first. Null means that the metric was not collected. A clock that is low
+-- because the GPU is idle, or because of an application clock setting, does not count as throttling.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine
 -- column gpu: GPU index on it
 -- column mean_sm_clock_mhz: mean SM clock
@@ -11,9 +11,9 @@
 -- column max_temperature_c: highest GPU temperature
 -- column mean_power_w: mean power draw
 -- column thermal_share: share of samples that give heat as a reason for a lower clock
--- column power_share: share of samples that give a power cap or brake
+-- column power_share: share of samples that give a power cap or power brake as the reason
 -- column thermal_throttle_s: time throttled by heat, from the GPU's own counter
--- column power_throttle_s: time throttled by the power cap, likewise
+-- column power_throttle_s: time throttled by the power cap, from the GPU's own counter
 WITH samples AS (
     SELECT host, gpu, device, metric, value, time_ns,
         -- A counter that falls has been reset, and all of its new count is an increase.

@@ -4,16 +4,16 @@
 -- `clear_mean_ns` is the fairer figure where there is one.
 --
 -- param job VARCHAR: the job
--- param name VARCHAR: any part of the kernel's name, in any case
--- param top INTEGER = 20: rows to show
+-- param name VARCHAR: any part of the kernel's name, in upper or lower case
+-- param top INTEGER = 20: how many rows to show
 -- column name: the kernel
 -- column shape: its input shapes or launch grid
 -- column rank: global rank
 -- column host: its machine
--- column calls: times it ran there
+-- column calls: how many times it ran there
 -- column mean_ns: time of one call
--- column clear_mean_ns: the same, of calls that overlapped no communication
--- column times_median: `mean_ns` over the median of all ranks
+-- column clear_mean_ns: the same, for calls that overlapped no communication
+-- column times_median: `mean_ns` divided by the median of all ranks
 WITH by_rank AS (
     SELECT name, shape, rank, host,
         sum(k.calls)::BIGINT AS calls,

@@ -1,15 +1,15 @@
 -- Who keeps each communicator waiting?
 --
--- The last member to reach a collective is the one that waits least. Its lead is how long the next
--- latest member waited beyond that. It may itself have been held up in another communicator.
--- Sends and receives are left out.
+-- The last member to reach a collective is the one that waits least. It is charged with the time
+-- between the second-last arrival and its own. It may itself have been held up in another
+-- communicator. Sends and receives are left out.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column comm: the communicator
 -- column dimension: the kind of parallelism that it serves
 -- column rank: the late member
--- column times_last: collectives that it reached strictly last
+-- column times_last: collectives that it reached last, not counting ties
 -- column last_fraction: the same, as a share of the communicator's matched collectives
 -- column held_up_ns: total time in which all the others waited for it alone
 WITH operations AS (

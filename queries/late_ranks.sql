@@ -1,18 +1,19 @@
 -- Which ranks work longer than their peers?
 --
--- In each step, a rank's work is compared with the median of its pipeline stage. Some rank always
--- comes first, so read `excess_fraction` before blaming it; `laggard diagnose` gives a verdict.
+-- In each step, a rank's work is compared with the median of its pipeline stage. Even in a healthy
+-- job some rank tops the list, so check `excess_fraction` before blaming it. `laggard diagnose`
+-- gives a verdict.
 --
 -- param job VARCHAR: the job
 -- param first_step BIGINT = NULL: leave out earlier steps
 -- param last_step BIGINT = NULL: leave out later steps
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column rank: global rank
 -- column host: its machine
 -- column stage: its pipeline stage
 -- column steps: steps in which its work was measured
 -- column slowest_steps: steps in which it was the slowest of its stage, and above the median
--- column mean_excess_ns: its work less the median, averaged over those steps
+-- column mean_excess_ns: its work minus the median, averaged over all its measured steps
 -- column excess_fraction: the same, as a share of the median work
 WITH compared AS (
     SELECT rank, host, stage, work_ns,

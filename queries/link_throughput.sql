@@ -1,9 +1,9 @@
 -- How much do the NICs and PCIe links carry?
 --
--- In 10^9 bytes a second. A peak is the highest rate between two samples, so short bursts are
--- smoothed away.
+-- Rates are in 10^9 bytes a second. A peak is the highest mean rate between two samples, so short
+-- bursts are smoothed away.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine
 -- column gpu: GPU index, for PCIe
 -- column device: the NIC and port

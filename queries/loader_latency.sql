@@ -8,7 +8,7 @@
 -- column mean_ns: mean wait in a step
 -- column stddev_ns: the sample standard deviation
 -- column max_ns: the longest wait
--- column time_fraction: share of the rank's time
+-- column time_fraction: share of the rank's time spent waiting for the loader
 SELECT rank, host,
     avg(dataload_ns)::BIGINT AS mean_ns,
     stddev_samp(dataload_ns)::BIGINT AS stddev_ns,

@@ -5,7 +5,7 @@
 -- param job VARCHAR: the job
 -- param rank INTEGER: the rank
 -- param step BIGINT: the step
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column kind: what sort of span it is
 -- column name: its name in the trace
 -- column on_device: whether it ran on the GPU

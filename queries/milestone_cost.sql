@@ -1,14 +1,14 @@
 -- How many GPU-hours did each milestone take?
 --
 -- A milestone is a block of step numbers. Its cost runs from the end of the one before to the end
--- of its last step, so it includes restarts and redone steps. Without start times, it is the
--- length of its steps, redone ones too.
+-- of its last step, so it includes restarts and redone steps. If the input has no start times,
+-- the cost is the total length of the block's steps, including redone ones.
 --
 -- param job VARCHAR: the job
 -- param every BIGINT = 1000: steps in a milestone
 -- column first_step: first recorded step of the block
--- column last_step: its last
--- column gpu_hours: all the job's GPUs, for as long as the block took
+-- column last_step: last recorded step of the block
+-- column gpu_hours: the job's GPU count times the hours that the block took
 -- column total_gpu_hours: the same, from the start of the recording
 WITH runs AS (
     SELECT *, true AS kept FROM steps WHERE job = $job

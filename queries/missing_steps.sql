@@ -4,7 +4,7 @@
 -- listed too, except in an op log, which records only one rank of each tensor-parallel group.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column rank: global rank
 -- column host: its machine
 -- column missing: steps that some other rank has and it lacks

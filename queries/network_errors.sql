@@ -3,7 +3,7 @@
 -- One row for each counter that rose. InfiniBand's narrow counters stop at their maximum, and then
 -- show no increase. RDMA traffic does not show in TCP's counters.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine
 -- column gpu: GPU index, for NVLink and PCIe
 -- column device: the NIC and port

@@ -1,7 +1,8 @@
 -- How long do collectives take on each rank, and what bus bandwidth does it see?
 --
--- Bandwidth is over the whole duration, waiting included, as NCCL's own tools report it. The rank
--- with the shortest times and the highest bandwidth is therefore the late one, not the best.
+-- Bandwidth is computed from the whole duration, including waiting, as NCCL's own tools do. The
+-- rank that arrives last waits least, so the rank with the shortest times and the highest bandwidth
+-- is the late one, not the best.
 --
 -- param job VARCHAR: the job
 -- column rank: global rank
@@ -9,7 +10,7 @@
 -- column operations: how many
 -- column mean_ns: their mean duration
 -- column mean_wait_ns: the part of that spent waiting for other members
--- column bus_gb_per_s: bytes over time, scaled as in nccl-tests, in 10^9 bytes a second
+-- column bus_gb_per_s: bytes divided by time, scaled as in nccl-tests, in 10^9 bytes a second
 WITH scaled AS (
     SELECT rank, op, duration_ns, wait_ns, bytes * CASE
         WHEN op = 'all_reduce' THEN 2 * (size - 1) / size

@@ -7,7 +7,7 @@
 -- column step: step number
 -- column work_ns: the rank's work
 -- column peer_work_ns: the median work of its peers
--- column excess_fraction: how far above them it was
+-- column excess_fraction: how far its work was above that median, as a share of the median
 -- column wait_ns: time it waited for others
 WITH same_stage AS (
     SELECT rank, step, work_ns, wait_ns

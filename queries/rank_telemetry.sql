@@ -1,8 +1,9 @@
 -- What did each rank's GPU report during its steps, and does that track the rank's work?
 --
--- Each sample of a GPU is joined to the step that its rank was in, which needs the rank's host and
--- GPU, and takes both times to be from one clock. Counters and masks are left out. Time is cut into
--- slots of one mean step, so that the join is on equal keys and samples stream through it unsorted.
+-- Each GPU sample is matched to the step that the GPU's rank was running. This needs the rank's host
+-- and GPU index, and assumes that steps and samples were timed by the same clock. Counters and bit
+-- masks are left out. For speed, the join goes through time slots of one mean step, which avoids
+-- sorting the samples.
 --
 -- param job VARCHAR: the job
 -- column rank: global rank
@@ -11,7 +12,7 @@
 -- column mean: their mean
 -- column low: the least
 -- column high: the greatest
--- column correlation: Pearson's r between a reading and the work of its step; null if one is flat
+-- column correlation: Pearson's r between a reading and the work of its step; null if either is constant
 WITH placed AS (
     SELECT rank, regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') AS machine, gpu
     FROM ranks WHERE job = $job

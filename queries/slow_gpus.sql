@@ -1,16 +1,16 @@
 -- Which ranks run the same kernels more slowly than the others?
 --
--- Only like is compared with like: calls of one name and shape that overlapped no communication,
--- and that at least one other rank ran. A slow device is slow in nearly every kernel.
+-- Calls are compared only if they have the same kernel name and shape, overlapped no communication,
+-- and also ran on another rank. A slow GPU is slow in nearly every kernel.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column rank: global rank
 -- column host: its machine
 -- column gpu: its GPU on that machine
--- column kernels: names and shapes compared
+-- column kernels: how many pairs of kernel name and shape were compared
 -- column slower_kernels: those in which it was over 5% above the median rank
--- column times_median: its time for them, over the time at the median rank's pace
+-- column times_median: its time for those kernels, divided by the time that the median rank would take
 WITH by_kernel AS (
     SELECT job, rank, sum(clear_calls) AS calls, sum(clear_ns) AS spent,
         median(sum(clear_ns) / sum(clear_calls)) OVER same AS median_ns

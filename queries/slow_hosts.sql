@@ -1,15 +1,15 @@
 -- Which machines hold ranks that work longer than their peers?
 --
--- As `late_ranks`, by host. If `worst_excess_fraction` is far above `excess_fraction`, one GPU is
--- slow and not the whole machine. Ranks with no known host are left out.
+-- This is `late_ranks`, grouped by host. If `worst_excess_fraction` is far above `excess_fraction`,
+-- one GPU is slow and not the whole machine. Ranks with no known host are left out.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column host: the machine
 -- column ranks: its ranks
--- column excess_fraction: their mean work above the median of their stage
--- column worst_rank: the one furthest above
--- column worst_excess_fraction: how far above that one is
+-- column excess_fraction: how far their mean work is above their stage's median, as a share of it
+-- column worst_rank: the rank that is furthest above the median
+-- column worst_excess_fraction: the same fraction for that rank alone
 WITH compared AS (
     SELECT rank, host, work_ns, median(work_ns) OVER (PARTITION BY step, stage) AS median_ns
     FROM steps LEFT JOIN ranks USING (job, rank)

@@ -1,7 +1,7 @@
 -- Which single collectives took longest, and was it waiting or the network?
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column step: the step it belongs to
 -- column comm: its communicator
 -- column seq: its number on that communicator

@@ -1,12 +1,13 @@
 -- Is the work spread evenly over the pipeline's stages?
 --
--- A heavy stage calls for moving layers, not for draining a machine. Empty without a pipeline.
+-- A heavy stage calls for moving layers, not for draining a machine. The result is empty for a job
+-- without a pipeline.
 --
 -- param job VARCHAR: the job
 -- column stage: pipeline stage
 -- column ranks: how many ranks it has
 -- column median_work_ns: median work of one rank in one step
--- column times_lightest: that work over the lightest stage's
+-- column times_lightest: that work divided by the lightest stage's
 -- column wait_fraction: share of its measured time spent waiting for peers
 SELECT stage,
     count(DISTINCT rank) AS ranks,

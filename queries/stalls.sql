@@ -1,7 +1,7 @@
 -- Where were the longest stalls for input, garbage collection and checkpoints?
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column step: step number
 -- column rank: the rank that stalled
 -- column cause: dataload, gc or checkpoint

@@ -1,15 +1,16 @@
 -- How long did the job take to reach its usual step time?
 --
--- It is steady from the first step that begins a run of steps none much longer than the median.
--- Time counts from the first recorded step; `laggard goodput` gives the start-up before that.
+-- The job counts as steady from the first of `run` consecutive steps that are all at most `tolerance`
+-- above the median step time. Time counts from the first recorded step; `laggard goodput` gives the
+-- start-up before that.
 --
 -- param job VARCHAR: the job
--- param tolerance DOUBLE = 0.1: how far above the median a steady step may be
+-- param tolerance DOUBLE = 0.1: how far above the median a steady step may be; 0.1 is 10%
 -- param run INTEGER = 3: steady steps needed in a row
 -- column steady_step: the first steady step; there is no row if the job never settles
 -- column warm_up_steps: steps before it
 -- column warm_up_ns: their total length
--- column median_ns: the median step
+-- column median_ns: the median step time
 WITH by_step AS (
     SELECT step, max(step_ns) AS length FROM steps WHERE job = $job GROUP BY step
 ), judged AS (

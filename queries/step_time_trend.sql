@@ -1,14 +1,15 @@
 -- How has the step time moved over the run?
 --
--- The recorded steps are cut into periods of equal count. A step lasts as long as its longest rank.
+-- The recorded steps are cut into periods with equal numbers of steps. A step's length is the longest
+-- time that any rank took for it.
 --
 -- param job VARCHAR: the job
 -- param periods INTEGER = 20: how many periods
 -- column first_step: first step of the period
 -- column last_step: its last step
--- column median_ns: the median step
+-- column median_ns: the median step time
 -- column p95_ns: the 95th percentile
--- column max_ns: the longest step
+-- column max_ns: the longest step time
 -- column wait_fraction: share of all ranks' measured time spent waiting for peers
 WITH by_step AS (
     SELECT step, max(step_ns) AS longest_ns, sum(wait_ns) AS waited,

@@ -2,11 +2,11 @@
 --
 -- From node_exporter's disk and NFS counters, and from `storage_latency_ms` in a plain table.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine
 -- column device: the disk, or the NFS export and operation
 -- column kind: disk_read, disk_write, nfs_request or storage
--- column operations: how many; null for a plain latency
+-- column operations: how many; null if the input gives only a latency
 -- column mean_ms: mean time of an operation
 -- column worst_ms: the same in the worst interval between two samples
 WITH samples AS (

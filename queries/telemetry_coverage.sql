@@ -2,7 +2,7 @@
 --
 -- A metric that is absent here was not collected, which says nothing about health.
 --
--- param job VARCHAR = NULL: only this job's hosts, from a minute before it to a minute after
+-- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column metric: its name
 -- column hosts: hosts that report it
 -- column series: distinct hosts, GPUs and devices

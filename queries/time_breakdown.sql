@@ -1,18 +1,19 @@
 -- Where does each rank's step go?
 --
--- Means over the steps, for the ranks with the most work. What the input did not measure is null.
--- So is a compute column that leaves no room for waiting, since it must hold the waiting too.
+-- Each value is a mean over the steps, and the ranks with the most work come first. What the input
+-- did not measure is null. `compute_ns` is also null if it leaves no room in the step for waiting,
+-- because it must then include the waiting.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column rank: global rank
 -- column step_ns: the whole step
--- column work_ns: all but exposed communication
--- column compute_ns: the device was busy
--- column dataload_ns: it waited for input
--- column gc_ns: it waited for garbage collection
--- column checkpoint_ns: it waited for a save
--- column wait_ns: it waited for peers
+-- column work_ns: the step minus exposed communication (that which no compute overlaps)
+-- column compute_ns: time in which the device was busy
+-- column dataload_ns: time in which it waited for input
+-- column gc_ns: time in which it waited for garbage collection
+-- column checkpoint_ns: time in which it waited for a checkpoint to be saved
+-- column wait_ns: time in which it waited for peers
 -- column transfer_ns: the rest of exposed communication
 -- column unmeasured_ns: time that may be work or waiting
 WITH own AS NOT MATERIALIZED (

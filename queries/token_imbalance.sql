@@ -4,11 +4,11 @@
 -- slow, and not the hardware.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column step: step number
 -- column fullest_rank: the rank with the most tokens
 -- column max_tokens: its tokens
--- column times_mean: its tokens over the mean of all ranks
+-- column times_mean: its tokens divided by the mean of all ranks
 -- column work_correlation: correlation of tokens and work across ranks; null if either is constant
 SELECT step,
     arg_max(rank, (tokens, -rank)) AS fullest_rank,

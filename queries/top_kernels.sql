@@ -2,9 +2,9 @@
 --
 -- param job VARCHAR: the job
 -- param rank INTEGER = NULL: one rank; all by default
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column name: the kernel, or the operator in a CPU-only trace
--- column calls: times it ran
+-- column calls: how many times it ran
 -- column total_ns: time of all those calls
 -- column mean_ns: time of one call
 -- column time_fraction: its share of all kernel time

@@ -1,8 +1,9 @@
 -- How many useful steps and tokens does the job get through in each hour?
 --
 -- A step that a restart ran again counts once, in the hour in which its last run ended. Hours count
--- from the job's first step; without start times, steps are laid end to end. The last hour may be
--- partial. In a pipeline, tokens are those of the stage that has most.
+-- from the job's first step. If the input has no start times, each step is taken to start when the
+-- one before it ends. The last hour may be partial. In a pipeline every stage sees the same tokens,
+-- so only the stage with the most is counted.
 --
 -- param job VARCHAR: the job
 -- column hour: hours since the first step began, from 0

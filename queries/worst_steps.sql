@@ -1,12 +1,12 @@
 -- Which steps took longest, and who worked longest in them?
 --
--- A step lasts as long as its longest rank.
+-- A step's length is the longest time that any rank took for it.
 --
 -- param job VARCHAR: the job
--- param top INTEGER = 20: rows to show
+-- param top INTEGER = 20: how many rows to show
 -- column step: step number
 -- column step_ns: its length
--- column times_median: that length over the job's median step
+-- column times_median: that length divided by the job's median step
 -- column busiest_rank: the rank with the most work; null if all had the same
 -- column max_work_ns: that rank's work
 -- column median_work_ns: the median work of all ranks

@@ -6,4 +6,7 @@ from laggard.lake import StoredJob
 def expiry_note(job: StoredJob) -> str | None:
     if not job.expired:
         return None
-    return f"The job's {', '.join(job.expired)} have expired, so whatever needs them is left out"
+    return (
+        f"The job's {', '.join(job.expired)} have expired from the lake, so results that "
+        "need them are left out"
+    )

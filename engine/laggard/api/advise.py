@@ -46,19 +46,28 @@ def _split(job: StoredJob, layers: int | None, split: tuple[int, ...]) -> tuple[
     if layers is not None:
         if split or layers % stages:
             raise UsageError(
-                f"give either layers that {stages} stages share evenly, or today's split"
+                f"give either --layers, which must be a multiple of the {stages} stages, or "
+                "--split with the layers that each stage holds today"
             )
         split = (layers // stages,) * stages
     if len(split) != stages:
-        raise UsageError(f"the job has {counted(stages, 'stage')}, and the split {len(split)}")
+        raise UsageError(
+            f"the job has {counted(stages, 'stage')}, but the split gives layers for "
+            f"{len(split)}; give one number for each stage"
+        )
     if any(count < 1 for count in split) or sum(split) > _MOST_LAYERS:
-        raise UsageError(f"each stage needs a layer, and the model at most {_MOST_LAYERS:,}")
+        raise UsageError(
+            f"each stage needs a layer, and the model may have at most {_MOST_LAYERS:,} layers"
+        )
     return split
 
 
 def _packing(job: StoredJob, lengths: Location | None, per_step: int | None) -> Packing | None:
     if per_step is not None and (lengths is None or per_step < 1):
-        raise UsageError("sequences per step is a positive number, and goes with a file of lengths")
+        raise UsageError(
+            "--sequences-per-step must be a positive number, and needs a file of lengths "
+            "(--lengths)"
+        )
     if lengths is None:
         return None
     layout = job.info.layout

@@ -26,7 +26,11 @@ def capture(
     try:
         while isinstance(state, Pending):
             if time.monotonic() > deadline:
-                raise InputError(folder, f"the ranks have not profiled within {timeout_s:,.0f} s")
+                raise InputError(
+                    folder,
+                    f"the ranks have not profiled within {timeout_s:,.0f} s; if steps are "
+                    "long, give a longer --timeout",
+                )
             time.sleep(_POLL_S)
             state = captures.check(path, state)
         return state

@@ -66,7 +66,10 @@ def export_table(
         raise UsageError(f"a job has no table {table!r}; choose among {', '.join(names)}")
     for column, chosen in (("step", steps), ("rank", ranks)):
         if chosen is not None and column not in TABLES[table].schema.names:
-            raise UsageError(f"the table {table} has no {column} to choose by")
+            raise UsageError(
+                f"the table {table} has no {column} column, so its rows cannot be chosen by "
+                f"{column}"
+            )
     job = resolve(target, lake=lake)
     if table in job.expired:
         raise InputError(job.id, f"its {table} have expired from the lake")

@@ -34,7 +34,7 @@ def fleet(
     until_ns = now_ns if until is None else moment_ns(until, "--until", now_ns)
     since_ns = None if since == "all" else moment_ns(since, "--since", until_ns)
     if since_ns is not None and since_ns >= until_ns:
-        raise UsageError("--since must lie before --until, which is now unless given")
+        raise UsageError("--since must be before --until, which defaults to now")
     found = survey(lake, scheduler)
     health = node_health(found.diagnosed, lake.cluster(), None if until is None else until_ns)
     return summarise(found, health, since_ns, until_ns)
@@ -61,7 +61,7 @@ def write_fleet_page(
         try:
             write_report(lake.job(job), page)
         except LaggardError as error:
-            logging.getLogger("laggard").warning("job %s gets no page: %s", job, error)
+            logging.getLogger("laggard").warning("no page was written for job %s: %s", job, error)
         else:
             links[job] = quote(f"{folder.name}/{page.name}", errors="surrogateescape")
     return write_whole(out, fleet_page(report, top, links))

@@ -41,7 +41,10 @@ def nodes(
     """
     times = (restart_cost, next_checkpoint, last_checkpoint)
     if any(times) and not (restart_cost and next_checkpoint):
-        raise UsageError("to weigh a restart, give both --restart-cost and --next-checkpoint")
+        raise UsageError(
+            "to work out whether a restart saves time, give both --restart-cost and "
+            "--next-checkpoint"
+        )
     seconds = [_seconds(text) for text in times]
     rows = _health(lake, scheduler)[0].rows()
     return remedies.with_restart_advice(rows, *seconds) if any(times) else rows

@@ -59,7 +59,9 @@ def synth(
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise InputError(
-                folder, "the folder is not empty, and its files would mix with the job"
+                folder,
+                "the folder is not empty, and its files would mix with the generated "
+                "job; give a new or empty folder",
             )
         write = write_traces if recording.kind == "kineto" else write_step_tables
         write(simulation, recording, hosts, folder)

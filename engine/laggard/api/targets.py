@@ -50,7 +50,8 @@ def resolve(
     if stored is None:
         raise InputError(
             ", ".join(as_locations(target)),
-            "holds telemetry, which is now in the lake, but no trace, step table or log of a job",
+            "holds telemetry, which is now in the lake, but no trace, step table or log of a "
+            "job to analyse; give the job's own files too",
         )
     return stored
 

@@ -35,7 +35,7 @@ def sole_user(state_file: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        cause = "another watcher is using this state; give --state to run both"
+        cause = "another watcher is using this state file; to run both, give each its own --state"
         raise InputError(state_file, cause) from None
     try:
         yield
@@ -46,7 +46,10 @@ def sole_user(state_file: Path) -> Iterator[None]:
 def load_state(state_file: Path, kind: type[State]) -> State:
     content = state_file.read_bytes() if state_file.exists() else b""
     if not _MAGIC.startswith(content[: len(_MAGIC)]):
-        raise InputError(state_file, "is not a watcher's state, and will not be overwritten")
+        raise InputError(
+            state_file,
+            "is not a watcher's state file, and will not be overwritten; give another --state",
+        )
     try:
         return msgspec.msgpack.decode(content[len(_MAGIC) :], type=kind) if content else kind()
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -61,7 +61,10 @@ def cluster_manifest(store: Store) -> Manifest:
     try:
         return manifest.load(store, layout.CLUSTER)[0]
     except DamagedError as error:
-        _warn(f"The cluster's files are read as they are found. {error}")
+        _warn(
+            "The list of the cluster's files cannot be read, so every file in its folders "
+            f"is used. {error}"
+        )
         return Manifest(revision="damaged", files=manifest.files_on_disk(store, layout.CLUSTER))
 
 

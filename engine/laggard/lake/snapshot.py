@@ -74,7 +74,8 @@ class Snapshot:
         if table in self._expired_untold:
             self._expired_untold.discard(table)
             logging.getLogger("laggard").warning(
-                "the %s of job %s have expired, so whatever needs them is left out",
+                "the %s of job %s have expired from the lake, so results that need them are "
+                "left out",
                 table,
                 layout.job_of(self._scope),
             )

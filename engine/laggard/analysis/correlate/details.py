@@ -40,7 +40,7 @@ _CHECKS = {
     "power_cap": "Compare the power limit of {} with its peers' (nvidia-smi -q -d POWER), and "
     "check the node's power supplies.",
     "ecc": "Check the row remapping of {} (nvidia-smi -q -d ECC,ROW_REMAPPER).",
-    "xid": "Look the Xid of {} up in NVIDIA's catalogue.",
+    "xid": "Look up the Xid error of {} in NVIDIA's catalogue.",
     "pcie": "Check the PCIe link of {} (lspci -vv).",
     "socket_fallback": "Restore RDMA on {}: check ibstat, the container's devices, NCCL_IB_HCA "
     "and NCCL_IB_DISABLE. Then restart the job.",
@@ -48,8 +48,8 @@ _CHECKS = {
     "link until its counters stay flat.",
     "congestion": "Find the traffic that shares the fabric with {}, and check routing and "
     "ECN/PFC settings. Replacing a node is unlikely to help.",
-    "storage": "Check the storage behind {}: its latency and who else is loading it. Caching "
-    "locally, deeper prefetch and asynchronous saves hide it.",
+    "storage": "Check the storage behind {}: its latency and who else is loading it. Local "
+    "caching, deeper prefetch and asynchronous saves can hide the delay.",
     "cpu_contention": "Find what competes for the CPUs of {} (top, pidstat). Stop it, or pin the "
     "ranks and their loader workers to cores of their own.",
 }
@@ -59,7 +59,7 @@ _REMOVALS = {
     "power_cap": "Drain {} if the limit cannot be restored.",
     "ecc": "Drain {} and reset the GPU; replace it if the errors come back.",
     "xid": "Unless it is an application's fault, drain {} and run dcgmi diag -r 3.",
-    "pcie": "Drain {} and reseat the card if it still trains below its peers.",
+    "pcie": "Drain {} and reseat the card if its link stays narrower or slower than its peers'.",
 }
 _TO_CONFIRM = "The fault is confirmed if the slowness ends once that is put right."
 # A clock held down is the slow GPU itself, seen without any kernel timings.

@@ -67,10 +67,10 @@ class Goodput(Result):
 
 def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) -> Goodput:
     if price is not None and not 0 <= price < 1e12:
-        raise UsageError("the price of a GPU-hour must be a number from zero up")
+        raise UsageError("the price of a GPU-hour must be a number, 0 or more")
     totals = rank_totals(job)
     if not totals["stepping"].sum():
-        raise InputError(job.id, "has no steps, so its GPU-hours cannot be divided")
+        raise InputError(job.id, "has no steps, so its GPU-hours cannot be broken down")
     runs, useful_steps = runs_of(job, totals["rank"][0]), job.info.steps
     if (reached := reached_after_rollback(runs)) is not None:
         totals = rank_totals(job, reached)
@@ -85,8 +85,8 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     outside = gaps(job, runs if span and (dated or allocations.is_empty()) else runs.clear(), held)
     if outside.uncovered_ns > max(0.01 * stepping_ns, 2 * SECOND_NS):
         warnings.append(
-            "Some steps ran outside every known allocation, and were added to it; sacct shows "
-            "earlier attempts only with -D"
+            "Some steps ran outside every known allocation, and their time was added to the "
+            "allocated time. To include earlier attempts, ingest the output of sacct -D"
         )
     spent = divide_steps(job, totals, diagnosis)
     spent["redone_steps"] = float(redone["stepping"].sum())
@@ -185,22 +185,29 @@ def _caveats(
     if allocations.is_empty():
         caveats.append(
             "No scheduler record matches this job, so only its recorded time is counted; ingest "
-            "sacct or kubectl output with --job to see start-up and the rest"
+            "sacct or kubectl output with --job to see start-up, restarts and the rest of its "
+            "allocation"
         )
     elif (gpus := allocations.select(pl.max("gpus")).item() or 0) > job.info.world_size:
         caveats.append(
-            f"The job held {gpus:,} GPUs and the input speaks for {job.info.world_size:,}; the "
-            "others are unobserved"
+            f"The job held {gpus:,} GPUs, but the input covers only {job.info.world_size:,}; the "
+            "time of the others counts as unobserved"
         )
     if divided_as_profiled(job):
-        caveats.append("The step table has no waits, so its steps are divided as the profile's are")
+        caveats.append(
+            "The step table has no waits, so its steps are broken down in the proportions "
+            "that the profile shows"
+        )
     if unmeasured > NOTABLE_SHARE:
         caveats.append(
-            f"{percent(unmeasured)} of the time is unmeasured and may be work or waiting; record "
-            "the job with `laggard run`, or add a wait_time column, to divide it"
+            f"{percent(unmeasured)} of the time is unmeasured and may be work or waiting; to "
+            "tell which, record the job with `laggard run`, or add a wait_time column"
         )
     if diagnosis.verdict == "inconclusive":
         caveats.append("The diagnosis is inconclusive, so no time is put down to stragglers")
     if job.info.missing_ranks:
-        caveats.append(f"The time of {len(job.info.missing_ranks):,} missing ranks is unobserved")
+        caveats.append(
+            f"Some ranks are missing from the input ({len(job.info.missing_ranks):,}), so "
+            "their time counts as unobserved"
+        )
     return caveats

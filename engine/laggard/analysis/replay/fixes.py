@@ -37,7 +37,7 @@ class Fix:
             )
         names = sorted(cause.name for cause in causes.CAUSES)
         if kind == "cause" and value not in names:
-            raise UsageError(f"{value!r} is no cause; the causes are {', '.join(names)}")
+            raise UsageError(f"{value!r} is not a cause; the causes are {', '.join(names)}")
         if kind not in ("host", "cause") and not (
             value.isascii() and value.isdigit() and len(value) < 10
         ):

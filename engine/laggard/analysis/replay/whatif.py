@@ -173,8 +173,12 @@ def _warnings(job: StoredJob) -> list[str]:
         warnings.append(f"Only steps {info.first_step} to {info.last_step}{which} are replayed.")
     if info.missing_ranks:
         warnings.append(
-            f"{len(info.missing_ranks):,} ranks are missing; waits for them count as transfer."
+            f"Some ranks are missing from the input ({len(info.missing_ranks):,}), so time spent "
+            "waiting for them counts as transfer time."
         )
     if not {"comm_ns", "compute_ns"} & set(info.measured):
-        warnings.append("Step times include waiting, so the replay cannot see stragglers.")
+        warnings.append(
+            "Step times include waiting, and the input does not say how much, so the "
+            "replay cannot see stragglers."
+        )
     return warnings

@@ -135,7 +135,11 @@ def _from_columns(
     if by_phase:
         raise InputError(job.id, _no_spans(job, "phases"))
     if not job.files("steps") or not {"compute_ns", *_COLUMNS.values()} & set(measured):
-        raise InputError(job.id, "finding idle time needs traces, or compute_time or wait_time")
+        raise InputError(
+            job.id,
+            "finding idle time needs traces, or a step table with a compute_time or "
+            "wait_time column",
+        )
     believed = credible(job, None if steps == _ALL_STEPS else steps)
     compute = "compute_ns" if believed.compute else "NULL"
     comm = "comm_ns" if believed.waiting else "NULL"

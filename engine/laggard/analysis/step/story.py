@@ -182,14 +182,24 @@ def _warnings(
     warnings = [note] if (note := expiry_note(job)) else []
     absent = job.info.ranks_seen + len(job.info.missing_ranks) - rows.height
     if absent > 0:
-        warnings.append(f"Ranks with no record of this step: {absent:,}. One may be the late one")
+        warnings.append(
+            f"Ranks with no record of this step: {absent:,}. The late rank may be one of them"
+        )
     if unmeasured := rows["unmeasured_ns"].sum():
         share = percent(float(unmeasured) / float(rows["step_ns"].sum()))
         warnings.append(f"{share} of this step is unmeasured: it may be work or waiting")
     if span is None:
-        warnings.append("The input has no wall clock, so telemetry cannot be set beside it")
+        warnings.append(
+            "The input has no wall clock times, so telemetry cannot be matched to this step"
+        )
     elif hosted.is_empty():
-        warnings.append("The input names no hosts, so telemetry cannot be joined; see --hosts")
+        warnings.append(
+            "The input names no hosts, so telemetry cannot be matched to its ranks; name "
+            "them with --hosts"
+        )
     elif telemetry.is_empty():
-        warnings.append("No telemetry covers this step, which is no evidence of health")
+        warnings.append(
+            "No telemetry covers this step. That is no evidence of health: a hardware "
+            "fault would not have been seen"
+        )
     return warnings

@@ -107,7 +107,9 @@ class Bucket:
             from botocore import exceptions
             from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
         except ImportError:
-            raise UsageError("s3:// URLs need an extra: pip install 'laggard[s3]'") from None
+            raise UsageError(
+                "s3:// URLs need an extra package: pip install 'laggard[s3]'"
+            ) from None
         try:
             yield
         except exceptions.ClientError as error:

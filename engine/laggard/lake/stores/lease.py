@@ -64,7 +64,9 @@ class _Lease:
             if time.monotonic() > warn_at:
                 warn_at = float("inf")
                 logging.getLogger("laggard").warning(
-                    "waiting for another writer; if it has died, for up to %d s", LEASE_S
+                    "waiting for another writer to finish; if it has died, the wait lasts up to "
+                    "%d s",
+                    LEASE_S,
                 )
             time.sleep(random.uniform(0.05, 0.4))
 

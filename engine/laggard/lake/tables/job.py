@@ -13,23 +13,27 @@ _STEP_COLUMNS = (
     _STEP,
     ("start_ns", INT64, "start on the rank's own clock; null if not recorded"),
     ("step_ns", INT64, "length of the step"),
-    ("work_ns", INT64, "the step less all exposed communication"),
-    ("wait_ns", INT64, "the part of exposed communication spent waiting for peers"),
+    ("work_ns", INT64, "the rank's own time: `step_ns` minus `comm_ns`"),
+    ("wait_ns", INT64, "the part of `comm_ns` spent waiting for other ranks"),
     ("comm_ns", INT64, "exposed communication: waiting and transfer that no compute overlaps"),
-    ("blocked_ns", INT64, "the part of comm_ns in which the rank could not go on; traces only"),
+    (
+        "blocked_ns",
+        INT64,
+        "the part of `comm_ns` in which the rank could do nothing else; traces only",
+    ),
     ("compute_ns", INT64, "time in which the device was busy"),
     ("dataload_ns", INT64, "time in which the device waited for input"),
     ("gc_ns", INT64, "time in which the device waited for garbage collection"),
-    ("checkpoint_ns", INT64, "time in which the device waited for a save"),
+    ("checkpoint_ns", INT64, "time in which the device waited for a checkpoint to be saved"),
     ("tokens", INT64, "tokens that the rank processed"),
     ("evaluation_ns", INT64, "time spent evaluating the model; step tables only"),
     ("drill_ns", INT64, "the part of compute_ns that `laggard run --drill` planted"),
 )
 _CALL_COLUMNS = (
-    ("calls", INT32, "times it ran"),
-    ("total_ns", INT64, "time of all calls"),
+    ("calls", INT32, "how many times it ran"),
+    ("total_ns", INT64, "total time of all calls"),
     ("clear_calls", INT32, "calls that overlapped no communication"),
-    ("clear_ns", INT64, "time of those calls"),
+    ("clear_ns", INT64, "total time of the calls that overlapped no communication"),
 )
 
 _PLACE_COLUMNS = (
@@ -48,7 +52,11 @@ _TABLES = (
     table(
         "jobs",
         "job",
-        ("world_size", INT32, "ranks in the job, seen or not; for an op log, GPUs"),
+        (
+            "world_size",
+            INT32,
+            "ranks in the job, including any without data; for an op log, its GPUs",
+        ),
         ("source", TEXT, "the kind of input it came from"),
         ("ranks_seen", INT32, "ranks with data"),
         ("steps", INT64, "distinct steps recorded"),
@@ -66,30 +74,38 @@ _TABLES = (
         ("gpu", INT32, "GPU index on the host"),
         ("stage", INT32, "pipeline stage; null without a pipeline"),
         ("replica", INT32, "data-parallel replica"),
-        ("clock_offset_ns", INT64, "how far its clock is ahead of the reference at the start"),
+        (
+            "clock_offset_ns",
+            INT64,
+            "how far its clock is ahead of the job's reference clock at the start",
+        ),
         ("clock_drift_ppm", FLOAT, "how fast that offset grows, in parts per million"),
-        ("clock_uncertainty_ns", INT64, "scatter about the fitted clock; null if not aligned"),
+        (
+            "clock_uncertainty_ns",
+            INT64,
+            "typical error of the clock alignment; null if the clock was not aligned",
+        ),
         ("gpu_model", TEXT, "such as NVIDIA H100 80GB HBM3; null unless a trace names it"),
     ),
     table(
         "attempts",
         "attempt and rank",
-        ("attempt", INT32, "its number, from 1; each restart begins a new one"),
+        ("attempt", INT32, "the attempt's number, from 1; each restart begins a new attempt"),
         *_PLACE_COLUMNS,
     ),
     table(
         "stays",
-        "rank and place in which a step table shows it",
+        "rank and placement (host, GPU, stage) seen in a step table",
         *_PLACE_COLUMNS,
         ("process", TEXT, "the recorder's file, which is new at each start"),
         internal=True,
     ),
     table(
         "told_hosts",
-        "rank that --hosts placed",
+        "rank whose host was given with --hosts",
         *_PLACE_COLUMNS[:2],
         ("gpu", INT32, "GPU index on the host"),
-        ("step", INT64, "first step of the attempt that was the latest then"),
+        ("step", INT64, "first step of the job's latest attempt when --hosts was given"),
         ("start_ns", INT64, "time at which that attempt began"),
         internal=True,
     ),
@@ -113,14 +129,23 @@ _TABLES = (
         _RANK,
         _STEP,
         ("comm", TEXT, "communicator, as in `communicators`"),
-        ("seq", INT64, "shared by the members of one operation on `comm`; null if unmatched"),
+        (
+            "seq",
+            INT64,
+            "sequence number, the same for all members of one operation on `comm`; null if "
+            "the operation could not be matched across ranks",
+        ),
         ("op", TEXT, "all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, send, ..."),
-        ("bytes", INT64, "the larger of input and output"),
-        ("wait_ns", INT64, "time spent waiting for other members; null if it cannot be told"),
-        ("transfer_ns", INT64, "the rest of the duration"),
+        ("bytes", INT64, "the size of its input or its output, whichever is larger"),
+        (
+            "wait_ns",
+            INT64,
+            "time spent waiting for other members; null if the input does not show it",
+        ),
+        ("transfer_ns", INT64, "time spent moving data: `duration_ns` minus `wait_ns`"),
         ("start_ns", INT64, "start on the rank's own clock"),
         ("duration_ns", INT64, "length on this rank"),
-        ("exposed_ns", INT64, "the part that none of the rank's compute overlaps"),
+        ("exposed_ns", INT64, "the part of `duration_ns` that none of the rank's compute overlaps"),
         ("peer", INT32, "the other rank of a send or receive"),
     ),
     table(
@@ -128,7 +153,7 @@ _TABLES = (
         "communicator",
         ("comm", TEXT, "name, unique in the job"),
         ("dimension", TEXT, "data, tensor, context, expert, pipeline or other"),
-        ("size", INT32, "members, seen or not"),
+        ("size", INT32, "number of members, including any without data"),
         ("ranks", pa.list_(INT32), "the known members"),
     ),
     table(
@@ -153,8 +178,12 @@ _TABLES = (
         "findings",
         "finding of the latest diagnosis",
         ("cause", TEXT, "what is wrong"),
-        ("detail", TEXT, "what telemetry adds"),
-        ("ranks", pa.list_(INT32), "culprits, never victims"),
+        ("detail", TEXT, "a more specific cause, from telemetry or logs"),
+        (
+            "ranks",
+            pa.list_(INT32),
+            "the ranks that cause the delay, never those that wait for them",
+        ),
         ("hosts", pa.list_(TEXT), "the culprits' machines"),
         ("stage", INT32, "the pipeline stage at fault"),
         ("pattern", TEXT, "persistent, transient, rotating or periodic"),
@@ -166,13 +195,17 @@ _TABLES = (
         ("sql", TEXT, "a query that reproduces the evidence"),
         ("action", TEXT, "what to do"),
         ("confidence", TEXT, "confirmed, or likely if the input fits another explanation too"),
-        ("lost_fraction_range", pa.list_(FLOAT), "holds the true share nine times in ten"),
+        (
+            "lost_fraction_range",
+            pa.list_(FLOAT),
+            "a low and a high bound that hold the true `lost_fraction` nine times in ten",
+        ),
         ("drill", BOOL, "planted on purpose by `laggard run --drill`"),
     ),
 )
 
-# Several kinds of recording have these tables. Rows that the job's table of that name does not
-# show as they are, are kept in a table with this prefix.
+# A job can have several recordings, each with rows for these tables. A recording's rows that do not
+# appear unchanged in the job's merged table are kept in a table with this prefix.
 OWN = "own_"
 SHARED = ("ranks", "steps", "redone_steps", "attempts", "events", "collectives", "communicators")
 TABLES = _TABLES + tuple(

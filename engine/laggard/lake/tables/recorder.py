@@ -1,4 +1,4 @@
-"""The tables of what the recorder knows beyond a step's parts."""
+"""Tables of what the recorder writes besides step times."""
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ _STARTED = ("started_ns", INT64, "Unix time at which the process began to record
 TABLES = (
     table(
         "group_waits",
-        "rank, step and process group that it waited for",
+        "rank, step and process group that the rank waited for",
         _RANK,
         ("step", INT64, "step number"),
         ("start_ns", INT64, "start of the step, which tells apart the runs of a redone step"),
@@ -26,36 +26,44 @@ TABLES = (
     ),
     table(
         "rank_states",
-        "process of a rank, as it last stood",
+        "process of a rank, with the last status that it wrote",
         _RANK,
         _STARTED,
         ("state", TEXT, "running, finished, failed, crashed, terminated, or stopped (recording)"),
         ("step", INT64, "the last step that it finished"),
-        ("waits", INT64, "how many waits it has entered since"),
+        ("waits", INT64, "how many waits it has entered since that step"),
         ("phase", TEXT, "compute, loading, waiting, checkpoint, evaluation or paused"),
         ("comm", TEXT, "the process group that it waits for"),
-        ("on_device", BOOL, "it computes on a GPU, so its host may be ahead of its work"),
+        (
+            "on_device",
+            BOOL,
+            "it computes on a GPU, so its CPU thread may be ahead of the GPU's work",
+        ),
         ("host", TEXT, "the machine"),
         ("stage", INT32, "pipeline stage"),
         ("world_size", INT32, "ranks in its job"),
         ("stepped_ns", INT64, "Unix time at which its last step ended"),
         ("heard_ns", INT64, "Unix time at which it last wrote its status"),
-        ("heartbeat_ns", INT64, "the longest that it goes without doing so while it lives"),
-        ("usual_step_ns", INT64, "the median of its latest steps"),
+        ("heartbeat_ns", INT64, "the longest time between two status writes while it is alive"),
+        ("usual_step_ns", INT64, "the median length of its latest steps"),
         ("ended_ns", INT64, "Unix time at which it ended"),
         ("error", TEXT, "the exception or fatal signal that ended it"),
     ),
     table(
         "stacks",
-        "frame of a thread of a rank that hung or died",
+        "stack frame of a thread, in a rank that hung or died",
         _RANK,
         _STARTED,
-        ("source", TEXT, "its occasion: stall, watchdog (GIL held), signal, crash or error"),
+        (
+            "source",
+            TEXT,
+            "why the stack was written: stall, watchdog (GIL held), signal, crash or error",
+        ),
         ("thread", TEXT, "the thread's name or id"),
         ("is_training", BOOL, "the thread runs the training loop"),
         ("depth", INT32, "0 for the innermost frame"),
-        ("function", TEXT, "its name"),
+        ("function", TEXT, "the function's name"),
         ("file", TEXT, "its source file"),
-        ("line", INT32, "the line that runs"),
+        ("line", INT32, "the line that was running"),
     ),
 )

@@ -45,7 +45,11 @@ TABLES = (
         ("flaws", INT32, "bits for the damage that the rank's own file shows"),
         ("all_flaws", INT32, "the same, with what its peers show"),
         ("moved_ns", INT64, "time spent waiting for another rank's profiler to start"),
-        ("excess_ns", INT64, "the part of the length that the job did not spend"),
+        (
+            "excess_ns",
+            INT64,
+            "time caused by profiling or by lost records, which is subtracted from step_ns",
+        ),
         internal=True,
     ),
     table(

@@ -96,7 +96,7 @@ def _weigh_loading(own: list[HostBlame], ran: list[JobEvidence]) -> None:
     ):
         for blame in loading:
             blame.on = "unclear" if follows else "workload"
-            blame.doubt = "loading data may be slow by the job's doing"
+            blame.doubt = "slow data loading may be caused by the job and not by the host"
 
 
 def _usual_steps(diagnosed: Sequence[JobEvidence]) -> dict[int, list[float]]:
@@ -136,4 +136,4 @@ def _weigh(blame: HostBlame, hosts: int, mostly: bool) -> None:
     # Among many runs in which that rank is fine, two bad machines can hold it by chance.
     if mostly or hosts > 2:
         blame.on = "workload" if mostly and hosts > 2 else "unclear"
-        blame.doubt = f"in like jobs the same rank is as slow on {hosts} different hosts"
+        blame.doubt = f"in similar jobs the same rank is just as slow on {hosts} different hosts"

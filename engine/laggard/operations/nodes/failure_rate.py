@@ -41,8 +41,8 @@ def failure_rate(
         raise UsageError(f"the fleet cannot have {hosts} hosts: {by_host.height} have failed")
     if fleet_size is None and hosts == by_host.height > 0:
         warnings.append(
-            "Only hosts that failed are known, which makes one host look worse than it is; "
-            "give --fleet-size."
+            "Only hosts that failed are known, so the failure rate of a single host is "
+            "overstated; give --fleet-size with the number of hosts in the fleet."
         )
     count, up_s = faults.height, hosts * observed_s - float(by_host["down_s"].sum())
     measurable = count > 0 and observed_s > 0
@@ -72,8 +72,8 @@ def _on_one_calendar(
         moments = [time for seen in diagnosed for time in (seen.start_ns, seen.end_ns)]
     moments += [*faults["time_ns"], *faults["end_ns"].drop_nulls()]
     warning = (
-        f"Only some logs have dates, so failures of the other kind are left out ({others:,}); "
-        "ingest undated logs with --at."
+        "Only some logs have dates. Dated and undated failures cannot share a timeline, so some "
+        f"failures are left out ({others:,}); ingest undated logs with --at."
     )
     return faults, moments, [warning] if others else []
 

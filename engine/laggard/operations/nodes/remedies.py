@@ -70,6 +70,7 @@ def _usable(host: str, harmless: bool) -> bool:
     if harmless and not _NOT_ONE_NODE.search(host):
         return True
     logging.getLogger("laggard").warning(
-        "%r is left out, since that name could be taken for something else; handle it by hand", host
+        "host %r is left out, since a shell or scheduler could misread its name; handle it by hand",
+        host,
     )
     return False

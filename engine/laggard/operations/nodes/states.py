@@ -109,7 +109,12 @@ class Node:
     def failed(self, time_ns: int, what: str) -> None:
         self._trouble(time_ns)
         if self.state == "healthy":
-            self._move(time_ns, "watch", "reported a fault, and no recovery", [what])
+            self._move(
+                time_ns,
+                "watch",
+                "reported a fault, and has not reported recovering from it",
+                [what],
+            )
 
     def acted_on(self, time_ns: int, action: str, note: str | None) -> None:
         state: State = "healthy"
@@ -163,7 +168,7 @@ def _tier(blame: HostBlame, earlier: _OtherJobs) -> tuple[State, str]:
     if doubt := _doubt(blame, earlier):
         return "watch", f"{reason}, but {doubt}"
     if not period.ongoing:
-        return "replace_at_checkpoint", f"{reason}, though not at its end"
+        return "replace_at_checkpoint", f"{reason}, though it had recovered by the job's end"
     return "replace_now" if period.slowdown >= _NOW else "replace_at_checkpoint", reason
 
 
@@ -177,7 +182,7 @@ def _doubt(blame: HostBlame, earlier: _OtherJobs) -> str:
     if host_at_fault(blame.finding) != "yes" and not (blame.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.
         if not earlier.slow_at_other_ranks:
-            return "that may be the job's doing"
+            return "that may be caused by the job and not by the host"
     elif period.windows < CONSECUTIVE_WINDOWS and (not earlier.slow or period.share_of_steps < 0.5):
         return "for too few steps to be sure"
     if not period.ongoing and period.share_of_steps < _LONG_PERIOD and not earlier.slow:
@@ -190,9 +195,9 @@ def _evidence(blame: HostBlame) -> list[str]:
     if period.slowdown is None:
         return blame.finding.evidence
     measured = (
-        f"In {blame.job_evidence.job.id}, {ranks_named(period.ranks)} trailed the peers' median in "
-        f"{counted(period.windows, 'consecutive window')} of {period.window_steps} "
-        f"steps (steps {period.first_step} to {period.last_step}), lately by {period.slowdown:.1%} "
-        "of a healthy step."
+        f"In {blame.job_evidence.job.id}, {ranks_named(period.ranks)} ran behind the median rank "
+        f"in {counted(period.windows, 'consecutive window')} of {period.window_steps} steps "
+        f"(steps {period.first_step} to {period.last_step}). The latest delay was "
+        f"{period.slowdown:.1%} of a healthy step."
     )
     return [measured, *blame.finding.evidence]

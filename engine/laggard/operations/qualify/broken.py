@@ -45,8 +45,8 @@ def judge_broken(
     if strays:
         warnings.append(
             f"{counted(len(strays), 'broken run')} had no node to blame "
-            f"({listed(sorted(set(strays)))}). Those nodes finished with many others, and pass; "
-            "if it recurs, check the network between them"
+            f"({listed(sorted(set(strays)))}). Those nodes pass, because they finished the test "
+            "with many other nodes; if it happens again, check the network between them"
         )
     return checks, records
 
@@ -99,8 +99,8 @@ def _factor_check(host: str, broken: Sequence[SpeedRun]) -> Check:
         test="runs across nodes",
         verdict="fail" if sum(run.wrong for run in own) > 1 else "inconclusive",
         detail=(
-            f"it was in {len(own)} of the {len(broken)} that {problems} or did not finish, "
-            f"with {host_list(partners)}; check its NICs, cables and switch ports"
+            f"it was in {len(own)} of the {len(broken)} runs that {problems} or did not "
+            f"finish, with {host_list(partners)}; check its NICs, cables and switch ports"
         ),
     )
 

@@ -49,7 +49,7 @@ class Network:
         for each in self.slow_groups:
             tests.setdefault(" and ".join(map(host_list, each.groups)), []).append(each)
         notes = [
-            f"The groups {groups} are fast inside, and slow only with each other "
+            f"The groups {groups} are each fast internally, and slow only with each other "
             f"({'; '.join(map(_speed, own))}): check the links between their switches"
             for groups, own in tests.items()
         ]
@@ -67,9 +67,9 @@ class Network:
         often = [f"{host} is in {counts[host]}" for host in common_factors(teams, self._teams)]
         share = statistics.median(run.value / run.reference for run in self._scattered)
         return (
-            f"{counted(len(teams), 'run')} of nodes that are fast with others reached about "
-            f"{share:.0%} of the reference, and form no groups; "
-            f"{listed(often) if often else 'no node stands out'}. "
+            f"{counted(len(teams), 'run')} reached only about {share:.0%} of the reference "
+            "speed, although the same nodes are fast with other partners. They form no groups "
+            f"that would point to a switch; {listed(often) if often else 'no node stands out'}. "
             "Check routing and congestion; --format json lists them as slow_runs"
         )
 

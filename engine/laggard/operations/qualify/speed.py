@@ -82,10 +82,11 @@ class _Score:
     def alone(self) -> str:
         if self.run.device is None:
             return (
-                f"{self.describe(None)}; the log lists no devices, so no run is known to be alike"
+                f"{self.describe(None)}; the log lists no devices, so it is not known which runs "
+                "used the same hardware"
             )
         advice = "test more nodes, or give --baseline"
-        return f"{self.describe(None)}; no like run to compare it with: {advice}"
+        return f"{self.describe(None)}; there is no similar run to compare it with: {advice}"
 
     def fading(self, tolerance: float) -> str:
         """Words for a run that started well and ended slow; else empty."""
@@ -150,8 +151,8 @@ def _comparable(
             yield kind, alike
         elif kind in known_good or len({run.hosts for run in alike}) >= _A_BATCH:
             warnings.append(
-                f"Some {alike[0].test} logs ({len(alike)}) list no devices; having the same sizes "
-                "and ranks, they are taken to be from like hardware"
+                f"Some {alike[0].test} logs ({len(alike)}) list no devices. They have the same "
+                "message sizes and ranks, so they are taken to be from like hardware"
             )
             yield kind, alike
         else:
@@ -209,8 +210,9 @@ def _unless_outrun(checks: list[Check], tolerance: float, warnings: list[str]) -
     hosts = {check.host for check in checks}
     if ahead and len(hosts) > 1:
         warnings.append(
-            f"In {checks[0].test}, far faster than the reference: {_listed(ahead)}. "
-            "The rest may all be slow; give --baseline"
+            f"In {checks[0].test}, some nodes are far faster than the reference: "
+            f"{_listed(ahead)}. The rest may all be slow; give --baseline with results of "
+            "known-good nodes"
         )
     for check in checks:
         if ahead and check.verdict == "pass" and check.host not in ahead and len(hosts) <= 3:
@@ -233,7 +235,10 @@ def _unless_noise(check: Check, tolerance: float, noise: float) -> Check:
         return check
     if check.value < (1 - tolerance) * (1 - noise) * check.reference:
         return check
-    detail = f"{check.detail}; but like runs vary by {noise:.0%} as they go: test again"
+    detail = (
+        f"{check.detail}; but the speed of similar runs varies by {noise:.0%} within a run, "
+        "so this may be noise: test again"
+    )
     return replace(check, verdict="inconclusive", detail=detail)
 
 
@@ -289,7 +294,7 @@ def _judge_joint(
         if len(own) == len(scores) > 1 and not slow:
             warnings.append(
                 f"{host} took part in every run of {title_of(own[0].run)}, so if it is slow, all "
-                "are; test a pair without it"
+                "the runs are slow and none stands out; test a pair without it"
             )
     together = [score.slow_run(reference) for score in slow if cleared.issuperset(score.run.hosts)]
     slow_teams = {score.run.hosts for score in slow}

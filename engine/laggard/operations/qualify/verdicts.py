@@ -34,7 +34,7 @@ def qualify_nodes(
     if untimed := {name for name, _ in self_tests} - {check.host for check in checks}:
         context.warnings.append(
             f"Some nodes ({len(untimed)}) have only dcgmi diag results, which a slow node can "
-            "pass; add laggard sweep or nccl-tests"
+            "pass; add results of laggard sweep or nccl-tests"
         )
     for name, result in self_tests:
         if result.status != "skip":

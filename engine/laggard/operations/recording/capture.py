@@ -63,7 +63,10 @@ def ask(folder: Path, steps: int, tries: int = 1) -> Pending:
     statuses = list(_running(folder).values())
     if any(status.step is None or not status.step_s for status in statuses):
         if time.time() - _oldest_word(statuses) / 1e9 > _EXPORT_S:
-            raise InputError(folder, "the job has ended: its ranks have long been silent")
+            raise InputError(
+                folder,
+                "the job has ended: none of its ranks has written its status for a long time",
+            )
         raise NotSteppingYetError(folder, "the job has not finished two steps yet")
     earlier = _requests(folder)
     busy = {s.capture.id for s in statuses if s.capture and s.capture.state == "accepted"}
@@ -113,7 +116,11 @@ def _check(folder: Path, pending: Pending) -> Pending | Capture:
     if any(report.state == "missed" for report in said.values()):
         withdraw(folder, request)
         if pending.tries >= _MOST_TRIES:
-            raise InputError(folder, "the ranks notice requests too late; is the disk slow?")
+            raise InputError(
+                folder,
+                "the ranks see the request to profile too late to start together; check "
+                "whether the shared disk is slow",
+            )
         return ask(folder, request.steps, pending.tries + 1)
     late = [rank for rank in pending.ranks if rank not in said or said[rank].state != "done"]
     if not late:
@@ -175,7 +182,9 @@ def _running(folder: Path) -> dict[int, Status]:
         launched = folder / settings.CONTROL_FOLDER
         if launched.exists() and time.time() - launched.stat().st_mtime < _STARTING_S:
             raise NotSteppingYetError(folder, "no rank has started yet")
-        raise InputError(folder, "no job records here; start one with laggard run --out")
+        raise InputError(
+            folder, "no job records here; start one with laggard run --out and this folder"
+        )
     statuses = _latest(folder)
     if not statuses:
         raise InputError(folder, "the job has ended")

@@ -77,7 +77,10 @@ def _device(wanted: str, local_rank: int) -> Any:
     # Slurm can show each task its own GPU alone.
     index = 0 if count == 1 else local_rank
     if index >= count:
-        raise UsageError(f"this node has {count} GPUs and more processes; start one for each GPU")
+        raise UsageError(
+            f"this node has {count} GPUs and more processes than that; start one process "
+            "for each GPU"
+        )
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 

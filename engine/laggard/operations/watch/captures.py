@@ -45,11 +45,17 @@ def ask_within(budget: CaptureBudget, log: CaptureLog, folder: Path, now_s: floa
     if log.pending or (log.asked_s and now_s - log.asked_s[-1] < budget.apart_s):
         return ""
     if len(log.asked_s) >= budget.per_day:
-        return f"; not profiled, as the {budget.per_day} captures allowed in a day are used"
+        return (
+            f"; not profiled, as the {budget.per_day} captures allowed in a day are used up "
+            "(see --captures-per-day)"
+        )
     try:
         stored = capture.stored_bytes(folder)
         if sum(stored) + max(stored, default=0) > budget.disk_bytes:
-            return f"; not profiled, as captures may take only {size(budget.disk_bytes)}"
+            return (
+                f"; not profiled, as captures may take only {size(budget.disk_bytes)} of "
+                "disk (see --capture-gib)"
+            )
         log.pending = capture.ask(folder, budget.steps)
     except (LaggardError, OSError) as error:
         return f"; not profiled: {error}"

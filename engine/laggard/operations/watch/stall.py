@@ -39,7 +39,11 @@ def judge_stall(folder: Path, stall: Stall) -> Condition | None:
         return _failed(states, step)
     ended = [state.state for state in current if state.state in ("finished", "stopped")]
     if ranks and len(ended) == len(ranks):
-        message = "the recorder gave up; see the job's log" if "stopped" in ended else ""
+        message = (
+            "the recorder gave up and stopped recording; see the job's log for the reason"
+            if "stopped" in ended
+            else ""
+        )
         return Condition("finished", message or "every rank ended cleanly", step)
     idle_s = stall.now_s - max(stall.progress_s, started_s)
     patient = any(

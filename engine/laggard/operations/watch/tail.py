@@ -91,7 +91,8 @@ class Tail:
             folders = sorted({as_path(cursor.path).parent for _, _, cursor in queue})
             if len(folders) > 1:
                 _log.warning(
-                    "rank %d has rows in both %s and %s; if those are two jobs, watch each apart",
+                    "rank %d has rows in both %s and %s; if those are two jobs, watch each in "
+                    "its own folder",
                     rank,
                     *folders[:2],
                 )

@@ -49,7 +49,10 @@ class NewTraces:
             if isinstance(outcome, LaggardError):
                 _log.warning("new traces were not diagnosed: %s", outcome)
             elif outcome.verdict == "inconclusive":
-                _log.info("new traces are inconclusive: laggard diagnose %s", outcome.job)
+                _log.info(
+                    "new traces are inconclusive; for the reason, run laggard diagnose %s",
+                    outcome.job,
+                )
             else:
                 yield _condition(outcome)
 

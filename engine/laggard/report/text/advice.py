@@ -40,12 +40,18 @@ def together(advice: Advice) -> str | None:
     if len(advice.combined) < 2:
         return None
     names = ", ".join(name.replace("_", " ") for name in advice.combined)
-    return f"Replayed together ({names}), they save {percent(advice.combined_gain)}."
+    return (
+        f"Applied together ({names}), they save {percent(advice.combined_gain)} of the time "
+        "in a replay."
+    )
 
 
 def convergence_warning(advice: Advice) -> str:
     if advice.options[0].changes_convergence:
-        return "Nothing was found to repair. What would help changes how the model converges:"
+        return (
+            "Nothing was found to repair. These options would help, but each changes how "
+            "the model converges:"
+        )
     return "These change how the model converges, so they come last:"
 
 

@@ -14,7 +14,10 @@ def doctor_text(installation: Mapping[str, Any]) -> str:
         "libraries": installation["libraries"],
         "threads": installation["threads"],
         "kernel cache": installation["kernel_cache"]
-        or "none is writable, so every run compiles; set NUMBA_CACHE_DIR",
+        or (
+            "no cache folder is writable, so every run compiles the kernels again; set "
+            "NUMBA_CACHE_DIR"
+        ),
         "GPU": installation["gpu"] or f"none: {installation['why_no_gpu']}",
     }
     if installation["compiled"] is not None:

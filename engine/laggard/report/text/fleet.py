@@ -19,7 +19,7 @@ def fleet_text(report: Fleet, top: int = 10) -> str:
         slow = f"{percent(period.slow_job_share)} of judged jobs ({period.slow_jobs:,})"
         lines += [
             ("Lost", f"{percent(period.waste_fraction)} of the time: {lost}"),
-            ("Slow", f"{slow} run at least 10% slow"),
+            ("Slow", f"{slow} took at least 10% longer because of stragglers"),
         ]
     if report.trend["waste_fraction"].count() > 1:
         lines.append(("Trend", sparkline(report.trend["waste_fraction"].to_list(), low=0)))
@@ -81,7 +81,8 @@ def change(report: Fleet) -> str:
         return f"no job to compare with in {earlier}"
     text = (
         f"in {earlier}, waste was {percent(before.waste_fraction)} over "
-        f"{counted(before.jobs, 'job')}, and {percent(before.slow_job_share)} were slow"
+        f"{counted(before.jobs, 'job')}, and {percent(before.slow_job_share)} of the jobs were "
+        "slow"
     )
     if now.waste_fraction is None:
         return text
@@ -95,9 +96,16 @@ def notes(report: Fleet) -> list[str]:
         said.append(f"Outside the period: {outside}. Use --since all to include every job.")
     if report.undated_jobs:
         undated = counted(report.undated_jobs, "job")
-        said.append(f"Counted from ingest, for lack of a wall clock: {undated}.")
+        said.append(
+            "Counted from the time of ingest, because the input has no wall clock times: "
+            f"{undated}."
+        )
     if unjudged := verdicts["hung"] + verdicts["inconclusive"]:
-        said.append(f"Hung or inconclusive, and so in no total: {counted(unjudged, 'job')}.")
+        said.append(
+            f"Hung or inconclusive, and so left out of the totals: {counted(unjudged, 'job')}."
+        )
     if (unmeasured := report.period.unmeasured_gpu_hours) > 0.01 * report.period.gpu_hours:
-        said.append(f"Unmeasured, and so perhaps work or waiting: {gpu_time(unmeasured)}.")
+        said.append(
+            f"Unmeasured time, which may be either work or waiting: {gpu_time(unmeasured)}."
+        )
     return said

@@ -51,7 +51,9 @@ def _headlines(result: Goodput) -> list[tuple[str, str]]:
         lines.append(("", f"{percent(result.observed_goodput)} of the part that was observed"))
     if result.reported_utilization is not None:
         utilization = percent(result.reported_utilization)
-        lines.append(("Utilisation", f"{utilization} as the GPUs report it, waiting included"))
+        lines.append(
+            ("Utilisation", f"{utilization} as the GPUs report it, which counts waiting as busy")
+        )
     if result.useful_steps_per_hour is not None:
         tokens = result.tokens_per_hour
         also = "" if tokens is None else f" and {number(tokens)} tokens"
@@ -66,7 +68,12 @@ def _headlines(result: Goodput) -> list[tuple[str, str]]:
     if result.allocated_cost is not None and result.cost is not None:
         not_lost = sum(result.cost[kind] for kind in ("productive", "unmeasured", "unobserved"))
         seen = max(result.allocated_cost - not_lost, 0)
-        lines.append(("Cost", f"{result.allocated_cost:,.2f}, of which {seen:,.2f} was seen lost"))
+        lines.append(
+            (
+                "Cost",
+                f"{result.allocated_cost:,.2f}, of which {seen:,.2f} is known to have been lost",
+            )
+        )
     return lines
 
 

@@ -22,7 +22,7 @@ _CURVE_WIDTH = 40
 _SHOWN_STAGES = 32
 _SHOWN_STEPS = 12
 _PASS_GLYPHS = {"forward": "Ff", "backward": "Bb", "weight": "Ww", "optimizer": "OO"}
-_CONVERGENCE = "This changes convergence: compare the loss, not only the steps a second."
+_CONVERGENCE = "This changes convergence, so compare the training loss as well as the speed."
 
 
 def rows_of(parts: Sequence[Result], *columns: str) -> pl.DataFrame:

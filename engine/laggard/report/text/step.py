@@ -17,7 +17,7 @@ def step_text(story: StepStory) -> str:
         _headline(story),
         _section("Critical path", _longest_links(story.critical_path), _ROWS * 2),
         _section("Who waited for whom", _waits(story.waits), _ROWS),
-        _section("Ranks, by work above their peers'", story.ranks, _ROWS),
+        _section("Ranks, by how much longer they worked than their peers", story.ranks, _ROWS),
         _section("Telemetry", story.telemetry, _READINGS),
         _section("Events", story.events, _READINGS),
         "\n".join(wrap(warning, "Note  ") for warning in story.warnings),

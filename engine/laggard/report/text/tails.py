@@ -36,7 +36,13 @@ def tails_text(tails: Tails) -> str:
     ]
     if tails.metric == "step" and ranks.height > 1:
         lines.append(
-            paint(wrap("Ranks wait for each other: --metric work tells them apart."), "dim")
+            paint(
+                wrap(
+                    "Ranks wait for each other, so their step times are alike; use --metric "
+                    "work to tell them apart."
+                ),
+                "dim",
+            )
         )
     return "\n".join(lines)
 

@@ -9,7 +9,7 @@ from laggard.analysis.compare import Comparison
 from laggard.analysis.replay.whatif import WhatIf
 from laggard.report.text.tables import table_text
 from laggard.report.text.terminal import wrap
-from laggard.units import duration, percent, ranges
+from laggard.units import duration, percent, ranks_named
 
 _WORST_SHOWN = 8
 _VERDICTS = {
@@ -35,12 +35,14 @@ def whatif_rows(result: WhatIf) -> pl.DataFrame:
 
 def whatif_text(result: WhatIf) -> str:
     ideal, replayed = _seconds(result.ideal_step_s), _seconds(result.replayed_step_s)
-    lost = f"{percent(result.lost_fraction)} of the time, to the findings of `laggard diagnose`"
+    lost = (
+        f"{percent(result.lost_fraction)} of the time is lost to the findings of `laggard diagnose`"
+    )
     lines = {"Lost": lost} if result.lost_fraction else {}
     lines |= {
         "Slowdown": f"{result.slowdown:.3f}x: a step takes {replayed}, and would take {ideal} with "
         "the work spread evenly",
-        "Replay": f"{percent(result.replay_error)} off the recorded "
+        "Replay": f"the replayed step is {percent(result.replay_error)} off the recorded "
         f"{_seconds(result.recorded_step_s)}",
     }
     if result.fixed_step_s is not None:
@@ -50,15 +52,19 @@ def whatif_text(result: WhatIf) -> str:
         lines["Fixed"] = f"{saves}, with {', '.join(result.fixes)}"
     if result.worst_workers_gain is not None:
         gain = percent(result.worst_workers_gain)
-        lines["Workers"] = f"making rank {ranges(result.worst_workers)} ideal removes {gain} of it"
+        lines["Workers"] = (
+            f"making {ranks_named(result.worst_workers)} ideal removes {gain} of the slowdown"
+        )
     if result.last_stage_gain is not None:
         lines["Stages"] = (
-            f"making the last stage ideal removes {percent(result.last_stage_gain)} of it"
+            f"making the last stage ideal removes {percent(result.last_stage_gain)} of the slowdown"
         )
     rows = whatif_rows(result).filter(pl.len().over("by") > 1).sort("slowdown", descending=True)
     worst = rows.group_by("by", maintain_order=True).head(_WORST_SHOWN)
     table = table_text(worst)
-    heading = wrap("Slowdown of the ideal job with only this part as recorded, worst first:")
+    heading = wrap(
+        "The slowdown that each part would cause alone, if all else were ideal (worst first):"
+    )
     return "\n".join([*_labelled(lines), "", heading, table, *_warnings(result.warnings)])
 
 
@@ -91,7 +97,7 @@ def _operator_changes(result: Comparison) -> list[str]:
         }
         for change in result.operators
     ]
-    return ["", wrap("Operators that changed, in a step:"), table_text(pl.DataFrame(rows))]
+    return ["", wrap("Operators whose time in a step changed:"), table_text(pl.DataFrame(rows))]
 
 
 def _seconds(value: float) -> str:

@@ -57,7 +57,10 @@ def rebalance(problem: Problem) -> Iterator[Remedy]:
         "layers.",
         risk="Low."
         if problem.facts.split
-        else "Low. Layers are whole; give --layers or --split for a real split.",
+        else (
+            "Low. Layers cannot be divided; give --layers or --split to get a split in "
+            "whole layers."
+        ),
         saving=evidence.model.saving(part, amounts, evenly=True),
         split=(split if problem.facts.split else split / split.sum()).tolist(),
     )
@@ -81,8 +84,8 @@ def change_schedule(problem: Problem) -> Iterator[Remedy]:
             cause=problem.found.cause,
             action=action,
             price=price,
-            risk="It shortens the bubble and leaves the heavy stage. Modelled, taking today's as "
-            "1F1B.",
+            risk="It shortens the pipeline bubble, but the heavy stage stays heavy. "
+            "The gain is modelled, assuming that the job runs 1F1B.",
             modelled_ns=saved * len(problem.evidence.profile.steps),
         )
 
@@ -112,7 +115,7 @@ def absorb_slow_link(problem: Problem) -> Iterator[Remedy]:
         "PipeMorph does.",
         price=f"Activations of {best.peak_activations:g} microbatches at once, against "
         f"{plain.peak_activations:g}.",
-        risk="The link stays slow. Modelled, taking today's schedule as 1F1B.",
+        risk="The link stays slow. The gain is modelled, assuming that the job runs 1F1B.",
         modelled_ns=(plain.step_s - best.step_s) * 1e9 * int(found.affected.sum()),
     )
 

@@ -214,5 +214,8 @@ def _no_options(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "healthy":
         return "Do nothing: the job is healthy."
     return " ".join(
-        ["Change nothing yet: the input cannot tell.", *diagnosis.coverage.warnings[-1:]]
+        [
+            "Change nothing yet: the input cannot tell whether the job has a straggler.",
+            *diagnosis.coverage.warnings[-1:],
+        ]
     )

@@ -85,8 +85,8 @@ def nonuniform_tensor(problem: Problem) -> Iterator[Remedy]:
         f"{tensor - 1}.",
         price=f"Framework support for resharding; the batch shrinks by {batch_lost:.1%}, which "
         "the gain allows for.",
-        risk="Changes convergence a little, through the batch. Helps only if one GPU of the group "
-        "is slow.",
+        risk="Changes convergence a little, because the batch shrinks. Helps only if "
+        "one GPU of the group is slow.",
         modelled_ns=float(evidence.model.replayed.sum() - repaired / (1 - batch_lost)),
         changes_convergence=True,
         ranks=found.ranks,

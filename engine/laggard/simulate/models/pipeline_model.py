@@ -76,10 +76,13 @@ class PipelineModel:
         for load in self.loads:
             within(0.001, 1000, stage_loads=load)
         if self.link_delay_ms or self.slow_link:
-            require(self.stages > 1, "one stage has no link to slow")
+            require(self.stages > 1, "a pipeline of one stage has no link to slow")
             whole(0, self.stages - (1 if self.chunks > 1 else 2), slow_link=self.slow_link)
         if self.stall_ms or self.stall_step:
-            require(self.stall_step < self.steps - 1, "a step must follow stall_step")
+            require(
+                self.stall_step < self.steps - 1,
+                "a step must follow stall_step, so it cannot be the last step",
+            )
             whole(0, self.steps, stall_step=self.stall_step)
         if self.schedule == "interleaved":
             require(self.chunks > 1 and self.stages > 1, "interleaving needs 2 chunks and 2 stages")
