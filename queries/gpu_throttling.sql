@@ -1,7 +1,8 @@
 -- Which GPUs run hot, clocked down or throttled?
 --
 -- The slowest clocks come first. Null means that the metric was not collected. A clock that is low
--- because the GPU is idle, or because of an application clock setting, does not count as throttling.
+-- because the GPU is idle, or because of an application clock setting, does not count as
+-- throttling.
 --
 -- param job VARCHAR = NULL: only this job's hosts, from a minute before the job to a minute after
 -- column host: the machine

@@ -4,7 +4,7 @@
 -- column job: the job, latest first
 -- column start_ns: Unix time at which its recording starts
 -- column ranks: its ranks on the machine
--- column causes: causes of the findings that name the machine; null if there is none, or no diagnosis
+-- column causes: causes of findings that name the machine; null with none, or with no diagnosis
 -- column lost_gpu_hours: what those findings cost
 WITH placed AS (
     SELECT job, list(rank ORDER BY rank) AS ranks FROM ranks WHERE host = $host GROUP BY job

@@ -1,9 +1,9 @@
 -- What did each rank's GPU report during its steps, and does that track the rank's work?
 --
--- Each GPU sample is matched to the step that the GPU's rank was running. This needs the rank's host
--- and GPU index, and assumes that steps and samples were timed by the same clock. Counters and bit
--- masks are left out. For speed, the join goes through time slots of one mean step, which avoids
--- sorting the samples.
+-- Each GPU sample is matched to the step that the GPU's rank was running. This needs the rank's
+-- host and GPU index, and assumes that steps and samples were timed by the same clock. Counters and
+-- bit masks are left out. For speed, the join goes through time slots of one mean step, which
+-- avoids sorting the samples.
 --
 -- param job VARCHAR: the job
 -- column rank: global rank
@@ -12,7 +12,7 @@
 -- column mean: their mean
 -- column low: the least
 -- column high: the greatest
--- column correlation: Pearson's r between a reading and the work of its step; null if either is constant
+-- column correlation: Pearson's r of a reading and its step's work; null if either is constant
 WITH placed AS (
     SELECT rank, regexp_extract(lower(host), '^[0-9.]+$|^[^.]*') AS machine, gpu
     FROM ranks WHERE job = $job

@@ -10,7 +10,7 @@
 -- column gpu: its GPU on that machine
 -- column kernels: how many pairs of kernel name and shape were compared
 -- column slower_kernels: those in which it was over 5% above the median rank
--- column times_median: its time for those kernels, divided by the time that the median rank would take
+-- column times_median: its time for those kernels, divided by what the median rank would take
 WITH by_kernel AS (
     SELECT job, rank, sum(clear_calls) AS calls, sum(clear_ns) AS spent,
         median(sum(clear_ns) / sum(clear_calls)) OVER same AS median_ns

@@ -1,8 +1,8 @@
 -- How long did the job take to reach its usual step time?
 --
--- The job counts as steady from the first of `run` consecutive steps that are all at most `tolerance`
--- above the median step time. Time counts from the first recorded step; `laggard goodput` gives the
--- start-up before that.
+-- The job counts as steady from the first of `run` consecutive steps that are all at most
+-- `tolerance` above the median step time. Time counts from the first recorded step; `laggard
+-- goodput` gives the start-up before that.
 --
 -- param job VARCHAR: the job
 -- param tolerance DOUBLE = 0.1: how far above the median a steady step may be; 0.1 is 10%

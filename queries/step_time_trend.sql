@@ -1,7 +1,7 @@
 -- How has the step time moved over the run?
 --
--- The recorded steps are cut into periods with equal numbers of steps. A step's length is the longest
--- time that any rank took for it.
+-- The recorded steps are cut into periods with equal numbers of steps. A step's length is the
+-- longest time that any rank took for it.
 --
 -- param job VARCHAR: the job
 -- param periods INTEGER = 20: how many periods

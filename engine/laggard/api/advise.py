@@ -52,8 +52,8 @@ def _split(job: StoredJob, layers: int | None, split: tuple[int, ...]) -> tuple[
         split = (layers // stages,) * stages
     if len(split) != stages:
         raise UsageError(
-            f"the job has {counted(stages, 'stage')}, but the split gives layers for "
-            f"{len(split)}; give one number for each stage"
+            f"the job has {counted(stages, 'stage')}, and the split {len(split)}; give --split "
+            "one number of layers for each stage"
         )
     if any(count < 1 for count in split) or sum(split) > _MOST_LAYERS:
         raise UsageError(

@@ -28,7 +28,9 @@ def dask_mapper(address: str) -> Iterator[Mapper]:
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError("--scheduler needs an extra: pip install 'laggard[dask]'") from None
+        raise UsageError(
+            "--scheduler needs an extra package: pip install 'laggard[dask]'"
+        ) from None
     if not address.strip() or re.search(r"[@?]", address):
         raise UsageError("give --scheduler as tcp://HOST:PORT, with no credentials or options")
     if address.endswith(".json") and not Path(address).is_file():

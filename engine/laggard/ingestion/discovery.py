@@ -276,6 +276,7 @@ def _keep_fullest(inputs: list[Input], found: Found) -> None:
         else:
             left_out.setdefault(best[item.kind].name, []).append(item.file.path.name)
     found.warnings += [
-        f"Left out in favour of the {name} input: {listed(files)}. Name them alone to analyse them."
+        f"Left out in favour of the {name} input: {listed(files)}. To analyse these files, give "
+        "them without the others."
         for name, files in left_out.items()
     ]

@@ -22,7 +22,7 @@ from laggard.timeline.topology import described_dimension
 _TABLES = ("flight_records", "flight_status")
 _FILES_PER_PROCESS = 1024
 _DEFAULT_GROUP = "0"
-_TWO_HANGS = "these seem to be dumps of two jobs, so diagnose each one's dumps apart"
+_TWO_HANGS = "these seem to be dumps of two jobs; diagnose each job's dumps separately"
 
 
 class _Communicators:

@@ -29,7 +29,7 @@ _PROCESS = ["host", "pid", "slot"]
 _BATCH_ROWS = 2**17
 _RENUMBERED = (
     "no recorded communicator holds every process, so ranks are numbered by host and process id "
-    "and may not be the job's own; go by the hosts"
+    "and may not be the job's own; rely on the host names, not on the rank numbers"
 )
 
 # A log that has grown since the last ingest repeats its earlier lines.

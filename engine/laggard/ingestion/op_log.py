@@ -28,7 +28,9 @@ def ingest(request: Request, writer: JobWriter) -> None:
     if others or writer.previous:
         other = others[0].file.name if others else f"job {writer.id}"
         raise InputError(
-            item.file.name, f"is one job's op log and {other} another's; two jobs are mixed"
+            item.file.name,
+            f"is one job's op log, and {other} is another job's; two jobs are mixed, so "
+            "ingest them separately",
         )
     context = ReadContext(request.options)
     log: OpLog = next(item.reader.read(item.file, context))

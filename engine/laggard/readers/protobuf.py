@@ -56,7 +56,9 @@ class Messages:
         self._check(protobuf.list_repeated(self.data, spans, tag, ends, np.empty(0, np.int64)))
         count = int(ends.max(initial=0))
         if count > self._most:
-            cause = f"holds {count:,} records, more than a genuine {self._kind} of its size can"
+            cause = (
+                f"holds {count:,} records, more than a genuine {self._kind} of its size can hold"
+            )
             raise InputError(self._file_name, cause)
         found = np.empty(count, np.int64)
         protobuf.list_repeated(self.data, spans, tag, ends, found)

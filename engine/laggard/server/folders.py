@@ -37,7 +37,9 @@ def checked_root(root: str | os.PathLike[str]) -> Path:
     if not path.is_dir():
         raise InputError(root, "not a folder" if os.path.lexists(root) else "no such folder")
     if (path / layout.FORMAT_KEY).exists():
-        raise InputError(root, "is a lake; give the folder that jobs write to, and this as --lake")
+        raise InputError(
+            root, "is a lake; give the folder that jobs write to, and give this one as --lake"
+        )
     return path.resolve()
 
 

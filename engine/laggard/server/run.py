@@ -66,7 +66,7 @@ def serve(
     """
     check_slowdown(slowdown)
     if interval_s <= 0:
-        raise UsageError("the interval must be longer than nothing")
+        raise UsageError("the interval must be longer than zero seconds")
     public = checked_url(url) if url else None
     names = [*allow_hosts, *([urlsplit(public).netloc] if public else [])]
     access = Access.of(host, os.environ.get(TOKEN_VARIABLE), names)
@@ -188,7 +188,10 @@ def checked_url(url: str) -> str:
     except ValueError:
         sound = False
     if not sound or any(mark in url for mark in "@?# ") or not url.isprintable():
-        raise UsageError("--url is where readers reach the server, as in https://laggard.example")
+        raise UsageError(
+            "--url must be the address at which people reach the server, as in "
+            "https://laggard.example"
+        )
     return url.rstrip("/")
 
 

@@ -85,7 +85,11 @@ class _Handler(tornado.web.RequestHandler):
             challenge = {"WWW-Authenticate": 'Basic realm="Laggard", charset="UTF-8"'}
             self._refuse(401, f"Give ${TOKEN_VARIABLE} as a bearer token or password.", challenge)
         elif self.request.method not in ("GET", "HEAD"):
-            self._refuse(405, "This server only reads.", {"Allow": "GET, HEAD"})
+            self._refuse(
+                405,
+                "This server only reads: it accepts no request that would change anything.",
+                {"Allow": "GET, HEAD"},
+            )
 
     async def get(self) -> None:
         arguments = self.request.query_arguments

@@ -43,7 +43,8 @@ _COPIES_WARNING = (
 )
 LOG_WARNING = (
     "A log's step times are the whole job's, shown as rank 0: they can show slow steps but no "
-    "slow rank. To find one, collect a profiler trace or a step table with a row for every rank."
+    "slow rank. To find the slow rank, collect a profiler trace or a step table with a row for "
+    "every rank."
 )
 
 
@@ -182,7 +183,9 @@ def _outline(
     seen = ranks["rank"].to_numpy()
     size = max(int(seen[-1]) + 1, stays.select(pl.max("world_size")).item() or 0)
     if size - len(seen) > _MAX_MISSING_RANKS:
-        cause = f"implies {size:,} ranks and has {len(seen):,}; is `rank` the global rank?"
+        cause = (
+            f"implies {size:,} ranks and has {len(seen):,} in its rows; is `rank` the global rank?"
+        )
         raise InputError(name, cause)
     before = writer.info or JobInfo("step_table", 0, 0, 0)
     gpus = max(before.gpus_per_rank, reading.gpus_per_rank)
@@ -311,8 +314,8 @@ def _restart_warnings(repeats: Repeats) -> list[str]:
     from_scratch = repeats.redone[0][0] <= repeats.opening_step
     cause = "a restart from the beginning, or two jobs mixed" if from_scratch else "a restart"
     return [
-        f"Step numbers repeat ({listed(spans)}), which means {cause}. The table steps has their "
-        "latest run, and redone_steps has the earlier ones."
+        f"Step numbers repeat ({listed(spans)}), which means {cause}. The lake's `steps` table "
+        "has the latest run of each, and `redone_steps` has the earlier ones."
     ]
 
 

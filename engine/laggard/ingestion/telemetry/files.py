@@ -128,7 +128,10 @@ class _Origin:
     def _dated(self, batch: Batch) -> pl.DataFrame:
         rows, (moment, origin) = batch.rows, self._moment
         if origin and batch.table in ("telemetry", "cluster_events"):
-            self._warn(f"what has no time in it was dated {_text(moment)}, {origin}; see --at")
+            self._warn(
+                f"records that carry no time were dated {_text(moment)}, {origin}; see --at "
+                "to give another time"
+            )
         time_ns = (pl.col("time_ns") if "time_ns" in rows else pl.lit(None)).cast(pl.Int64)
         guess = pl.lit(max(moment, 0), pl.Int64)
         if "age_ns" in rows:
@@ -165,7 +168,10 @@ class _Origin:
         if self._stored and not self._stored.info.missing_ranks:
             hosts = self._stored.read("ranks", ["host"])["host"].unique()
             if len(hosts) == 1 and hosts[0] is not None:
-                self._warn(f"names no host, and was put on {hosts[0]}, where job {self._job} ran")
+                self._warn(
+                    f"names no host, and was put on {hosts[0]}, where job {self._job} ran; "
+                    "use --host if it is from another"
+                )
                 return str(hosts[0])
         self._warn("names no host, so it cannot explain a finding; ingest it with --host")
         return None

@@ -78,7 +78,7 @@ def _period(since: str, until: str | None, context: ReadContext) -> tuple[int, i
         raise UsageError(f"--since: {since!r} has no unit; write it like 2h or 7d")
     first, last = moment(since, "--since"), min(moment(until, "--until"), now) if until else now
     if first >= last:
-        raise UsageError("--since must be earlier than --until and than now")
+        raise UsageError("--since must be earlier than --until, and in the past")
     return first // 10**6, last // 10**6
 
 

@@ -46,7 +46,10 @@ def ingest(request: Request, draft: Draft, corrections: Corrections) -> None:
     if held and not _NEEDED_TO_JOIN.isdisjoint(run.listing.expired):
         if not request.inputs:
             return
-        raise LakeError(f"job {draft.id} has had its detail expired; ingest into a new job")
+        raise LakeError(
+            f"job {draft.id} has had its detail expired from the lake, so traces cannot be "
+            "added to it; ingest into a new job"
+        )
     if not request.inputs and not _table_renumbers(run, held):
         return
     warnings: list[str] = []

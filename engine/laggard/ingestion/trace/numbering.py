@@ -9,7 +9,8 @@ from laggard.ingestion.request import Input
 _NOTE = "ranks_by_identity"
 NUMBERED_WARNING = (
     "The profiles state no ranks, so their devices are numbered in order of host and device. "
-    "Go by the host and GPU of a finding, or put each process's profile in a folder such as rank-3."
+    "Rely on a finding's host and GPU, not on its rank, or put each process's profile in a "
+    "folder such as rank-3."
 )
 
 

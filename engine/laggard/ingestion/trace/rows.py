@@ -59,8 +59,8 @@ def _read_file(item: Input, options: ReadOptions) -> FileRows:
     if redone := max(rows.timeline.windows.redone for rows in windows):
         context.warn(
             item.file,
-            f"its step numbers go back, as after a restart; {redone:,} step(s) that this undid "
-            "are left out",
+            f"its step numbers go back, as after a restart; {redone:,} step(s) that the restart "
+            "undid are left out",
         )
     return FileRows(windows, context.warnings)
 

@@ -264,8 +264,9 @@ def _step_warnings(job: TracedJob) -> list[str]:
             warnings.append(f"No step markers on {ranks_named(ranks)}: {consequence}.")
     if sum(fact.step_source != "markers" for fact in job.facts) > len(job.members):
         warnings.append(
-            "A rank's files are taken as windows of one job; without markers, two jobs would look "
-            "the same."
+            "A rank's files are taken as windows of one job, profiled at different times. "
+            "Without step markers, files of two jobs would look the same, so check that they "
+            "belong together."
         )
     counts = np.bincount(job.steps.member, minlength=len(job.members))
     if short := job.members.rank[counts < counts.max()].tolist():

@@ -45,7 +45,10 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
                 what = "skipped: a straggler report that is cut short or mixed with other output"
                 problems.add(what, lines.filter(~pl.col("line").is_in(read))["line"])
             if sum(map(len, frames)) > MOST_ROWS:
-                cause = f"has over {MOST_ROWS // len(_FIGURES):,} straggler reports; give a part"
+                cause = (
+                    f"has over {MOST_ROWS // len(_FIGURES):,} straggler reports; give a "
+                    "part of the log"
+                )
                 raise InputError(file.name, cause)
     sizes = {name: settings.get(name) for name in ("world_size", "tensor_size", "pipeline_size")}
     yield Report("rank_extremes", [row | sizes for rows in frames for row in rows.to_dicts()])

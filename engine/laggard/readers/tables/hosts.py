@@ -39,7 +39,9 @@ def read_hosts(path: Path | str) -> dict[int, tuple[str, int | None]]:
     table = pl.concat(frames).unique(["rank", "host", "gpu"], keep="first", maintain_order=True)
     twice = table.filter(~pl.col("rank").is_first_distinct())
     if twice.height:
-        raise problems.refuse(twice[LINE][0], twice["rank"][0], "is a rank that was placed before")
+        raise problems.refuse(
+            twice[LINE][0], twice["rank"][0], "is a rank that was placed before, on an earlier line"
+        )
     return {rank: (host, gpu) for _, rank, host, gpu in table.iter_rows()}
 
 

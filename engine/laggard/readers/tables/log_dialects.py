@@ -63,8 +63,8 @@ def _megatron(records: pl.DataFrame, log: Log, unit_ns: float = 1e6) -> pl.DataF
     blended = count.shift().is_null() & ((alone - _ELAPSED).abs() < (printed - _ELAPSED).abs() / 4)
     if records.select(blended.any()).item():
         log.problems.note(
-            "the second time printed is a mean that includes the first iteration, "
-            "which was taken out of it"
+            "the second time printed is a mean that includes the first iteration, so the first "
+            "iteration's time was subtracted from it"
         )
     return records.with_columns(step_ns=pl.when(blended).then(alone).otherwise(printed))
 

@@ -30,8 +30,8 @@ _PARTS = {
     **dict.fromkeys(("forward-recv", "backward-send-forward-recv"), "receives"),
 }
 _SLOW_GROUP = (
-    "Megatron's timers count waits inside a tensor- or expert-parallel group as compute, so they "
-    "can find a slow group but not the slow GPU in it; a profile of those ranks can"
+    "Megatron's timers count waits inside a tensor- or expert-parallel group as compute, so "
+    "they can find a slow group but not the slow GPU in it; to find the GPU, profile those ranks"
 )
 _OTHER_ORDER = re.compile(rb"use_tp_pp_dp_mapping[ .:=]+True")
 # A part cannot be longer than its step, unless the timers were not reset after the step before.

@@ -119,7 +119,10 @@ class StepRows:
             if field_of(name) is None and re.fullmatch(
                 rf"({'|'.join(DURATIONS)})_\w{{1,12}}", name
             ):
-                self._problems.note(f"column {name} was ignored: it ends in none of s, ms, us, ns")
+                self._problems.note(
+                    f"column {name} was ignored: its unit is unknown, since it ends in none "
+                    "of s, ms, us, ns"
+                )
 
     def convert(self, cells: pl.DataFrame) -> pl.DataFrame:
         columns: dict[str, pl.Series] = {}
@@ -129,7 +132,8 @@ class StepRows:
             columns[target] = columns[target].fill_null(values) if target in columns else values
         if "step_ns" not in columns and "compute_ns" in columns:
             self._problems.note(
-                "it has no step_time, so a step lasts as long as its slowest rank's parts"
+                "it has no step_time, so a step lasts as long as the sum of its slowest rank's "
+                "parts"
             )
             parts = pl.DataFrame({n: columns[n] for n in DURATIONS.values() if n in columns})
             sums = pl.DataFrame(

@@ -107,7 +107,8 @@ def _array(problems: Problems) -> Iterator[pl.DataFrame]:
         content += block.data
         if len(content) > limits.MAX_RECORD_BYTES:
             cause = (
-                f"a JSON array is read up to {limits.MAX_RECORD_BYTES >> 20} MiB; use JSON Lines"
+                f"a JSON array is read up to {limits.MAX_RECORD_BYTES >> 20} MiB, and this one "
+                "is larger; use JSON Lines"
             )
             raise InputError(problems.file.name, cause)
     check_value_count(problems.file.name, bytes(content))

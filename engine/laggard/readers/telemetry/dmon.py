@@ -81,7 +81,7 @@ def _in_columns(
     lined_up = under.list.drop_nulls().list.len() == cells.list.len()
     rows = rows.with_columns(cells=pl.when(whole).then(cells).when(lined_up).then(under))
     wrong = rows.filter(cells.is_null())
-    problems.add("skipped: not one cell for each title", wrong[LINE], wrong["text"])
+    problems.add("skipped: not one cell for each title in the header", wrong[LINE], wrong["text"])
     return rows.drop_nulls("cells")
 
 

@@ -37,7 +37,11 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
         events = list(records(raws, _Event, problems))
     offsets = [round(event.event_time * 86_400_000) * (SECOND_NS // 1000) for event in events]
     if context.options.at is None:
-        context.warn(file, "counts days from no date, so day 0 became 1970-01-01; see --at")
+        context.warn(
+            file,
+            "counts days without saying from which date, so day 0 became 1970-01-01; see "
+            "--at to give the date",
+        )
         times = [{"time_ns": offset, "time_assumed": True} for offset in offsets]
     else:
         last = max(offsets, default=0)

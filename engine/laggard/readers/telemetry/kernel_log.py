@@ -89,7 +89,10 @@ def _times(rows: pl.DataFrame, problems: Problems) -> pl.Series:
     if short.null_count() == len(short):
         return dated
     saved = datetime.fromtimestamp(problems.file.path.stat().st_mtime, UTC) + timedelta(days=1)
-    problems.note("its times name no year, and were put in the twelve months up to its saving")
+    problems.note(
+        "its times name no year, so they were assumed to be in the twelve months before "
+        "the file was saved"
+    )
     this_year = parse(short + f" {saved.year}")
     late = (this_year > saved.timestamp() * SECOND_NS).fill_null(False)
     last_year = parse(short.set(~late, None) + f" {saved.year - 1}")

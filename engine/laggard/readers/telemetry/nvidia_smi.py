@@ -134,7 +134,9 @@ def _identified(rows: pl.DataFrame, problems: Problems) -> pl.DataFrame:
     if "index" in rows:
         rows = gpu_indexes(rows, "index", problems)
         return rows.with_columns(pci, device=pl.lit(None, pl.String))
-    problems.note("has no index column, so its samples are tied to no GPU; add index to the query")
+    problems.note(
+        "has no index column, so its samples cannot be tied to a GPU; add index to the query"
+    )
     return rows.with_columns(pci, gpu=pl.lit(None, pl.Int32), device=pl.coalesce(pci, "uuid"))
 
 

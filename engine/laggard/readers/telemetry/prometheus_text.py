@@ -90,7 +90,10 @@ class _Scrape:
             return
         unlabelled = [one for one in self._labels if "instance" not in one]
         if len({one.get("nodename") for one in _named(unlabelled, "node_uname_info")}) > 1:
-            cause = "holds scrapes of several hosts that cannot be told apart; keep one to a file"
+            cause = (
+                "holds scrapes of several hosts that cannot be told apart; save each "
+                "host's scrapes to a file of their own"
+            )
             raise InputError(self._problems.file.name, cause)
         names = node_names(self._labels)
         described = describe(self._labels, names) if names else self._described

@@ -129,7 +129,10 @@ def _read_header(stream: EventStream, context: ReadContext) -> tuple[dict[str, A
     is_bare_list = before.strip() == "["
     # The first sign shows a list closed by damage; the second, files joined end to end.
     if re.match(r"\s*(,\s*)?[{\[\]]|\s*}\s*[,{\]]", after) or '"ph"' in after:
-        raise InputError(stream.file.name, "more follows the list of events: damage, or two traces")
+        raise InputError(
+            stream.file.name,
+            "more follows the list of events: the file is damaged, or holds two traces",
+        )
     if is_bare_list:
         # The format lets a bare list stay open, but it cannot be told from one cut between events.
         return {}, not stream.complete

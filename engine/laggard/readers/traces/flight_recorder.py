@@ -190,7 +190,8 @@ def _rank(file: InputFile, groups: list[ProcessGroup]) -> int:
         if isinstance(rank, int) and (rank in possible or not possible):
             return rank
     raise InputError(
-        file.name, "cannot tell whose dump this is; end its name with the global rank, as in dump_7"
+        file.name,
+        "cannot tell whose dump this is; end its file name with the global rank, as in dump_7",
     )
 
 

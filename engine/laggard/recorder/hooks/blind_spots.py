@@ -15,7 +15,7 @@ from .wrappers import observed
 OLDEST_TORCH, NEWEST_TORCH = (2, 4), (2, 14)
 
 _RECHECK_S = 0.01
-_GRAPHS = "CUDA graphs replay their collectives unseen"
+_GRAPHS = "CUDA graphs replay their collectives where the recorder cannot see them"
 # A job that has imported one of these communicates outside torch.distributed.
 _OTHER_LIBRARIES = {
     "horovod.torch": "Horovod",
@@ -61,17 +61,22 @@ def _reason() -> str:
     if "torch" not in modules:
         return ""
     if _fused_in_use:
-        return f"{_fused_in_use[0]} wait for other ranks unseen"
+        return f"{_fused_in_use[0]} wait for other ranks where the recorder cannot see it"
     # Transformer Engine's `initialize_ub` fills this in.
     if getattr(modules.get("transformer_engine.pytorch.module.base"), "_ub_communicators", None):
-        return "Transformer Engine's overlap kernels wait for other ranks unseen"
+        return (
+            "Transformer Engine's overlap kernels wait for other ranks where the recorder "
+            "cannot see it"
+        )
     if getattr(modules.get("torch._inductor.config"), "cpp_wrapper", False):
-        return "graphs compiled with cpp_wrapper wait for other ranks unseen"
+        return (
+            "graphs compiled with cpp_wrapper wait for other ranks where the recorder cannot see it"
+        )
     for module, library in _OTHER_LIBRARIES.items():
         if module in modules:
             return f"{library} communicates outside torch.distributed"
     if broken := [name for name in _WAIT_HOOKS if name in patching.failures]:
-        return f"the hooks do not fit this version of {broken[0]}"
+        return f"the recorder's hooks do not fit this version of {broken[0]}"
     return _version_reason(str(modules["torch"].__version__))
 
 

@@ -48,7 +48,10 @@ def device_traces(profile: Profile, file: InputFile, context: ReadContext) -> It
     on_host = on_host[profile.events.line]
     devices = _accelerators(profile) or _cpu_devices(profile, on_host)
     if not devices:
-        cause = "no device ran anything in it; profile steps, and wait for their results inside"
+        cause = (
+            "no device ran anything in it; profile some steps, and wait for their results "
+            "(block_until_ready) before the profiler stops"
+        )
         raise InputError(file.name, f"{cause} the trace")
     if len(devices) > _MOST_DEVICES:
         raise InputError(file.name, f"holds over {_MOST_DEVICES} devices")

@@ -24,7 +24,10 @@ def read_viewer_json(file: InputFile, context: ReadContext) -> Iterator[RankTrac
     is_span = events.has_phase("X")[events.signature]
     if is_span.sum() == _USUAL_CAP:
         truncated = True
-        context.warn(file, f"XLA cut it at {_USUAL_CAP:,} events; the .xplane.pb has them all")
+        context.warn(
+            file,
+            f"XLA cut it at {_USUAL_CAP:,} events; give the .xplane.pb file, which has them all",
+        )
     timed = is_span & (events.start_ns > -_LATEST_NS) & (events.start_ns < _LATEST_NS)
     if untimed := int((is_span & ~timed).sum()):
         context.warn(file, f"{untimed:,} event(s) have no usable start time; left out")
