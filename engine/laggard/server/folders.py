@@ -89,7 +89,9 @@ def list_folder(folder: Path) -> Listing:
     return Listing(digest, size, changed_ns / 1e9, bool(statuses))
 
 
-def _stamps(files: Iterable[Path | os.DirEntry[bytes]]) -> list[tuple[bytes, int, int, object]]:
+def _stamps(
+    files: Iterable[Path | os.DirEntry[bytes]],
+) -> list[tuple[bytes, int, int, tuple[int, int, int]]]:
     stamps = []
     for file in files:
         with suppress(FileNotFoundError):
