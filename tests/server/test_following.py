@@ -106,6 +106,17 @@ def test_a_file_that_is_made_readable_is_tried_again(root, monkeypatch):
         client.wait_for("run", verdict="healthy", error=None)
 
 
+def test_an_alert_names_the_host_that_the_hosts_file_names_by_then(root, slack):
+    job = running_job(root / "run").run(50)
+    (hosts := root / "run" / "hosts.csv").write_text("rank,host\n5,replaced\n")
+    with server(root, webhook=slack.url) as client:
+        client.wait_for("run", state="running", verdict="healthy")
+        (root / "run" / ".new").write_text("rank,host\n5,spare\n")
+        (root / "run" / ".new").replace(hosts)
+        job.run(40, slow=[5], factor=1.4)
+        assert "(host spare)" in until(lambda: slack.texts)[0]
+
+
 def test_new_traces_join_their_job_and_raise_its_alert(root, slack, tmp_path):
     synth(tmp_path / "traces", ranks=4, steps=8, faults=["slow_worker:ranks=2"])
     with server(root, webhook=slack.url) as client:

@@ -51,6 +51,8 @@ class JobWatch:
         self._file = how.state / f"job-{path_digest(name)}" if how.state else None
         self._kept: _Kept | None = None
         self._watcher: Watcher | None = None
+        # The content of the hosts file that the watcher goes by.
+        self._hosts = b""
         self._saved_s = 0.0
         self._traced_to: int | None = None
 
@@ -84,7 +86,10 @@ class JobWatch:
     def poll(self) -> list[Alert]:
         """The alerts are saved before any is sent, so that a kill loses none."""
         kept, now_s, had_traces = self._load(), time.time(), self.awaits_traces
-        self._watcher = self._watcher or self._new_watcher(kept.memory)
+        # A restart may put other hosts in the file, and an alert must not name the old ones.
+        hosts = file.read_bytes() if (file := hosts_file(self._folder)) else b""
+        if self._watcher is None or hosts != self._hosts:
+            self._watcher, self._hosts = self._new_watcher(kept.memory), hosts
         try:
             alerts = self._watcher.poll(now_s).alerts
         except BaseException:
