@@ -12,7 +12,8 @@ from laggard.lake.snapshot import Snapshot, frame_schema
 
 PLACE = ["host", "gpu", "stage", "world_size"]
 FACTS = [*PLACE, "process"]
-# In `stays`, a host that is known only to differ from the later one.
+# A stay is a stretch of steps that one rank ran in one place. In `stays`, this stands for an
+# unnamed host that is known to differ from the later one.
 UNKNOWN_HOST = ""
 # A restart takes every rank back, so a few ranks are enough to see it.
 _SAMPLED_RANKS = 32
@@ -75,7 +76,7 @@ def find_attempts(stays: pl.DataFrame, job: Snapshot, step_count: int) -> pl.Dat
 def runs_of_attempt(
     job: Snapshot, steps: tuple[int, int], rivals: pl.DataFrame, attempt: int
 ) -> pl.DataFrame:
-    """One attempt's rows among steps that others ran too. `rivals` has their `attempts` rows."""
+    """One attempt's rows of steps that several ran. `rivals` has their `attempts` rows."""
     rows = pl.concat(job.read(table, steps=steps) for table in ("redone_steps", "steps"))
     key, columns, number = ["step", "rank"], rows.columns, pl.col("attempt")
     ran = rows.select(key).unique().join(rivals, on="rank").filter(_STEP.is_between(_FIRST, _LAST))
@@ -98,13 +99,14 @@ def runs_of_attempt(
 
 
 def joined_up(stays: pl.DataFrame) -> pl.DataFrame:
-    """Each rank's stays in order, with those of one place and process made one."""
+    """Each rank's stays in order, merging those with the same place and process."""
     dated = not stays["start_ns"].has_nulls()
     order = ["rank", *(["start_ns"] if dated else []), "first_step"]
     stays = stays.sort(*order, -_LAST, "process", nulls_last=True, maintain_order=True)
     if not stays["rank"].is_duplicated().any():
         return stays
-    # A blank fact is no change of place, and a file that follows on at once is no new process.
+    # A missing value is not a change of place, and a file that follows at once is not a new
+    # process.
     stays = stays.with_columns(pl.col(PLACE).forward_fill().backward_fill().over("rank"))
     place = pl.struct("rank", *PLACE)
     follows_on = (_START - _END.cum_max().shift() < _FASTEST_RESTART_NS).over(place)
@@ -176,7 +178,10 @@ def _rollbacks(
 
 
 def _undated_rollbacks(redone: pl.DataFrame, kept: pl.DataFrame) -> pl.DataFrame:
-    """An attempt starts where a step has more runs than the one before, and ends where fewer."""
+    """Finds restarts without timestamps, from how many times each step was run.
+
+    An attempt starts where that count rises, and ends where it falls.
+    """
     runs = pl.concat([redone, kept]).group_by("rank", "step").len().sort("rank", "step")
     count = pl.col("len").cast(pl.Int64)
     # A row that repeats the earlier run by chance is stored once. Other ranks and steps show it.

@@ -57,7 +57,7 @@ def open_cluster(lake: Storage) -> Cluster:
 
 
 def cluster_manifest(store: Store) -> Manifest:
-    """No commit can follow a damaged manifest, so the files in the folders are all that it held."""
+    """The manifest or, if it is damaged, the files on disk: no commit can follow the damage."""
     try:
         return manifest.load(store, layout.CLUSTER)[0]
     except DamagedError as error:

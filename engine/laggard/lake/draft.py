@@ -84,7 +84,7 @@ class Draft:
         return Run(self._lake, layout.job_scope(self.id), listing)
 
     def finish(self) -> None:
-        """Stores each part's files under the names by which the job shows them, or out of sight."""
+        """Stores each part's files in the public tables, or in `own_` tables if not shown."""
         run = self.run()
         whole = Selection(run)
         shown = {table: whole.providers(table) for table in SHARED}

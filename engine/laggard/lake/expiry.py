@@ -10,7 +10,7 @@ from laggard.lake.stores.base import Store, is_out_of_space
 from laggard.lake.tables import TABLES
 from laggard.lake.tables.job import OWN
 
-# What a job is and what was concluded about it. Only removing the job deletes these.
+# The tables that identify a job and hold its findings. Only removing the job deletes these.
 _KEPT = ("ranks", "communicators", "steps", "redone_steps", "attempts", "stays", "told_hosts")
 KEPT_TABLES = frozenset({"jobs", "findings", *_KEPT, *(OWN + name for name in _KEPT)}) & set(TABLES)
 

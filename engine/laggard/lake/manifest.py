@@ -13,7 +13,7 @@ from laggard.lake.info import JobInfo, Source
 from laggard.lake.stores.base import Store
 from laggard.lake.tables import TABLES
 
-# Keys are checked on reading because upkeep deletes what they name.
+# Keys are validated on reading, because compaction and expiry delete the files that they name.
 DataKey = Annotated[str, msgspec.Meta(pattern=r"^[a-z]\w*/(job|day)=[\w.~%-]+/\w+\.parquet$")]
 
 

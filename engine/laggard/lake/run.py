@@ -115,7 +115,7 @@ class Run:
 
 
 def _dated_by_their_steps(stays: pl.DataFrame, own: Snapshot) -> pl.DataFrame:
-    """Of two runs of a step, the earlier ends a stay and the later begins the next."""
+    """Dates stays by their steps. Where a step ran twice, each stay gets its own run of it."""
     first, last, start = pl.col("first_step"), pl.col("last_step"), pl.col("start_ns")
     runs = pl.concat(
         own.read(table, ["rank", "step", "start_ns", "step_ns"], steps=(step, step))

@@ -124,7 +124,7 @@ class Selection:
 
     @cached_property
     def ranks(self) -> pl.DataFrame:
-        """The history's ranks, each in the place that it had last."""
+        """The ranks of the recording that gives `steps`, each with its latest placement."""
         run = self.run
         own = pl.concat(run.own(key).read("ranks") for key in self.history)
         own = own.unique("rank", keep="last").sort("rank")
@@ -236,7 +236,7 @@ class Selection:
                 yield from self.in_memory("steps", self._with_own_waits(rows.filter(listed)))
 
     def _with_own_waits(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A table's waits are measured from the least among peers, who must be of this attempt."""
+        """Recomputes each wait from the least communication time among this attempt's ranks."""
         stage = pl.col("rank").replace_strict(self.ranks["rank"], self.ranks["stage"].fill_null(0))
         return rows.with_columns(wait_ns=pl.col("comm_ns") - pl.min("comm_ns").over("step", stage))
 

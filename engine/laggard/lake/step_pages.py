@@ -92,7 +92,7 @@ def _decode_page(header: dict[int, Any], body: memoryview, out: NDArray[np.float
     from laggard.kernels.parsing.delta_packing import decode_deltas
 
     details = header[_DETAILS]
-    # First come the marks of nulls, of which there are none.
+    # A page starts with its definition levels, which mark nulls. There are none, so skip them.
     data, size = body[details[_NULL_MARKS_SIZE] :], header[_SIZE] - details[_NULL_MARKS_SIZE]
     if details[_ENCODING] != _DELTA_BINARY_PACKED or not 0 < size < 9 * len(out) + 2**12:
         return False

@@ -19,7 +19,7 @@ from laggard.lake.manifest import DataFile, Manifest, encode
 from laggard.lake.snapshot import Snapshot, declared
 from laggard.lake.staging import Staging
 
-# Conclusions, not data: rewriting them leaves the revision alone.
+# These hold conclusions and not input, so rewriting them does not change the job's revision.
 _DERIVED_TABLES = frozenset({"findings"})
 
 

@@ -24,7 +24,7 @@ _SMALLEST = 0.02
 _BEYOND_NOISE = 10
 # The offset on each side of a jump is the median of up to this many operations.
 _SIDE = 5
-# An offset that changes in more than this share of the steps is no clock's.
+# If the offset changes in more than this share of the steps, the cause is not a clock jump.
 _RARE = 1 / 3
 
 
@@ -123,9 +123,9 @@ def _sides(offset: Floats, series: Integers, at: Integers) -> tuple[Floats, Floa
 
 
 def _gains(steps: JobSteps, shift: _Shift, usual_ns: float) -> Integers:
-    """What the jump added to each of these steps, which are all that it can lie in.
+    """How much the jump lengthened each of these steps, which are the ones that it may lie in.
 
-    Of the two clocks, the one that jumped is the one whose steps are of an unusual length.
+    Of the two clocks, the one that jumped is the one whose steps have an unusual length.
     """
     member, partner = (steps.member == index for index in (shift.member, shift.partner))
     odd = [abs(float((steps.step_ns[own] - usual_ns).sum())) for own in (member, partner)]
@@ -137,7 +137,7 @@ def _gains(steps: JobSteps, shift: _Shift, usual_ns: float) -> Integers:
 
 
 def _epochs(steps: JobSteps, spoiled: Mask, between_windows: Mask) -> Integers:
-    """A rank starts a new one after each run of spoiled steps that follows a sound one."""
+    """Numbers each rank's clock periods. A new one starts after the steps that a jump spoiled."""
     opens = np.diff(steps.member, prepend=-1) != 0
     first = np.flatnonzero(opens)[np.cumsum(opens) - 1]
     sound_before: Integers = np.cumsum(~spoiled) - ~spoiled

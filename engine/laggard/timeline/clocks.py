@@ -19,7 +19,7 @@ _MAD_TO_SIGMA = 1.4826
 # A fit is believed if this share of its operations then overlap their partners.
 _BELIEVABLE = 0.7
 _FEWEST_FOR_DRIFT = 6
-# No clock is this far off; the steps of another job can be.
+# No real clock drifts this fast. A larger drift suggests that the steps are of another job.
 _MOST_DRIFT = 0.015
 _MOST_ANCHORS = 512
 
@@ -34,7 +34,7 @@ class Clocks:
     origin_ns: int
     offset_ns: Integers
     drift: Floats
-    # NaN for a rank that nothing ties to another; its clock is taken at its word.
+    # NaN for a rank that shares no operation with another; its clock is used uncorrected.
     uncertainty_ns: Floats
 
     def aligned(self, member: Integers, local_ns: Integers) -> Integers:

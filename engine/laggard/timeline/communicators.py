@@ -168,7 +168,7 @@ def _scatter(times: Floats, reference: Floats) -> Floats:
 
 
 def _end_apart(start: Floats, end: Floats, one: Integers, other: Integers) -> bool:
-    """Hosts of one communicator end a little apart too, but far closer than they arrive."""
+    """Whether two sets of ranks end too far apart, given their arrivals, to be one group."""
     shortest = [np.fmin.reduce((end - start)[side], axis=0) for side in (one, other)]
     arrivals = _scatter((end[other[:1]] - shortest[1]), end[one[0]] - shortest[0])
     return bool(_scatter(end[other[:1]], end[one[0]])[0] >= arrivals[0] / 2)

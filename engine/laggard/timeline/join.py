@@ -84,7 +84,8 @@ def join_ranks(
     clock = step_clock[row]
     clocks = estimate_clocks(ops, clock, host, anchor, origin_ns)
     if _ends_disagree(ops, match, closing & (anchor >= 0), clocks, clock):
-        # Groups that run side by side were taken for one, and their distance for a clock's.
+        # Separate groups were mistaken for one, and the time between them for a clock offset. Fit
+        # again, using only the matches that are certain.
         clocks = estimate_clocks(ops, clock, host, beyond_doubt, origin_ns)
     arrival, slack = clocks.aligned(clock, ops.start_ns), clocks.slack_ns()
 
@@ -116,7 +117,7 @@ def _number_clocks(steps: JobSteps, members: Members, epoch: Integers) -> tuple[
 
 
 def _closing_matches(ops: JobOperations, match: Integers, among: Mask) -> Mask:
-    """Each step's last collective. It reduces gradients, and so joins what ran apart till then."""
+    """Each step's last collective. It reduces gradients, and so links groups that ran apart."""
     rows = np.flatnonzero(among & ops.is_any(SYNCHRONISING))
     cell, cells = number_groups(ops.member[rows], ops.step[rows])
     closing = np.zeros(len(ops), np.bool_)
@@ -189,7 +190,8 @@ def _waits(
     host = members.host[ops.member]
     one_host = (group_min(slot, host, slots) == group_max(slot, host, slots))[slot] & (host >= 0)
     comparable = one_host | (np.bincount(slot, unaligned, slots) == 0)[slot]
-    # Whom a member of a rooted collective waited for is unknown if it left before the last came.
+    # In a rooted collective, a member that left before the last one arrived waited for an unknown
+    # peer.
     comparable &= ops.is_any(ONE_WAY) | ~left_before
     wait = np.where(together, by_duration, np.where(comparable, by_arrival, UNKNOWN_WAIT))
     return np.where(match >= 0, wait, UNKNOWN_WAIT)

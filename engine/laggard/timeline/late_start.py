@@ -44,7 +44,7 @@ def find_late_starts(
     step, count = number_groups(steps.step[rows])
     member, opens, start = steps.member[rows], opens[rows], start_ns[rows]
     offset = start - group_min(step, start, count)[step]
-    # Stages of a pipeline, for one, begin every step at different times.
+    # In some jobs, such as pipelines, ranks begin every step at different times.
     plain = (np.bincount(step, opens, count) == 0)[step]
     usual = group_median(member[plain], offset[plain], int(member.max()) + 1)[member]
     offset = offset - np.nan_to_num(usual).astype(np.int64)

@@ -223,9 +223,10 @@ def _without_own_launch(trace: RankTrace, span: Integers) -> Mask:
 def _ready_without_launches(
     trace: RankTrace, span: Integers, behind: NDArray[np.int32]
 ) -> Integers:
-    """The operations of one queue are taken to have come evenly, between the kernels of its time.
+    """Estimates when queued operations were ready, by spreading them evenly between the kernels.
 
-    Their starts would only tell when the queue let them go, and so keep a wait in every replay.
+    Their start times only say when the queue released them. Using those would build the recorded
+    wait into every replay.
     """
     spans = trace.spans
     start, work = spans.start_ns[span], spans.kind == Kind.COMPUTE
@@ -299,7 +300,7 @@ def _idle_before_first_kernel(
     start: Integers,
     end: Integers,
 ) -> Integers:
-    """What stands in for loading in a trace without loader spans."""
+    """The idle time before a step's first kernel, which stands in for missing data loader spans."""
     spans = trace.spans
     computing = (spans.kind == Kind.COMPUTE) & (windows.of_span >= 0)
     first = windows.end_ns.copy()

@@ -57,7 +57,7 @@ def step_shifts(ops: JobOperations, members: int) -> Integers:
 
 
 def _shifts_by_counter(ops: JobOperations, members: int) -> tuple[Integers, Mask]:
-    """A communicator's own counter tells which steps are the same. Also says whom it placed."""
+    """Aligns steps by the communicators' sequence numbers. Also says which ranks that aligned."""
     shift, placed = np.zeros(members, np.int64), np.zeros(members, np.bool_)
     rows = np.flatnonzero(ops.is_any(SYNCHRONISING) & (ops.group >= 0) & (ops.seq >= 0))
     match, matches = number_groups(ops.group[rows], ops.op[rows], ops.seq[rows])

@@ -173,7 +173,7 @@ def _cuts(token: Integers, counts: Integers, periods: int) -> Integers:
 
 
 def _cut_times(trace: RankTrace, issued: Integers, rows: Integers, cuts: Integers) -> Integers:
-    """A step begins when the one before it is over, so the gap for its input belongs to it."""
+    """Starts each step when the one before ends, so that a step includes the wait for its input."""
     spans = trace.spans
     done = np.maximum.accumulate(spans.start_ns[rows] + spans.duration_ns[rows])
     following = np.append(issued[rows], done[-1])[cuts[1:]]

@@ -103,7 +103,7 @@ def _marked_steps(
     end[:-1] = np.minimum(end[:-1], start[1:])
     gap = start[1:] - end[:-1]
     counted = (np.diff(number) == 1) & (gap > _COUNTED_GAP * (end - start)[1:])
-    # Not so the time between a step and one that was run again, which holds the first attempt.
+    # Do not count the gap before a step that was run again, since the first attempt fills that gap.
     counted &= np.searchsorted(undone, end[:-1]) == np.searchsorted(undone, start[1:])
     start[1:] -= np.where(counted, gap, 0)
     return number, start, end

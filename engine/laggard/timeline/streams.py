@@ -28,7 +28,7 @@ def by_lane_and_size(ops: JobOperations, rows: Integers) -> list[Integers]:
 
 
 def by_transfer_time(ops: JobOperations, rows: Integers) -> list[Integers]:
-    """Where sizes are not recorded, the shortest time at each place in the step stands in."""
+    """Groups operations by their shortest duration, which stands in for an unrecorded size."""
     cell, _ = number_groups(ops.member[rows], ops.step[rows])
     place, places = number_groups(ordinals(cell))
     shortest = group_min(place, ops.duration_ns[rows], places)

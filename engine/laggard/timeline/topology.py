@@ -152,7 +152,7 @@ def _observed_stages(
 def _mirrored_stages(
     members: Members, messages: Mask, rows: list[Integers], seen: list[Integers]
 ) -> Integers:
-    """Two stages look alike where kernels do not tell sends from receives, but reduce apart."""
+    """Tells two stages apart by their gradient reductions, if sends and receives look alike."""
     reducing = [i for i, own in zip(seen, rows, strict=True) if len(i) and not messages[own].all()]
     found = components(len(members), reducing)
     halves = members.rank.astype(np.int64) * 2 // members.world_size
@@ -286,7 +286,10 @@ def _layout(
 
 
 def _schedule(ops: JobOperations, across_stages: np.ndarray, stage: Integers) -> dict[str, int]:
-    """The first stage sends m(2v - 1) times a step and a middle one 2mv times."""
+    """Infers microbatches (m) and chunks (v) from how often each stage sends in a step.
+
+    The first stage sends m(2v - 1) times, and a middle stage 2mv times.
+    """
     sends = (ops.op == Op.SEND) & across_stages[ops.group]
     cell, cells = number_groups(ops.member[sends], ops.step[sends])
     of_cell = group_max(cell, stage[ops.member[sends]], cells)

@@ -25,9 +25,10 @@ _CHARTED = (
 
 
 def culprit_telemetry(job: StoredJob, finding: Finding) -> pl.DataFrame:
-    """By metric and time, on the reference clock. Peers' low and high leave out a tenth each.
+    """Rows by metric and time, on the reference clock. Empty without culprits or telemetry.
 
-    The signals of the finding's detail come first. Empty without culprits or telemetry.
+    The peers' low and high are their 10th and 90th percentiles. The signals behind the finding's
+    detail come first.
     """
     empty = pl.DataFrame(schema=_SCHEMA)
     job = attempts_of(job, finding)[0]

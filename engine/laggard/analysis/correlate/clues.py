@@ -1,4 +1,4 @@
-"""The test that a signal must pass: it sets a suspect apart, and does so while the job is slow."""
+"""Finds telemetry that differs between a suspect and its peers while the job is slow."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class Clue:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Places of ranks. If no rank is `blamed`, each host is held against the others."""
+    """Where the suspect ranks ran. If no rank is `blamed`, each host is compared with the rest."""
 
     places: pl.DataFrame
     peers: pl.DataFrame
@@ -88,7 +88,8 @@ def signal_clue(
         peers = _peers(suspects.peers_of(summary, row["host"], row["gpu"]), row)
         high = peers["level"].quantile(0.75, "higher")
         apart = high is not None and row["level"] >= _OVER_PEERS * high
-        # What slows every rank at once may show on every host, but then it must come and go.
+        # A fault that slows every rank may show on every host. It then counts only if it appears
+        # and disappears with the slowness.
         timely = (
             row["normal_level"] is not None and row["level"] >= _OVER_PEERS * row["normal_level"]
         )
@@ -102,7 +103,7 @@ def signal_clue(
 
 
 def _weighted(rows: pl.DataFrame, periods: Periods) -> pl.DataFrame:
-    """Adds how much each row tells of the `slow` time and of the `normal` time."""
+    """Adds `slow` and `normal`: how much of the slow and of the normal period each row covers."""
     times = rows["time_ns"].to_numpy()
     first, last = periods.span
     if "since_ns" in rows:
@@ -206,7 +207,8 @@ def _timed(rows: pl.DataFrame, periods: Periods | None) -> pl.DataFrame:
     # A fault comes a moment before the steps that it slows, and logs keep whole seconds.
     lead = max(2 * periods.step_ns, 2 * SECOND_NS)
     slow = periods.slow.near(times, lead) | (periods.slow.near(times, NEARBY_NS) & ~in_normal)
-    # The longer the slowness lasts, the less likely is an event just before it to be chance.
+    # The longer the slowness lasts, the less likely it is that an event just before it is a
+    # coincidence.
     first, last = periods.span
     slow |= (times <= first) & (first - times <= min((last - first) // 10, _LONGEST_WARNING_NS))
     return rows.with_columns(slow=slow | undated, normal=in_normal & ~slow & ~undated)

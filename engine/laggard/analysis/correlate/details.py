@@ -34,7 +34,7 @@ from laggard.analysis.host_fault import HARDWARE_FAULTS, host_at_fault, may_be_b
 from laggard.analysis.views import attempts_of
 from laggard.lake import StoredJob
 
-# What to check, for each detail. They stand in the order in which they win over each other.
+# What to check for each detail, in order of precedence.
 _CHECKS = {
     "thermal_throttle": "Check the cooling of {}: fans, airflow, heat sink, coolant.",
     "power_cap": "Compare the power limit of {} with its peers' (nvidia-smi -q -d POWER), and "
@@ -53,7 +53,7 @@ _CHECKS = {
     "cpu_contention": "Find what competes for the CPUs of {} (top, pidstat). Stop it, or pin the "
     "ranks and their loader workers to cores of their own.",
 }
-# What follows the check, for a confirmed finding only.
+# When to take the machine out. This is added only to confirmed findings.
 _REMOVALS = {
     "thermal_throttle": "Drain {} at the next checkpoint if it stays throttled.",
     "power_cap": "Drain {} if the limit cannot be restored.",
@@ -62,7 +62,7 @@ _REMOVALS = {
     "pcie": "Drain {} and reseat the card if its link stays narrower or slower than its peers'.",
 }
 _TO_CONFIRM = "The fault is confirmed if the slowness ends once that is put right."
-# A clock held down is the slow GPU itself, seen without any kernel timings.
+# A lowered clock is direct evidence of a slow GPU, even without kernel timings.
 _THROTTLES = ("thermal_throttle", "power_cap")
 # These show a broken GPU. An Xid does not, since applications cause them too.
 _CONFIRMING = (*_THROTTLES, "ecc", "pcie")
@@ -124,11 +124,11 @@ def _suspects(
 
 
 def _possible_details(job: StoredJob, finding: Finding) -> frozenset[str | None]:
-    """What can bring the finding about. A hot GPU does not explain slow data loading."""
+    """The details that could cause this finding. A hot GPU does not explain slow data loading."""
     cause = cause_named(finding.cause)
     if finding.drill:
         return frozenset()
-    # Without kernels to compare, a slow machine is only a late one.
+    # Without kernel timings, a slow machine shows only as a late rank, of unknown cause.
     only_late = cause.host_at_fault == "yes" and "trace" not in job.recordings
     return ANY_FAULT if only_late else cause.details
 
@@ -224,7 +224,7 @@ def _with_clues(finding: Finding, suspects: Suspects, clues: list[Clue]) -> Find
 
 
 def _confirmed_by_its_detail(finding: Finding) -> Finding:
-    """A late rank may only have more to do, unless its machine is seen to be broken."""
+    """A late rank may just have more work; telemetry of broken hardware confirms the fault."""
     if cause_named(finding.cause).vague and finding.detail in _THROTTLES:
         finding = dataclasses.replace(finding, cause=slow_worker.CAUSE.name)
     if host_at_fault(finding) == "yes" and finding.detail in _CONFIRMING:

@@ -19,7 +19,7 @@ def host_key(host: str) -> str:
 
 
 def match_hosts(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
-    """Which of our hosts each of theirs is. A short name that could be either of two is neither."""
+    """Maps their host names to ours. A short name that fits two hosts is left unmatched."""
     groups: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for side, hosts in enumerate((ours, theirs)):
         for host in hosts:

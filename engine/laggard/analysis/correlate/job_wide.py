@@ -23,7 +23,7 @@ _BUCKETS = 30
 _HOSTS_QUERIED = 16
 # Busy GPUs sit at their power cap all day, and keep more than this share of their top clock.
 _SOUND_CLOCK = 2 / 3
-# Every fabric has a background of errors. This many a second on most hosts is no background.
+# Every fabric has some errors. This many a second, on most hosts, is more than normal.
 _MANY_LINK_ERRORS = 1.0
 
 _ACTIONS = {
@@ -58,7 +58,7 @@ def _above_its_floor(signal: Signal, samples: pl.DataFrame) -> pl.DataFrame:
 
 
 def _below_its_top(metric: str, top: str, share: float, samples: pl.DataFrame) -> pl.DataFrame:
-    # A GPU that idles lowers its clock and its link, so its better moments count.
+    # An idle GPU lowers its clock and its link speed, so its higher readings are the ones judged.
     def usual(name: str) -> pl.Expr:
         return pl.col("value").filter(pl.col("metric") == name).quantile(0.75)
 
@@ -91,7 +91,7 @@ _SIGNS = (
 
 
 def job_wide_suspects(job: StoredJob) -> list[Finding]:
-    """One for each fault that most of the job's machines show, in the latest such attempt."""
+    """A suspect for each fault that most machines show, from the latest attempt that shows it."""
     cluster = job.lake.cluster()
     if not job.info.steps or not (cluster.files("telemetry") or cluster.files("placements")):
         return []

@@ -21,7 +21,7 @@ _SHORTEST_RELAUNCH_NS = 10 * SECOND_NS
 
 @dataclass(frozen=True)
 class Intervals:
-    """Sorted, and apart from each other."""
+    """Time intervals that are sorted and do not overlap."""
 
     starts: Times
     ends: Times
@@ -102,7 +102,7 @@ def _slow(steps: pl.DataFrame, length: Times, finding: Finding) -> NDArray[np.bo
     spanned: NDArray[np.bool_] = (numbers >= first) & (numbers <= last)
     if not spanned.any() or finding.pattern == "persistent":
         return spanned
-    # The finding may come and go within its span. Its first and last steps show what slow is.
+    # The fault may be intermittent. Its first and last steps show how long a slow step is.
     slow = length[spanned][[0, -1]].min()
     usual = np.quantile(length, 0.25)
     if slow <= usual:

@@ -99,7 +99,7 @@ def events(job: StoredJob, places: pl.DataFrame, span: tuple[int, int]) -> pl.Da
 
 
 def increases(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sorted counter samples as `increase` since `since_ns`. After a reset, a count is all new."""
+    """Turns sorted counter samples into `increase` since `since_ns`. A reset restarts from zero."""
     value = pl.col("value")
     same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in SERIES)
     # Two collectors of one counter lag each other, so a slight dip is no reset.

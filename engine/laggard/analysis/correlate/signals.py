@@ -19,7 +19,7 @@ _seconds = (pl.col("time_ns") - pl.col("since_ns")) / 1e9
 
 @dataclass(frozen=True)
 class Signal:
-    # None for a signal that is worth quoting and names no fault by itself.
+    # None for a signal that is worth quoting but does not identify a fault by itself.
     detail: str | None
     name: str
     unit: str
@@ -74,7 +74,7 @@ def _idle_as_busy(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _beyond(harmless: float, read: Read) -> Read:
-    """A share cannot pass 100%, so only its excess can be several times that of busy peers."""
+    """Keeps only the level above `harmless`, since a share cannot be many times a busy peer's."""
     return lambda rows: read(rows).with_columns(level=(pl.col("level") - harmless).clip(0))
 
 

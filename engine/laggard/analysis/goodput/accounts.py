@@ -81,7 +81,7 @@ def goodput(job: StoredJob, diagnosis: Diagnosis, price: float | None = None) ->
     allocations, warnings = job_allocations(job, span if dated else None)
     stepping_ns = int(runs["step_ns"].sum())
     held = _held(job, allocations, span, dated, stepping_ns)
-    # A scheduler's clock says nothing about a recording that has none.
+    # A recording without wall-clock times cannot be lined up with the scheduler's times.
     outside = gaps(job, runs if span and (dated or allocations.is_empty()) else runs.clear(), held)
     if outside.uncovered_ns > max(0.01 * stepping_ns, 2 * SECOND_NS):
         warnings.append(
@@ -173,7 +173,7 @@ def _in_hours(spent: dict[str, float], allocated: float) -> dict[str, float]:
 
 
 def _tokens(job: StoredJob, totals: pl.DataFrame) -> float:
-    """Every stage of a pipeline sees the same tokens, so the busiest stage's count stands."""
+    """Every stage of a pipeline sees the same tokens, so only the largest stage total counts."""
     stages = totals.join(job.read("ranks", ["rank", "stage"]), on="rank", how="left")
     return float(stages.group_by("stage").agg(pl.sum("tokens")).select(pl.max("tokens")).item())
 

@@ -63,7 +63,7 @@ def reported(job: StoredJob, held: pl.DataFrame) -> Reported:
 def _tenures(
     places: pl.DataFrame, held: pl.DataFrame
 ) -> tuple[pl.DataFrame, list[tuple[list[str], Intervals]]]:
-    """The places with the hosts that have left the job, and when it held each group of hosts."""
+    """Adds replaced hosts to `places`, and says when the job held each set of hosts."""
     ours = places["host"].unique()
     if "hosts" not in held or held["hosts"].has_nulls():
         return places, [(ours.to_list(), merged(held))]
@@ -72,7 +72,7 @@ def _tenures(
     if set(names.values()) != set(ours):
         return places, [(ours.to_list(), merged(held))]
     stays = stays.with_columns(pl.col("host").replace(names)).sort("start_ns")
-    # A host that was in the last attempt and has no rank is no former host, but an unobserved one.
+    # A host of the last attempt that has no rank was not replaced; it just was not recorded.
     gone = stays.group_by("host").agg(pl.max("end_ns"))
     gone = gone.filter(
         pl.col("end_ns") <= held["start_ns"].max(), ~pl.col("host").is_in(ours.implode())

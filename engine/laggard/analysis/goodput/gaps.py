@@ -21,7 +21,7 @@ class Gaps:
 
     startup: float = 0.0
     restarts: float = 0.0
-    # Stepping that no allocation covers, in nanoseconds of the wall clock.
+    # Wall-clock nanoseconds in which steps ran outside every allocation.
     uncovered_ns: float = 0.0
     rollbacks: int = 0
 
@@ -59,7 +59,7 @@ def gaps(job: StoredJob, runs: pl.DataFrame, held: pl.DataFrame) -> Gaps:
     between = runs.select(
         start_ns=pl.col("end_ns").shift(), end_ns="start_ns", advance=pl.col("step").diff()
     ).drop_nulls()
-    # The next step follows on, but the scheduler started something in between.
+    # The step numbers continue, but the scheduler started a new attempt in between.
     starts = np.sort(held["start_ns"].to_numpy())
     relaunched = np.searchsorted(starts, between["end_ns"].to_numpy(), "right") > np.searchsorted(
         starts, between["start_ns"].to_numpy(), "right"

@@ -93,7 +93,7 @@ def _as_recorded(job: StoredJob, totals: pl.DataFrame, diagnosis: Diagnosis) -> 
         return parts
     # A table's columns are only as good as the diagnosis's checks found them.
     recorded, parts = sum(parts.values()), dict.fromkeys(_PARTS, 0.0)
-    # It leaves out an evaluation that all ranks share.
+    # The diagnosis leaves out evaluation that all ranks run together.
     unshared = min(diagnosis.time_shares.get("evaluation", 0.0), 0.99)
     recorded = min(max(recorded - float(totals["evaluating"].sum()), 0) / (1 - unshared), recorded)
     for name, share in diagnosis.time_shares.items():
@@ -116,7 +116,7 @@ def _is_a_profile(job: StoredJob) -> bool:
 def _shared_out(
     parts: dict[str, float], job: StoredJob, profiled: pl.DataFrame
 ) -> dict[str, float]:
-    """What a table did not measure is shared out as in the job's profile."""
+    """Divides the time that a table did not measure in the proportions of the job's profile."""
     timed = {"data_loading": "dataload_ns", "checkpoint": "checkpoint_ns", "gc_pause": "gc_ns"}
     kept = {name: parts[name] for name, column in timed.items() if column in job.info.measured}
     shares = {name: float(profiled[name].sum()) for name in parts if name not in kept}

@@ -25,11 +25,11 @@ from laggard.kernels.graph import table_steps
 from laggard.kernels.graph.table_steps import MOST_OWN, MOST_PAUSE, MOST_WORK, PAUSE_THERE
 from laggard.timeline.columns import Floats, Integers, Mask
 
-# A rank whose step is this share longer than its peers' did not end it together with them.
+# If a rank's step is this share longer than its peers', it did not finish the step with them.
 _OUT_OF_STEP = 0.02
-# So many steps, and ranks of a stage, show how a job behaves.
+# How many steps, and ranks of a stage, are sampled to learn how a job behaves.
 _SAMPLE_STEPS, _SAMPLE_RANKS = 96, 32
-# So many of the steps that a saving changes show how the shapes differ on it.
+# How many of the steps that a saving changes are sampled to compare the shapes' answers.
 _COMPARED_STEPS = 512
 # Work that varies less than this from step to step is no sign of unequal microbatches.
 _EVEN = 0.015
@@ -37,13 +37,13 @@ _EVEN = 0.015
 # often above, as a table cannot always show that waiting slows a victim's kernels.
 _MARGINS, _MARGINS_OF_A_PIPELINE = (0.08, 0.18), (0.12, 0.12)
 
-# The layers of a saving. Their last columns hold the transfer, and the share of the cost of unequal
-# microbatches that goes.
+# The first axis of a saving. After the ranks, each layer has one more column: in WORK the transfer
+# time saved, and in PAUSE the share of the cost of unequal microbatches that is removed.
 WORK, PAUSE = range(2)
 
 
 class _Steps(NamedTuple):
-    """The steps that a saving leaves. The step is the last axis of each."""
+    """The steps as they are once a saving is taken out. The last axis of each array is the step."""
 
     peaks: Floats
     # By how much pauses after the last collective lengthen each step. Peers wait for them in the
@@ -57,10 +57,10 @@ class _Steps(NamedTuple):
 
 
 class BarrierModel(Model):
-    """A saving is [layer, step, rank and one more].
+    """A saving is an array of [WORK or PAUSE, step, rank], with one extra column for the whole job.
 
-    Work is spread over a step, and a pause falls in one place. How they add up over ranks and
-    stages is the step's shape, of which several may fit the table.
+    Work is spread over a step, and a pause falls in one place. The rule by which they add up over
+    ranks and stages is the step's shape (see `step_shapes`). Several shapes may fit one table.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class BarrierModel(Model):
         self._recorded = self._after(None)
         self._peaks = self._recorded.peaks
         self._slowest = self._peaks[MOST_OWN].max(axis=0)
-        # From one step's last collective to the next one's.
+        # The time from one step's last collective to the next step's.
         self._between = np.fmax(usual, self._slowest)
 
     def step_times(self, saving: Saving | None = None) -> Floats:
@@ -92,7 +92,7 @@ class BarrierModel(Model):
         return self._gain_and_fit(saving, given)[0]
 
     def _gain_and_fit(self, saving: Saving, given: Saving | None) -> tuple[Gain, Fit]:
-        """The gain by the shape whose answer is the median of all that fit."""
+        """Prices the saving under every shape that fits, and takes the median answer."""
         before = self._recorded if given is None else self._after(given)
         after = self._after(saving if given is None else given + saving)
         changed = (after.peaks != before.peaks).any(axis=(0, 1)) | (saving[:, :, -1] != 0).any(0)
@@ -156,7 +156,7 @@ class BarrierModel(Model):
             return self.mixed_totals(label, np.eye(labels, dtype=np.bool_))
         work = np.fmax(self.profile.own, self._ideal_work)
         totals = np.empty(labels)
-        # Replaying a few amounts of work on each stage serves all of its ranks.
+        # Replay each stage with a few amounts of work, and interpolate for each of its ranks.
         amounts = np.geomspace(max(self._ideal_work, 1), max(work.max(), 1) + 1, 64)
         for stage, columns in enumerate(self._stages):
             alone = np.full((len(self._stages), len(amounts)), self._ideal_work)
@@ -184,7 +184,7 @@ class BarrierModel(Model):
     def _fits(self) -> list[Fit]:
         rows = sample(len(self._between), _SAMPLE_STEPS)
         own = self.profile.own[rows]
-        # A step that lacks the usually slowest rank's row says nothing of how its time adds up.
+        # Leave out steps that lack the usually slowest rank, since nothing explains their length.
         whole = ~np.isnan(own[:, np.argmax(np.nan_to_num(np.fmin.reduce(own, axis=0)))])
         rows = rows[whole] if whole.any() else rows
         columns = sample(self.profile.own.shape[1], _SAMPLE_RANKS)
@@ -199,13 +199,13 @@ class BarrierModel(Model):
         )
 
     def _lengths_of_work(self, work: Floats) -> Floats:
-        """The steps in which each stage takes `work[stage, step]`, and none pauses."""
+        """Step lengths if each stage works for `work[stage, step]` and none pauses."""
         peaks = np.repeat(work[None], len(self._peaks), axis=0)
         peaks[[MOST_PAUSE, PAUSE_THERE]] = 0
         return self._fits[0].shape.lengths(peaks)
 
     def _saved(self, fits: list[Fit], before: _Steps, after: _Steps, rows: Integers) -> Floats:
-        """[fit, row]"""
+        """The time saved, as [fit, row]."""
         recorded, between = self._recorded.at(rows), self._between[rows]
 
         def lengths(fit: Fit, steps: _Steps, rest: Floats) -> Floats:
@@ -233,7 +233,7 @@ class BarrierModel(Model):
         )
         unseen = np.isinf(peaks)
         if unseen.any():
-            # A stage that did not record a step ran it as it usually does.
+            # Where a stage did not record a step, assume its usual times.
             peaks[unseen] = np.nan
             usual = row_medians(peaks.reshape(-1, len(latest))).reshape(*peaks.shape[:2], 1)
             peaks = np.where(unseen, np.nan_to_num(usual), peaks)
@@ -254,12 +254,12 @@ class BarrierModel(Model):
 
     @cached_property
     def _rest(self) -> Floats:
-        """What each step takes beyond its shape."""
+        """The part of each step's length that its shape does not explain."""
         return np.asarray(self._between - self._fits[0].shape.lengths(self._peaks))
 
     @cached_property
     def _exposed(self) -> Floats:
-        """The time in which the slowest rank communicates, less what other faults add or hide."""
+        """The slowest rank's communication time, corrected for what other faults add or hide."""
         return np.maximum(self._rest + median(self._between - self._slowest - self._rest), 0)
 
     @cached_property

@@ -12,18 +12,18 @@ from laggard.analysis.replay.step_shapes import Shape
 from laggard.kernels.graph import table_steps
 from laggard.timeline.columns import Floats
 
-# So many of the table's steps are replayed in the graph, in at most so many rounds.
+# How many of the table's steps are replayed in the graph, and the most replays that this may take.
 _STEPS, _ROUNDS = 24, 6
-# The graph's ranks must hold this share of a saving, or the table prices it.
+# The profile is used only if its ranks account for this share of the saving.
 _COVERED = 0.9
-# A gain below this share of the time taken out is too small to be scaled.
+# If the gain is below this share of the time taken out, the correction is added, not multiplied.
 _LITTLE = 0.25
-# The truth lies within these shares of the gain, and of the correction to the table's price.
+# The error margin: this share of the gain, plus this share of the correction to the table's price.
 _MARGIN, _MARGIN_OF_CORRECTION = 0.08, 0.06
 
 
 def calibrated(table: Model, graph: Model) -> Model:
-    """The table's model with the graph's prices, or as it is if they share too few ranks."""
+    """The table's model, corrected by the graph if the two have at least two ranks in common."""
     if not isinstance(table, BarrierModel) or not isinstance(graph, GraphModel):
         return table
     shared = np.intersect1d(table.profile.workers.rank, graph.profile.workers.rank)
@@ -31,10 +31,11 @@ def calibrated(table: Model, graph: Model) -> Model:
 
 
 class Calibrated(BarrierModel):
-    """Replays a like saving in the graph and in the table's shape, and corrects by the difference.
+    """Replays one saving in both the graph and the table's shape, and corrects by the difference.
 
-    The graph's ranks are given the work of some of the table's steps, and no pauses but those to be
-    saved. So the profile need not have caught the fault: it supplies only how lateness travels.
+    The graph's ranks are given the work of some of the table's steps, and only the pauses that are
+    to be removed. So the profile need not have caught the fault: it only has to show how a delay
+    spreads between ranks.
     """
 
     def __init__(self, table: BarrierModel, graph: GraphModel, ranks: np.ndarray) -> None:
@@ -85,7 +86,7 @@ class Calibrated(BarrierModel):
         return float(shape.lengths(peaks).sum())
 
     def _total_in_graph(self, work: Floats, pause: Floats) -> float:
-        """`work` is that beyond the faster ranks'."""
+        """The graph's total time with this `work`, counted above the faster ranks' level."""
         graph, total = self._graph, 0.0
         part = Part.COMPUTE if Part.COMPUTE in graph.profile.parts else Part.UNEXPLAINED
         recorded = _lateness(graph.profile.parts[part][:, self._in_graph])
@@ -99,7 +100,7 @@ class Calibrated(BarrierModel):
 
     @cached_property
     def _calming(self) -> Saving:
-        """Takes from the graph the time in which ranks paused for longer than the calmer ones."""
+        """A saving that removes the profile's own pauses, down to the level of the faster ranks."""
         parts = self._graph.profile.parts
         return sum(
             (
@@ -112,5 +113,5 @@ class Calibrated(BarrierModel):
 
 
 def _lateness(spent: Floats) -> Floats:
-    """Time beyond the faster ranks'. Two recordings can differ in the level, but not in this."""
+    """Time above the faster ranks' level. Unlike that level, it is the same in both recordings."""
     return np.asarray(spent - lower_quartiles(spent)[:, None])

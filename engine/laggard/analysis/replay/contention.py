@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from laggard.analysis.replay.graph import Graph
 
 _SAMPLE = 32
-# Bounds on the share of overlapped time that is lost. Less is not worth the further replays.
+# Bounds on the share of overlapped time that is lost. A smaller loss is not worth extra replays.
 _LEAST_LOSS, _MOST_LOSS = 0.01, 0.4
-# A kernel this many times slower or faster beside a collective is other work under the same name.
+# A kernel that is this many times slower or faster beside a collective is taken to be different
+# work under the same name.
 _OTHER_WORK = 1.8
-# Overlap depends on the durations and they on it. So many rounds settle both.
+# Overlap and durations depend on each other. This many rounds are enough for both to settle.
 _ROUNDS = 4
 
 
@@ -58,7 +59,7 @@ class Contention:
     recorded: Floats
 
     def settled(self, durations: Floats) -> Floats:
-        """The durations, with the time lost in their own replay in place of the recorded loss."""
+        """Replaces the recorded loss to contention with the loss at these durations."""
         work = slice(0, len(self.recorded))
         clear, settled = np.maximum(durations[work] - self.recorded, 0), durations.copy()
         for _ in range(_ROUNDS):
@@ -68,7 +69,7 @@ class Contention:
 
 
 def measured_contention(job: StoredJob, graph: "Graph") -> Contention | None:
-    """From kernels that a rank ran, in one step, both clear of communication and beside it."""
+    """Measured on kernels that a rank ran with and without a collective in the same step."""
     steps, workers, durations = graph.steps, graph.workers, graph.duration
     columns, first = sample(len(workers.rank), _SAMPLE), max(len(steps) - _SAMPLE, 0)
     kernels = job.read(

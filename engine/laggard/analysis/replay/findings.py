@@ -1,6 +1,6 @@
-"""Leads from a diagnosis back to the claims behind its findings, so that they can be replayed.
+"""Finds the claims behind a diagnosis's findings, so that they can be replayed.
 
-`whatif` and `advise` scale what they replay to the findings' costs, and so tell the same story.
+`whatif` and `advise` scale their replays to the findings' costs, so all three commands agree.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from laggard.lake import StoredJob
 
 @dataclass(frozen=True)
 class Traced:
-    """A claim in one window. Its cause and action are its finding's, which knows more."""
+    """A claim in one window, with the cause and action of the finding that it became."""
 
     claim: Claim
     # An index into the findings, or None if it became no finding.
@@ -31,14 +31,14 @@ class Traced:
 class TracedWindow:
     evidence: Evidence
     claims: list[Traced]
-    # Whether it is of the longest recording, whose time the costs are shares of.
+    # Whether it is from the longest recording. Costs are shares of that recording's time.
     of_history: bool
 
 
 def traced_windows(
     job: StoredJob, findings: Sequence[Finding], min_loss: float
 ) -> Iterator[TracedWindow]:
-    """The longest recording, and then others for as long as some finding has not been met."""
+    """Windows of the longest recording, then of others until every finding has been traced."""
     recordings = [view for kind in job.recordings if (view := job.recording(kind))]
     recordings.sort(key=lambda view: -view.info.steps)
     sought = dict(enumerate(findings))
@@ -70,7 +70,7 @@ def _traced(evidence: Evidence, priced: Priced, findings: dict[int, Finding]) ->
 
 
 def _is_about(finding: Finding, claim: Claim) -> bool:
-    """A profile or a restart may have given a rank's extra time another cause."""
+    """Matches by rank, since another recording or attempt may have changed the finding's cause."""
     if claim.ranks:
         return not set(claim.ranks).isdisjoint(finding.ranks or finding.involved_ranks)
     return not finding.ranks and (finding.cause == claim.cause or claim.cause == "jitter")

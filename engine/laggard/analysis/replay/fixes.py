@@ -50,7 +50,7 @@ class Fix:
 
 @dataclass(frozen=True)
 class Fixed:
-    """Shares of the recorded time."""
+    """What the fixes gain together, with its range, as shares of the recorded time."""
 
     gain: float
     low: float
@@ -59,7 +59,7 @@ class Fixed:
 
 
 def try_fixes(job: StoredJob, findings: Sequence[Finding], fixes: Sequence[Fix]) -> Fixed:
-    """Replays them together. One that removes a finding gains what the finding costs."""
+    """Replays the fixes together. A fix that removes a finding gains what the finding costs."""
     _check_present(job, fixes)
     removed = {index for index, found in enumerate(findings) if _removes(fixes, found)}
     unfound = _named(fixes, "cause") - {found.cause for found in findings}
@@ -77,7 +77,7 @@ def try_fixes(job: StoredJob, findings: Sequence[Finding], fixes: Sequence[Fix])
     gains /= max(total, 1)
     if len(removed & replayed) == 1 and cost > 0:
         gains *= (findings[min(removed & replayed)].lost_fraction or 0) * total / cost
-    # What only another recording shows is taken to add to the rest.
+    # Findings that only another recording shows cannot be replayed here, so their costs are added.
     gains += sum(findings[index].lost_fraction or 0 for index in removed - replayed)
     share, low, high = gains.tolist()
     return _with_doubts(Fixed(share, low, high, []), findings, removed, fixes)
@@ -86,7 +86,7 @@ def try_fixes(job: StoredJob, findings: Sequence[Finding], fixes: Sequence[Fix])
 def _with_doubts(
     fixed: Fixed, findings: Sequence[Finding], removed: set[int], fixes: Sequence[Fix]
 ) -> Fixed:
-    """No surer than the findings that it removes, and with a word on those that it cannot."""
+    """Widens the range to that of the removed findings, and warns of any that another hides."""
     low, high, warnings = fixed.low, fixed.high, []
     for index, found in enumerate(findings):
         if not (lost := found.lost_fraction):
@@ -144,7 +144,7 @@ def _check_present(job: StoredJob, fixes: Sequence[Fix]) -> None:
 
 
 def _repaired(model: Model, chosen: Mask) -> Saving:
-    """A repaired machine runs at its peers' median; without peers, at the other stages'."""
+    """Gives the chosen ranks their stage's median times; with no peer left, other stages'."""
     savings = []
     for part, spent in model.profile.parts.items():
         amounts = np.zeros_like(spent)

@@ -34,7 +34,8 @@ class Work:
     """The first nodes of a graph: stretches of a rank's own time."""
 
     parts: dict[Part, NDArray[np.floating]]
-    # Nodes of one step and rank with the same piece are one unit of work, alike on every peer.
+    # Nodes with the same `piece` in one step and rank form a unit of work. A piece is the same work
+    # on every rank of a stage.
     piece: Integers
     # Units with the same `pair` in a step and rank are a forward pass and its backward pass.
     forward: Mask
@@ -48,7 +49,7 @@ class Messages:
     # Index into `links`, or -1 if the transfer cannot be told from waiting.
     link: Integers
     links: list[Link]
-    # Communications of one class move as much data between as many ranks.
+    # Communications of one class move the same amount of data between the same number of ranks.
     size_class: Integers
     match: Integers
 
@@ -58,10 +59,11 @@ class Graph:
     steps: Integers
     workers: Workers
     dag: Dag
-    # Their slots are the steps.
+    # How to compute each step's length from the nodes' finish times; a slot is a step.
     taps: Taps
     duration: Floats
-    # For work and messages: step index * ranks + rank index, and an index into `types`.
+    # For each work and message node: its cell (step index * ranks + rank index), and an index into
+    # `types`.
     cell: Integers
     type: NDArray[np.int8]
     types: list[str]
@@ -131,7 +133,7 @@ class GraphModel(Model):
         step, rank = np.divmod(self._cell[owner], len(self.graph.workers.rank))
         piece = self._microbatch[owner]
         stage = self.graph.workers.stage[rank]
-        # Every step shows what a piece usually takes. Work stays in its step and stage.
+        # A piece's usual time comes from all steps, but work moves only within its step and stage.
         alike, _ = number_groups(stage, self._kind_of(piece))
         usual = _ratio(np.bincount(alike, units), np.bincount(alike))[alike]
         shared, _ = number_groups(step, stage)
@@ -152,13 +154,13 @@ class GraphModel(Model):
         return Variation(spread, float(forward @ backward) / scale if scale else 0.0)
 
     def _deviations(self, compute: Floats, piece: Integers) -> tuple[Floats, float, Integers]:
-        """How far each unit is from the worker's usual, the spread, and a node of each unit."""
+        """Each unit's distance from its rank's usual time, the spread, and a node of each."""
         spent, (unit, owner) = self._shares_of(compute), self._units(piece)
         units, rank = np.bincount(unit, spent), self._cell[owner] % len(self.graph.workers.rank)
         alike, _ = number_groups(rank, self._kind_of(piece[owner]))
         usual = group_median(alike, units, int(alike.max()) + 1)[alike]
         deviation = units - usual
-        # Most of the work must vary, so that no spike and no single rank sets the spread.
+        # A weighted median, so that no spike and no single rank sets the spread.
         middle = weighted_median(np.abs(_ratio(deviation, usual)), usual)
         return np.clip(deviation, -4 * middle * usual, 4 * middle * usual), 1.4826 * middle, owner
 
@@ -257,14 +259,14 @@ class GraphModel(Model):
         ]
 
     def _known(self, part: Part) -> Floats:
-        """A lost wait turns up as idle time, and lost kernels as too little compute."""
+        """A part's time by step and rank. NaN where lost records would make it misleading."""
         spent = np.where(np.isnan(self.graph.step_ns), np.nan, self._spent[part])
         if self.graph.blind is not None:
             spent[self.graph.blind] = np.nan
         return spent
 
     def _guess_unknown(self, part: Part, amounts: Floats) -> Floats:
-        """A fix works in a poorly recorded step as it does in those around it, and on its peers."""
+        """Fills in a saving for poorly recorded steps, from neighbouring steps and from peers."""
         amounts = np.nan_to_num(amounts)
         if self.graph.blind is None or not self.graph.blind.any():
             return amounts
@@ -316,7 +318,7 @@ class GraphModel(Model):
 
     @cached_property
     def _microbatch(self) -> Integers:
-        """Pieces whose input differs; only a pipeline cares where in a step the work lies."""
+        """Each work node's piece in a pipeline. Without one, a rank's step is a single piece."""
         piece = self.graph.work.piece
         return piece if len(self.graph.workers.stages) > 1 else np.zeros_like(piece)
 
@@ -333,5 +335,5 @@ class GraphModel(Model):
 
 
 def _ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:
-    """Flat, and zero where the whole is nothing."""
+    """`part / whole` as a flat array, with zero where `whole` is zero."""
     return np.asarray(np.divide(part, whole, out=np.zeros(whole.shape), where=whole > 0)).ravel()

@@ -1,4 +1,4 @@
-"""What the detectors and `whatif` ask of a model of the job."""
+"""The interface of a job's model, as the diagnosis and `whatif` use it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Variation:
     """How the same piece of compute varies within one worker."""
 
     spread: float
-    # Between a worker's forward and backward times.
+    # The correlation between a worker's forward and backward times.
     correlation: float
 
 
@@ -60,7 +60,7 @@ class Gain:
 
 
 class Model(ABC):
-    """Times are in nanoseconds."""
+    """Predicts a job's step times with some time taken out. All times are in nanoseconds."""
 
     profile: Profile
 
@@ -81,14 +81,15 @@ class Model(ABC):
 
     @abstractmethod
     def saving(self, part: Part, amounts: Floats, *, evenly: bool = False) -> Saving:
-        """Takes `amounts[step, rank]` out of a part. Negative amounts add time.
+        """A saving that takes `amounts[step, rank]` out of a part. Negative amounts add time.
 
-        It comes first from where in the step the rank exceeds its peers, unless `evenly`.
+        Unless `evenly` is set, the time comes first from the places in the step where the rank is
+        slower than its peers.
         """
 
     @abstractmethod
     def evening(self, compute: Floats) -> Saving:
-        """Shares `compute`, which is what other fixes leave, equally within each stage."""
+        """A saving that spreads `compute` (what other fixes leave) equally within each stage."""
 
     @abstractmethod
     def transfers(self) -> Transfers:
@@ -108,7 +109,7 @@ class Model(ABC):
 
     @abstractmethod
     def mixed_totals(self, label: Integers, as_recorded: Mask) -> Floats:
-        """The job's time if ranks are ideal unless `as_recorded[scenario, label]`."""
+        """Each scenario's total time, with ranks ideal unless `as_recorded[scenario, label]`."""
 
     @abstractmethod
     def lone_totals(self, label: Integers) -> Floats:

@@ -161,7 +161,7 @@ def _chain(ops: _Ops, rows: Integers) -> Edges:
 
 
 def _meeting(sources: Integers, targets: Integers, cell: Integers, number: Integers) -> Edges:
-    """From each source to the first target with the same cell and number."""
+    """Edges from each source to the first target with the same cell and number."""
     rows = np.append(sources, targets)
     key, keys = number_groups(cell[rows], number[rows])
     first = np.full(keys, -1)

@@ -20,9 +20,10 @@ class Part(StrEnum):
     GC = "gc_ns"
     CHECKPOINT = "checkpoint_ns"
     EVALUATION = "evaluation_ns"
-    # What remains when compute is measured: the device idles and waits for no peer.
+    # The remainder if compute is measured: time in which the GPU is idle but not waiting for a
+    # peer.
     HOST = "host"
-    # What remains when it is not.
+    # The remainder if compute is not measured.
     UNEXPLAINED = "unexplained"
 
 
@@ -129,7 +130,7 @@ def mean(values: Floats) -> float:
 
 
 def sample(count: int, most: int) -> Integers:
-    """Ascending indices, the same every time, that fall in step with nothing periodic."""
+    """A repeatable sample of ascending indices, spaced so that no periodic pattern biases it."""
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

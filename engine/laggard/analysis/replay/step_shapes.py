@@ -30,17 +30,17 @@ _BACKWARD_SHARE = 2 / 3
 _OPTIMIZER_SHARE = 0.03
 _MICROBATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _USUAL_PER_STAGE = 2.5
-# Of a message between stages, as shares of a forward pass.
+# The latencies of a message between stages that are tried, as shares of a forward pass.
 _LATENCIES = (0.02, 0.15)
-# Beyond so many microbatches for each stage, or passes in all, more change the prices little.
+# Limits on microbatches for each stage and on passes in all. More would hardly change a price.
 _MOST_PER_STAGE, _MOST_PASSES = 16, 4096
 # Communication that no shape explains takes about this share of a step.
 _USUAL_REST = 0.15
-# Steps of one job are not independent, so each counts half, and all for at most this many.
+# Steps of one job are not independent, so each counts as half an observation, up to this many.
 _EVIDENCE = 24
-# Differences below this share of a step tell no shape from another.
+# Differences below this share of a step are too small to choose between shapes.
 _RESOLUTION = 0.001
-# The shapes that are kept are this many equally likely draws.
+# This many shapes are drawn, in proportion to their likelihood, and kept.
 _DRAWS = 12
 
 
@@ -83,7 +83,7 @@ class Pipeline(Shape):
     chunks: int = 1
     # GPipe runs all forward passes first. The others alternate (1F1B).
     forwards_first: bool = False
-    # Of one message between stages, in nanoseconds.
+    # The latency of one message between stages, in nanoseconds.
     latency: float = 0.0
     # A pause and slow work on different ranks add up, as they do within one replica.
     lockstep: bool = True
@@ -150,7 +150,7 @@ def fit_shapes(
     expected = np.abs(uneven - np.median(uneven, axis=1)[:, None]).mean(axis=1) + _RESOLUTION
     added = np.maximum(uneven.mean(axis=1), 0) * np.minimum(seen / expected, 1)
     level -= added
-    # Communication can take much of a step, but not less than none of it.
+    # The unexplained rest is communication, so it may be large but cannot be negative.
     misfit = np.where(level >= 0, level / _USUAL_REST, (level / (10 * _RESOLUTION)) ** 2)
     score = np.log(priors) - misfit - min((len(recorded) - 1) / 2, _EVIDENCE) * scatter
     if uneven.any():
@@ -163,7 +163,7 @@ def fit_shapes(
 
 
 def _data_parallel(peaks: Floats, typical_work: float) -> Iterator[tuple[Shape, float]]:
-    """Each shape with its weight before any step is seen."""
+    """Each data-parallel shape, with its prior weight."""
     yield DataParallel(), 1.0
     yield DataParallel(lockstep=True), 1.0
     for more in (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.7):

@@ -1,4 +1,4 @@
-"""What waiting adds to the compute in a step table; `contention` says why it does."""
+"""Estimates how much waiting slows compute in a step table. `contention` explains the effect."""
 
 import math
 from dataclasses import replace
@@ -18,11 +18,13 @@ from laggard.analysis.replay.profile import (
 from laggard.timeline.columns import Floats
 
 _SAMPLE_STEPS, _SAMPLE_RANKS = 512, 32
-# As shares of the compute: the wait in a calm step and in a late one, beyond the least usual wait.
+# A step is calm if its wait exceeds the usual minimum by less than the first share of the compute,
+# and late if by more than the second.
 _CALM, _LATE = 0.015, 0.04
 # Once the wait is this share of the compute, collectives run beside every kernel that they can.
 _SATURATED = 0.15
-# Shares of a step's compute. Less is within the differences between ranks; more is not seen.
+# Bounds on the slowdown, as shares of a step's compute. A smaller one is lost in the differences
+# between ranks, and a larger one is not plausible.
 _LEAST_SLOWDOWN, _MOST_SLOWDOWN = 0.0075, 0.3
 _FEWEST_STEPS = 3
 
@@ -47,13 +49,14 @@ def without_cost_of_waiting(profile: Profile) -> Profile:
     late, calm = wait > least + _LATE * level, wait < least + _CALM * level
     if late.sum() < _FEWEST_STEPS:
         return profile
-    # Two things show compute without waiting: calm steps, and a rank that is last for a pause.
+    # Compute that no waiting has slowed can be seen in two places: in calm steps, and on a rank
+    # that arrives last because it paused.
     faster = (usual - compute[rows, last])[late]
     between_ranks = robust_sigma(column_medians(compute[peers]))
     error = math.hypot(between_ranks / math.sqrt(len(np.unique(last[late]))), _error(faster))
     slowdown = _credible(median(faster), error)
     if calm.sum() >= _FEWEST_STEPS:
-        # The faster ranks, since the median itself rises if many ranks are slow.
+        # Use the faster ranks, since the median itself rises if many ranks are slow.
         fast = lower_quartiles(compute[peers])
         error = math.hypot(_error(fast[late]), _error(fast[calm]))
         slowdown = max(slowdown, _credible(median(fast[late]) - median(fast[calm]), error))
@@ -67,10 +70,10 @@ def without_cost_of_waiting(profile: Profile) -> Profile:
 
 
 def _error(values: Floats) -> float:
-    """Of their median, at about two standard errors."""
+    """The uncertainty of the values' median: about two standard errors."""
     return 2.5 * robust_sigma(values) / math.sqrt(len(values))
 
 
 def _credible(estimate: float, error: float) -> float:
-    """Shrinks an estimate towards zero, the more the nearer it is to its error."""
+    """Shrinks a noisy estimate towards zero. One that is within its error becomes zero."""
     return estimate - error**2 / estimate if estimate > error else 0.0

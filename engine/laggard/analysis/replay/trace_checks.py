@@ -33,7 +33,7 @@ class StepChecks:
             rows = job.read("trace_steps", steps=span)
             rows = rows.with_columns(pl.col("step_ns") - pl.col("excess_ns"))
         else:
-            # Older lakes know of no other flaw, and of no repair.
+            # Older lakes record no other flaw, and no repair.
             lost = pl.col("work_ns").is_null() * int(Flaw.LOST_COMMUNICATION)
             rows = job.read("steps", ["rank", "step", "step_ns", "work_ns"], steps=span)
             rows = rows.with_columns(all_flaws=lost, moved_ns=0)
@@ -54,7 +54,7 @@ class StepChecks:
     def without_garbled(
         self, segments: pl.DataFrame, operations: pl.DataFrame
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Leaves of each garbled step only the empty segments that open and close it."""
+        """Empties each garbled step, except for the empty segments that open and close it."""
         if not self.garbled.any():
             return segments, operations
         # Their own times may be out of order, so each is put at the end of the step before it.

@@ -34,11 +34,11 @@ _OPERATION_COLUMNS = (
     *("rank", "step", "start_ns", "duration_ns", "op", "bytes", "on_device", "exposed_ns"),
     *("ready_ns", "resumed_ns", "queued_behind", "match", "arrival_ns", "comm"),
 )
-# A rank that waited for an operation goes on within this long of its end.
+# A rank that was waiting for an operation resumes within this long of the operation's end.
 _AT_ONCE_NS = 50_000
 # Below this share of the compute, what follows the forward pass is only the optimizer.
 _LITTLE = 0.2
-# So many ranks and steps show how kernels vary.
+# How many ranks and steps are sampled to see how kernel times vary.
 _SAMPLE = 32
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -46,7 +46,7 @@ Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class _Spans:
-    """Rows sorted by rank. Times are on one axis, on which each rank has a stretch to itself."""
+    """Rows sorted by rank. Times are shifted so that the ranks follow one another on one axis."""
 
     cell: Integers
     member: Integers
@@ -128,7 +128,7 @@ class _TraceModel(GraphModel):
         self._job = job
 
     def variation(self, compute: Floats) -> Variation | None:
-        """Where no communication parts the forward pass from the backward, their kernels do."""
+        """Falls back on kernels if no communication separates the forward and backward passes."""
         found, work = super().variation(compute), self.graph.work
         if found is None or work.parts[Part.COMPUTE][~work.forward].sum() > _LITTLE * np.nansum(
             compute
@@ -144,7 +144,10 @@ class _TraceModel(GraphModel):
 
 
 def _halves_correlation(kernels: pl.DataFrame) -> float:
-    """Between two halves of a worker's kernels. Those with a shape show their input themselves."""
+    """The correlation over steps between two halves of a worker's kernels.
+
+    Kernels with a recorded shape are left out, since the shape already shows their input's size.
+    """
     time = pl.col("total_ns")
     halves = (
         kernels.filter(pl.col("shape").is_null())
@@ -195,7 +198,7 @@ def _parts(segments: pl.DataFrame, duration: Floats) -> dict[Part, np.ndarray]:
 
 
 def _forget_lost_waits(parts: dict[Part, np.ndarray], duration: Floats, blind: Mask) -> None:
-    """Idle time there is the lost wait, which must not hold a faster job back."""
+    """Removes idle time from unmeasured steps. It is a lost wait, which a fix would shorten."""
     idle = parts[Part.HOST if Part.HOST in parts else Part.UNEXPLAINED]
     rows = np.flatnonzero(blind)
     duration[rows], idle[rows] = np.maximum(duration[rows] - idle[rows], 0), 0
@@ -209,7 +212,7 @@ def _escort_edges(
     recorded: Integers,
     workers: Workers,
 ) -> Edges:
-    """An unmeasured step ends no sooner than a peer's does; without one, it keeps its length."""
+    """Edges that end an unmeasured step no sooner than a peer's, or else keep its length."""
     cell = work.cell[closing]
     blind = checks.unmeasured[cell]
     escort = _guides(cell, ~blind, workers)
@@ -241,7 +244,7 @@ def _issue_edges(
 
 
 def _guides(cell: Integers, leads: Mask, workers: Workers) -> Integers:
-    """For each cell that does not lead, one of its step that does, of its own stage if possible."""
+    """For each cell not in `leads`, one that is, from the same step and if possible stage."""
     step, member = np.divmod(cell, len(workers.rank))
     guide = np.full(len(cell), -1)
     for peers, groups in (number_groups(step), number_groups(step, workers.stage[member])):
@@ -254,7 +257,7 @@ def _guides(cell: Integers, leads: Mask, workers: Workers) -> Integers:
 def _aligned_starts(
     job: StoredJob, first: pl.DataFrame, cell: Integers, checks: StepChecks
 ) -> Floats:
-    """On the common clock, counted from the earliest. A garbled step starts with the others."""
+    """Step starts on the common clock, from the earliest. A garbled step starts with its peers."""
     start = on_one_clock(job, first)["start_ns"].to_numpy() + checks.moved_ns[cell]
     sound, step = ~checks.garbled[cell], cell // len(checks.workers.rank)
     began = (start - start[sound].min(initial=start.max())).astype(np.float64)
@@ -277,7 +280,8 @@ def _start_edges(work: _Spans, ops: _Spans, operations: pl.DataFrame, origin: In
     )
     segment = np.maximum(np.searchsorted(work.end, ready, side="right") - 1, 0)
     on_own_rank = work.member[segment] == ops.member
-    # One that starts while its rank is blocked follows whichever ended last, on any lane.
+    # An operation that starts while its rank is blocked follows the one that ended last, on any
+    # lane.
     blocked = np.flatnonzero((behind == 0) & (ready > work.end[segment]))
     by_end = np.argsort(ops.end, kind="stable")
     ended = by_end[
@@ -301,22 +305,22 @@ def _end_edges(
 ) -> Edges:
     resumed = operations["resumed_ns"].to_numpy()
     waited = resumed != NO_TIME
-    # One that ended while its rank went on waiting for another was not what held it up.
+    # An operation did not hold its rank up if the rank went on waiting after it ended.
     following = np.minimum(
         np.searchsorted(work.start, resumed - origin[ops.member] * waited), len(work.start) - 1
     )
     waited &= work.start[following] - ops.end <= _AT_ONCE_NS
-    # Nor was one that ran on after another's end had let the rank go.
+    # Nor did one that was still running when another operation's end let the rank resume.
     ran_on = ops.end - work.start[following] > _AT_ONCE_NS
     waited &= ~(ran_on & np.isin(following, following[waited & ~ran_on]))
-    # Nor was a send that ended along with a receive: the rank needed only the data.
+    # Nor did a send that ended along with a receive: the rank needed only the incoming data.
     op = operations["op"].to_numpy()
     waited &= (op != Op.SEND) | ~np.isin(following, following[waited & (op == Op.RECV)])
     moment = np.where(waited, resumed - origin[ops.member], ops.end)
     last = np.zeros(len(origin), np.int64)
     last[work.member[closing]] = closing
     final = last[ops.member]
-    # A hidden operation must be over when the step that it ended in is.
+    # An operation that nothing waited for must still finish by the end of the step it ended in.
     hidden = closing[np.minimum(np.searchsorted(work.end[closing], moment), len(closing) - 1)]
     segment = np.minimum(np.where(waited, np.searchsorted(work.start, moment), hidden), final)
     kept = np.flatnonzero(
@@ -327,7 +331,7 @@ def _end_edges(
 
 
 def _taps(step: Integers, opening: Integers, closing: Integers, nodes: int) -> Taps:
-    """A step lasts the mean, over its ranks, of its end less its start."""
+    """Defines a step's length as the mean, over its ranks, of end minus start."""
     ranks = np.bincount(step[opening])
     slot, weight = np.full(nodes, -1, np.int32), np.zeros(nodes)
     for ends, sign in ((opening, -1), (closing, 1)):

@@ -19,17 +19,18 @@ from laggard.timeline.columns import (
 )
 from laggard.timeline.job import ENDING_TOGETHER, ONE_WAY, POINT_TO_POINT
 
-# An unseen member came with those of a like collective if it was within this share of the wait.
+# An unrecorded member is taken to have arrived with the members of a similar, fully recorded
+# collective if the two collectives ended within this share of the wait.
 _ALONG_WITH = 0.25
 
 
 def transfer_times(operations: pl.DataFrame, match: Integers) -> tuple[Floats, Mask]:
-    """Each member's time after the last had arrived, and whether it had to wait for that."""
+    """Each member's transfer time, and whether it first had to wait for the last to arrive."""
     arrival, length, op = (operations[n].to_numpy() for n in ("arrival_ns", "duration_ns", "op"))
     slot, slots = match + 1, int(match.max(initial=-1)) + 2
     transfer = arrival + length - group_max(slot, arrival, slots)[slot]
     together = np.isin(op, ENDING_TOGETHER) & (match >= 0)
-    # Where the clocks cannot make the members overlap, durations alone still tell.
+    # If the aligned clocks do not make the members overlap, take the shortest duration instead.
     adrift = together & (group_min(slot, transfer, slots)[slot] < 0)
     transfer = np.where(adrift, group_min(slot, length, slots)[slot], transfer)
     held = (match >= 0) & (transfer >= 0)
@@ -101,10 +102,11 @@ def describe_messages(
 def stand_ins(
     operations: pl.DataFrame, cell: Integers, workers: Workers, messages: Messages, transfer: Floats
 ) -> tuple[Integers, Integers, Floats]:
-    """Collectives that waited for an unseen member, who came when those of a whole one did.
+    """Pairs collectives that lack a member with fully recorded ones that ended with them.
 
-    That member was a victim too, as a culprit's tensor-parallel partner is, so a fix must end the
-    wait for it. Gives their rows, a row of the whole one, and by how much the unseen came later.
+    The unrecorded member was then a victim too, as a culprit's tensor-parallel partner is, so a fix
+    must also end the wait for it. Returns their rows, a row of the fully recorded collective for
+    each, and how much later each ended.
     """
     op, whole = operations["op"].to_numpy(), messages.link >= 0
     partial = np.isin(op, ENDING_TOGETHER) & ~whole

@@ -53,7 +53,7 @@ class WhatIf(Result):
 def with_diagnosis(
     result: WhatIf, job: StoredJob, diagnosis: Diagnosis, fixes: Sequence[Fix]
 ) -> WhatIf:
-    """Adds the time lost, and what the fixes win back of it."""
+    """Adds the time that the findings cost, and how much of it the fixes would save."""
     result = replace(result, lost_fraction=diagnosis.lost_fraction)
     if not fixes:
         return result
@@ -152,7 +152,8 @@ def _totals(model: Model) -> dict[str, float | Floats]:
 def _worst_workers(job: StoredJob, workers: Workers, totals: dict[str, Floats]) -> np.ndarray:
     score = totals["rank"]
     if job.history_kind == "op_log":
-        # The paper's choice, so that M_W is its figure: the smaller of the row's and the column's.
+        # As in "Understanding Stragglers", so that its M_W is reproduced: a worker's slowdown is
+        # the smaller of its stage's and its replica's.
         score = np.minimum(
             totals["stage"][_dense(workers.stage)], totals["replica"][_dense(workers.replica)]
         )

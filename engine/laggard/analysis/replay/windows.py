@@ -21,7 +21,7 @@ from laggard.lake import StoredJob
 _CELLS = 2**21
 _FEWEST_STEPS = 32
 _MOST_STEPS = 2**16
-# Steps shared with the window before, so that a fault at the seam is seen whole in one of them.
+# Windows overlap by this many steps, so that a fault on a boundary lies wholly inside one of them.
 _OVERLAP = 16
 
 

@@ -20,7 +20,7 @@ _QUIET_WAIT_S = 5
 
 
 class LocalStore(Store):
-    """Locks end with their process, so they alone order the commits and versions go unused."""
+    """File locks die with their process, so locks alone order commits and no version is needed."""
 
     locks_expire = False
     is_local = True
@@ -143,7 +143,7 @@ def _draft_name(key: str) -> str:
     folder, _, name = key.partition("/")
     draft = f"{uuid.uuid4().hex}.draft"
     if key == layout.FORMAT_KEY:
-        # No lock covers it, so no folder that a lock's holder clears may hold it.
+        # No lock covers this draft, so it must stay out of the folders that a lock's holder clears.
         return draft
     scope = name.removesuffix(".json") if folder == layout.MANIFESTS else name.partition("/")[0]
     return f"{scope}/{draft}"

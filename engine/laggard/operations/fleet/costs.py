@@ -37,7 +37,7 @@ class Span:
         return (finding.lost_gpu_hours or 0) * share
 
     def slowdown(self, seen: JobEvidence) -> float:
-        """The ideal step keeps what slows all ranks alike, as a slow loader; findings do not."""
+        """The larger of two estimates, since the ideal step misses what slows all ranks alike."""
         used = self.gpu_hours(seen)
         if used and min(self._shares(seen.stretches)) < 1:
             return 1 / max(1 - self.lost(seen) / used, 0.01)

@@ -1,4 +1,4 @@
-"""Sets jobs side by side, to tell slowness that follows a machine from one that follows a rank."""
+"""Compares jobs, to tell slowness that follows a machine from slowness that follows a rank."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -39,7 +39,7 @@ class HostBlame:
 
     @property
     def run(self) -> tuple[str, int]:
-        """The job and attempt. A restart places the ranks afresh, and so is another trial."""
+        """The job and attempt. A restart places the ranks anew, so it is independent evidence."""
         return self.job_evidence.job.id, self.period.attempt
 
     @property
@@ -76,7 +76,7 @@ def blames(
 
 
 def _follows_host(own: list[HostBlame], ran: list[JobEvidence]) -> bool:
-    """Slow at different ranks of different jobs or attempts, and in most of its jobs meanwhile."""
+    """Whether it was slow as different ranks in several runs, and in most of its jobs between."""
     jobs = {blame.job_evidence.job.id for blame in own}
     ends = [blame.job_evidence.end_ns for blame in own]
     first, last = min(ends), max(ends)
@@ -87,7 +87,7 @@ def _follows_host(own: list[HostBlame], ran: list[JobEvidence]) -> bool:
 
 
 def _weigh_loading(own: list[HostBlame], ran: list[JobEvidence]) -> None:
-    """Input is the workload's, unless telemetry or several jobs point at the machine."""
+    """Blames slow loading on the workload, unless telemetry or several jobs point at the host."""
     loading = [b for b in own if b.in_loading and b.finding.detail is None]
     follows = bool(loading) and _follows_host(loading, ran)
     if (
@@ -108,7 +108,7 @@ def _usual_steps(diagnosed: Sequence[JobEvidence]) -> dict[int, list[float]]:
 
 
 def _weigh_place(same_place: list[HostBlame], usual_steps: list[float]) -> None:
-    """Compares each blame with its twins: those as slow at the same ranks of similar jobs."""
+    """Compares each blame with its twins: equally slow periods of those ranks in similar jobs."""
     same_place = sorted(same_place, key=lambda blame: blame.job_evidence.usual_step_s)
     steps = [blame.job_evidence.usual_step_s for blame in same_place]
     levels = np.array([blame.period.slowdown or 0 for blame in same_place])
@@ -133,7 +133,7 @@ def _weigh(blame: HostBlame, hosts: int, mostly: bool) -> None:
         return
     if hosts < 2:
         return
-    # Among many runs in which that rank is fine, two bad machines can hold it by chance.
+    # If the rank is fine in most runs, two bad machines may have held it by coincidence.
     if mostly or hosts > 2:
         blame.on = "workload" if mostly and hosts > 2 else "unclear"
         blame.doubt = f"in similar jobs the same rank is just as slow on {hosts} different hosts"

@@ -62,7 +62,7 @@ def failure_rate(
 def _on_one_calendar(
     health: Health, diagnosed: Sequence[JobEvidence]
 ) -> tuple[pl.DataFrame, list[int], list[str]]:
-    """The failures, and the times that bound the observation. Undated logs stand apart."""
+    """The failures and the bounds of the observation. Undated logs never mix with dated ones."""
     faults = pl.concat([health.faults, _flags(health)], how="diagonal")
     dated, undated = faults.filter("dated"), faults.filter(~pl.col("dated"))
     if undated.height > dated.height:
@@ -79,7 +79,7 @@ def _on_one_calendar(
 
 
 def _flags(health: Health) -> pl.DataFrame:
-    """Each flag, which ends when the host is next healthy."""
+    """A failure for each time a host was marked for replacement, until it was healthy again."""
     rows = []
     for node in health.nodes.values():
         mended = [change.time_ns for change in node.changes if change.state == "healthy"]

@@ -84,7 +84,7 @@ class Health:
 
 
 def frame_of(rows: Sequence[Sequence[object]], columns: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Through Arrow, since Polars takes far longer over a column of lists."""
+    """Builds a frame through Arrow, since Polars is far slower with a column of lists."""
     schema = pl.DataFrame(schema=columns).to_arrow().schema
     arrays = [pa.array([row[i] for row in rows], field.type) for i, field in enumerate(schema)]
     return pl.DataFrame(pa.Table.from_arrays(arrays, schema=schema))
@@ -131,7 +131,7 @@ def node_health(
 
 
 def _slow_events(nodes: dict[str, Node], found: list[HostBlame]) -> _Events:
-    """A slow period counts once it has lasted, and again at its end if a repair came between."""
+    """Reports a slow period when confirmed, and again at its end in case of a repair between."""
     events: _Events = defaultdict(list)
     for blame in found:
         confirmed_ns = min(blame.period.confirmed_ns or blame.end_ns, blame.end_ns)

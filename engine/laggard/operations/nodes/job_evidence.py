@@ -1,4 +1,4 @@
-"""What one job shows of its machines."""
+"""The evidence that one job gives about its machines."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -59,14 +59,14 @@ class JobEvidence:
     job: StoredJob
     diagnosis: Diagnosis
     hosts: list[str]
-    # Those that ran too few steps to have shown slow.
+    # Hosts that ran too few steps for slowness to show.
     untested_hosts: list[str]
     periods: list[SlowPeriod]
     # Empty for a job that ran without a break.
     between_breaks: list[Stretch]
 
     def dated(self, time_ns: int | None) -> int:
-        """Without a wall clock, or with one that runs ahead, a job counts from its ingest."""
+        """`time_ns`, or the time of ingest if the job has no wall clock or one that is ahead."""
         ingested = self.job.info.ingested_ns
         if time_ns is None or not self.job.info.has_wall_clock:
             return ingested
@@ -103,7 +103,7 @@ class JobEvidence:
 
     @cached_property
     def shows_slow_hosts(self) -> bool:
-        """Whether a slow host would have shown."""
+        """Whether this job would have revealed a slow host."""
         views = filter(None, map(self.job.recording, self.job.recordings))
         return self.judged and (sees_work(self.job) or any(map(sees_work, views)))
 

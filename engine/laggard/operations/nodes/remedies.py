@@ -20,7 +20,7 @@ _NOT_ONE_NODE = re.compile(r"(?i)^all$|^$|[\s,\[\]{}/]")
 def with_restart_advice(
     nodes: pl.DataFrame, restart_s: float, next_checkpoint_s: float, last_checkpoint_s: float
 ) -> pl.DataFrame:
-    """Restarting now pays if it wins back its cost, and the work redone, by the next checkpoint."""
+    """Advises a restart if it wins back its cost and the redone work by the next checkpoint."""
     slowdown = pl.when("slow_now").then("slowdown_fraction")
     lost_by_waiting = next_checkpoint_s * slowdown / (1 + slowdown)
     gain = lost_by_waiting - restart_s - last_checkpoint_s / (1 + slowdown)

@@ -129,7 +129,7 @@ def _measured(
     if len(workers.stages) > 1:
         windows = _as_priced(windows, job, diagnosis, findings)
     worst = np.fmax.reduce(windows.excess_ns, axis=1, initial=0)
-    # Where each rank reports its own time alone, the median step holds no lateness to take off.
+    # If step times exclude waiting, the median step includes no delay that must be subtracted.
     healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.sound_ns, 1))
     for period in named:
         slowdown = windows.excess_ns[:, windows.ranks.searchsorted(period.ranks[0])] / healthy_step

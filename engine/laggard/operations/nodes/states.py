@@ -1,4 +1,4 @@
-"""One host's state, as it follows from its evidence in time order. The tiers are Guard's."""
+"""Works out one host's state from its evidence, in time order. The tiers follow the Guard paper."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -177,7 +177,8 @@ def _doubt(blame: HostBlame, earlier: _OtherJobs) -> str:
     period = blame.period
     if blame.on != "host":
         return blame.doubt
-    # Without a breakdown, step time is all there is to go by; but rank 0 has chores of its own.
+    # Without a breakdown, step time is the only evidence. Rank 0 is exempt, as it often has extra
+    # work such as logging.
     by_step_time = period.undivided and period.ranks != [0]
     if host_at_fault(blame.finding) != "yes" and not (blame.in_hardware or by_step_time):
         # A rank that logs or loads for the others stalls on whichever machine it gets.

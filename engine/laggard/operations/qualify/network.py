@@ -14,7 +14,7 @@ _TOLD_ONE_BY_ONE = 3
 
 @dataclass
 class Network:
-    """Gathers them test by test."""
+    """Collects such slow runs, one test at a time."""
 
     slow_runs: list[SlowRun] = field(default_factory=list)
     slow_groups: list[SlowGroups] = field(default_factory=list)

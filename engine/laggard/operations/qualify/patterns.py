@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 Team = tuple[str, ...]
 
-# The chance at which a sound cluster has any node singled out.
+# The accepted chance of blaming some node in a cluster that has no bad node.
 _FALSE_ALARMS = 0.05
 # Two nodes are of one group if they agree on this share of the partners that both had.
 _AGREEMENT = 0.8
-# Fewer slow pairs than this between two groups are only pairs.
+# With fewer slow pairs than this between two groups, the pairs are reported one by one.
 _PAIRS_BETWEEN_GROUPS = 4
 
 
@@ -43,7 +43,7 @@ def common_factors(bad: Sequence[Team], everything: Sequence[Team]) -> list[str]
 
 
 def _chance_of(count: int, trials: int, share: float) -> float:
-    """That a node which is in this share of all runs is in `count` of the bad ones, or more."""
+    """The chance that a node in this share of all runs is in `count` or more of the bad ones."""
     if share >= 1:
         return 1.0
     ways = math.lgamma(trials + 1)

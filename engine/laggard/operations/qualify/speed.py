@@ -18,7 +18,7 @@ _A_BATCH = 3
 
 
 def sustained(rates: Sequence[float]) -> float:
-    """The mean of the worst quarter of a run, so that a node that fades counts as it ends up."""
+    """The mean of a run's worst quarter, so that a node that slows as it heats up is caught."""
     return min(_quarters(rates))
 
 
@@ -205,7 +205,7 @@ def _far_ahead(value: float | None, reference: float | None, tolerance: float) -
 
 
 def _unless_outrun(checks: list[Check], tolerance: float, warnings: list[str]) -> Iterator[Check]:
-    """A lone node far ahead may be a fluke, or the only sound one."""
+    """Casts doubt on the passes if one node is far faster: it may be the only healthy one."""
     ahead = {c.host for c in checks if _far_ahead(c.value, c.reference, tolerance)}
     hosts = {check.host for check in checks}
     if ahead and len(hosts) > 1:
@@ -266,7 +266,7 @@ def _judge_joint(
     network: Network,
     warnings: list[str],
 ) -> Iterator[Check]:
-    """One fast run clears all its hosts. A host fails if it is slow beside cleared ones only."""
+    """A fast run clears all its hosts. A host fails only if it is slow with cleared partners."""
     if reference is None:
         for host in scores[0].run.hosts:
             yield scores[0].check(host, "inconclusive", None, scores[0].alone())

@@ -155,7 +155,7 @@ def _publish(folder: Path, pending: Pending) -> Capture:
 
 
 def _first_safe_step(status: Status, tries: int) -> int:
-    """Past the steps since the status was written, and those until the rank next looks."""
+    """The earliest step that the rank cannot pass before it notices the request."""
     flush_s, step_s = status.flush_s or 0, max(status.step_s or 0, 1e-6)
     heartbeat_s = settings.heartbeat_s(flush_s)
     # Another machine's clock may be off, so the age is trusted only within what is possible.

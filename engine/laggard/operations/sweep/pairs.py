@@ -1,4 +1,4 @@
-"""Chooses which nodes to test together, so that a bad one stands alone in few rounds."""
+"""Chooses which nodes to test together, so that a bad one is isolated in few rounds."""
 
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +32,7 @@ def next_round(
     # Up to four nodes, it takes three rounds to be sure that two good ones have met.
     if rounds >= _MAX_ROUNDS or (rounds >= (3 if len(hosts) <= 4 else 2) and not open_cases):
         return []
-    # Nodes that have had the fewest turns choose first; open cases before all.
+    # Nodes that are still in doubt choose partners first, then those tested least.
     free = sorted(hosts, key=lambda host: (host not in open_cases, len(met[host])))
     pairs = []
     while free:

@@ -1,4 +1,4 @@
-"""Remembers when ranks were late, to tell a lasting fault from turns and from periodic pauses."""
+"""Remembers when ranks were late, to tell a lasting fault from rotating or periodic lateness."""
 
 import msgspec
 import numpy as np
@@ -31,7 +31,10 @@ class Episode(msgspec.Struct):
 
 
 def remember(episodes: list[Episode], seen: Episode) -> list[Episode]:
-    """Extends those that it continues, and adds one for its other ranks. Returns all of these."""
+    """Merges `seen` into the episodes that it continues, and adds one for its remaining ranks.
+
+    Returns every episode that was extended or added.
+    """
     new, own = set(seen.ranks), []
     for known in episodes:
         if known.last + 1 >= seen.first and not new.isdisjoint(known.ranks):
@@ -45,7 +48,7 @@ def remember(episodes: list[Episode], seen: Episode) -> list[Episode]:
 
 
 def steps_to_last(episodes: list[Episode], episode: Episode) -> float:
-    """For how long its ranks must stay late before they are named."""
+    """For how many steps the episode's ranks must stay late before an alert names them."""
     turns = _turns_before(episodes, episode)
     pauses = _pauses_before(episodes, episode)
     lengths = sorted(each.length for each in turns)
@@ -81,7 +84,7 @@ def _turns_before(episodes: list[Episode], episode: Episode) -> list[Episode]:
 
 
 def _pauses_before(episodes: list[Episode], episode: Episode) -> list[Episode]:
-    """The earlier episodes of the same ranks, if all of them keep a beat."""
+    """The earlier episodes of the same ranks, if they recur at a fixed interval."""
     own = [each for each in episodes if each.ranks == episode.ranks and each.last < episode.first]
     if len(own) < 2:
         return []

@@ -75,7 +75,7 @@ def _note_layout(trend: Trend, rows: pl.DataFrame) -> None:
     stages.update(rows.group_by("rank").agg(pl.col("stage").max().fill_null(0)).rows())
     world_size = rows.sort("step")["world_size"][-1] if rows["world_size"].count() else None
     if world_size and world_size != trend.world_size:
-        # Another number of ranks has another pace.
+        # With a different number of ranks, the earlier step times no longer apply.
         trend.world_size, trend.slow_blocks = world_size, 0
         trend.window, trend.history_ns, trend.history_tokens = [], [], []
     if len(stages) > len(trend.ranks):

@@ -1,4 +1,4 @@
-"""Tells what it means that no rows arrive: an end, a failure, a long save, or a hang."""
+"""Decides why no rows are arriving: the job ended, failed, is saving, or hangs."""
 
 import os
 from collections.abc import Iterator, Mapping

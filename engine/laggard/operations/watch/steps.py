@@ -35,7 +35,7 @@ class Progress(msgspec.Struct):
 
 
 def _as_judged(rows: pl.DataFrame) -> pl.DataFrame:
-    """An evaluation counts no more than a save. A step left untimed shows only progress."""
+    """Treats evaluation like a checkpoint, and drops the length of steps that were not timed."""
     if "evaluation_ns" in rows:
         scheduled = pl.sum_horizontal(pl.col("^(checkpoint|evaluation)_ns$"))
         rows = rows.with_columns(checkpoint_ns=scheduled)

@@ -65,7 +65,7 @@ class Tail:
         return bool(self._queues)
 
     def read(self, last_step: Mapping[int, int]) -> pl.DataFrame:
-        """As many lines of each rank's files, so that a backlog is read in step order."""
+        """Reads about as many lines for each rank, so that a backlog is read in step order."""
         lines = max(20, BATCH_LINES // len(self._queues))
         slowest = min(last_step.get(rank, -1) for rank in self._queues)
         chunks: dict[bytes, list[tuple[bytes, bytes]]] = defaultdict(list)
@@ -129,7 +129,7 @@ class Tail:
 
 
 def _largest_copies(files: dict[bytes, Seen]) -> list[tuple[bytes, Seen, Table]]:
-    """Each table once, oldest first."""
+    """The largest copy of each table, oldest table first."""
     copies = {}
     for path, seen in sorted(files.items(), key=lambda item: item[1].size):
         if seen.table and seen.table.first_row:

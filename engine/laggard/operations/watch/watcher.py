@@ -122,7 +122,7 @@ class Watcher:
             memory.progress_s = min(max(tail.modified_ns / 1e9, memory.polled_s), now_s)
         yield from self._judged(joiner.settle(now_s - memory.progress_s))
         stall = Stall(memory.progress.last_step, memory.progress_s, now_s, self._hang_limit_s())
-        # A large job that is plainly running is spared a read of every rank's status.
+        # Reading every rank's status is costly, so skip it for a large job that is clearly running.
         running = grew and now_s - memory.progress_s < 10 and len(memory.progress.last_step) > 64
         if not running and (stalled := judge_stall(settings.folder, stall)):
             yield stalled
@@ -180,7 +180,7 @@ class Watcher:
             memory.announced[source] = condition
             if condition.state == before.state and set(condition.ranks) <= set(before.ranks):
                 continue
-            # Of a backlog, only the trouble that still stands can be profiled.
+            # When catching up on old rows, only trouble that is still going on can be profiled.
             standing = source == "steps" and conditions[-1].state == condition.state
             plan = ""
             if settings.capture and standing and condition.state in ("straggling", "slow"):
