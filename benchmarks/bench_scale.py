@@ -46,6 +46,14 @@ for path in rest:
 duckdb.sql("FROM skew ORDER BY step").write_parquet(sys.argv[2])
 print(sys.argv[2])
 """
+# The command would reuse its stored answer from the second run on, unless this setting changes.
+DIAGNOSE = """
+import os, sys
+from laggard.cli import main
+sys.argv[1:] = ["diagnose", "job", "--lake", sys.argv[1], "--format=json",
+                f"--min-loss={0.03 + os.getpid() / 1e12}"]
+main()
+"""
 
 
 class Run:
@@ -161,13 +169,22 @@ def skew(setting: Setting) -> Iterator[Race]:
         found = pl.read_parquet(ours, columns=expected.columns)
         assert_frame_equal(found, expected, check_dtypes=False, check_exact=True)
 
+    peers = {"DuckDB": Process.python(DUCKDB, run.save(folder / "raw", "work_ns"), folder / "d")}
     yield Race(
         f"skew from the lake, {steps:,} steps x {ranks:,} ranks",
         ours=Process.laggard("skew", "job", "--lake", folder / "lake", "--out", ours),
-        peers={"DuckDB": Process.python(DUCKDB, run.save(folder / "raw", "work_ns"), folder / "d")},
+        peers=peers,
         check=same_skew,
         target=6,
         aim=10,
+    )
+    yield Race(
+        f"diagnose, against that query, {steps:,} steps x {ranks:,} ranks",
+        ours=Process.python(DIAGNOSE, folder / "lake"),
+        peers=peers,
+        check=lambda output, _: _check("diagnose", output, run),
+        target=1 / 0.7,
+        aim=1 / 0.3,
     )
 
 
