@@ -74,6 +74,13 @@ def test_any_folder_name_gets_a_job_of_its_own(root):
     assert len(jobs) == len(names) and {"a b", "a-b", "NULL"} < set(jobs)
 
 
+def test_a_root_that_is_ingested_as_one_job_is_pointed_to_each(root):
+    for seed, name in enumerate("ab"):
+        running_job(root / name, ranks=2, seed=seed).run(5)
+    run = laggard("ingest", root)
+    assert (run.status, "with --each" in run.stderr) == (1, True)
+
+
 def test_what_cannot_be_meant_is_refused(root):
     assert laggard("ingest", root, root, "--each").status == 2
     assert "hosts.csv" in laggard("ingest", root, "--each", "--job", "x").stderr

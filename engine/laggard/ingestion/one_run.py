@@ -23,7 +23,7 @@ SAME_PACE = 0.1
 
 
 def two_jobs(files: Iterable[str], cause: str, *, may_be_a_restart: bool = False) -> InputError:
-    advice = "Give each job's files their own folder or --job"
+    advice = "Give each job's files their own folder or --job, or ingest subfolders with --each"
     if may_be_a_restart:
         advice += "; if one is a restart, ingest it afterwards under the same --job"
     return InputError(" and ".join(dict.fromkeys(files)), f"two jobs are mixed: {cause}. {advice}")
