@@ -103,6 +103,8 @@ class Diagnosis(Result):
     # What the input points to but cannot establish. They count in no total and against no host.
     suspects: list[Finding] = field(default_factory=list)
     failure: Failure | None = None
+    # Whether that failure ended the latest attempt. The verdict is then of the steps before it.
+    crashed: bool = False
     # The share of the recorded time that all findings together cost; None if it cannot be told.
     lost_fraction: float | None = None
     # Where the time of all ranks went, as shares that sum to one.

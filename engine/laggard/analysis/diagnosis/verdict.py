@@ -14,7 +14,7 @@ from laggard.analysis.diagnosis.readings import UNMEASURED, Pace, Reading
 from laggard.analysis.diagnosis.results import Coverage, Diagnosis, Finding, Verdict
 from laggard.analysis.replay.profile import median
 from laggard.lake import StoredJob
-from laggard.units import duration, ranks_named
+from laggard.units import duration, percent, ranks_named
 
 _NS_PER_HOUR = 3.6e12
 _TO_COLLECT = {
@@ -39,6 +39,9 @@ def conclude(
 ) -> Diagnosis:
     """`reading` is None for a job of which only a hang or a crash is known."""
     accounts = sorted(reading.accounts, key=lambda a: -a.saved_ns) if reading else []
+    asides: list[str] = []
+    if reading and (stoppage.finding or stoppage.crashed):
+        accounts, asides = _without_jitter(accounts, reading)
     findings = [_finding(a, reading) for a in accounts if a.established] if reading else []
     suspects = [_suspect(a, reading) for a in accounts if not a.established] if reading else []
     if extremes.findings:
@@ -46,12 +49,12 @@ def conclude(
         findings = extremes.findings + [each for each in findings if each.cause != "unknown"]
     suspects += extremes.suspects
     doubts = _doubts(reading) if reading else []
-    verdict: Verdict = "inconclusive" if doubts or not reading else "healthy"
+    verdict: Verdict = "inconclusive" if doubts or asides or not reading else "healthy"
     verdict = "hung" if stoppage.finding else "straggling" if findings else verdict
     warnings = [*job.info.warnings, *_missing_ranks(job)]
     if reading and (not reading.tells_waiting):
         warnings += _changes_of_pace(reading.pace)
-    warnings += reading.warnings if reading else []
+    warnings += [*reading.warnings, *asides] if reading else []
     warnings += (
         stoppage.warnings + extremes.warnings + (doubts if verdict == "inconclusive" else [])
     )
@@ -64,6 +67,7 @@ def conclude(
         findings=[stoppage.finding, *findings] if stoppage.finding else findings,
         suspects=suspects,
         failure=stoppage.failure,
+        crashed=stoppage.crashed,
     )
     if reading:
         return _with_figures(diagnosis, reading, accounts)
@@ -80,6 +84,14 @@ def with_open_question(diagnosis: Diagnosis, suspects: list[Finding], why: str) 
     return replace(
         found, verdict="inconclusive", slowdown=None, lost_fraction=None, coverage=coverage
     )
+
+
+def _without_jitter(accounts: list[Account], reading: Reading) -> tuple[list[Account], list[str]]:
+    """Jitter names nobody and does not explain why a job stopped, so there it is only a note."""
+    lost_ns = sum(a.saved_ns for a in accounts if a.cause == "jitter" and a.established)
+    share = percent(min(lost_ns / reading.total_ns, 1.0)) if reading.total_ns else "some"
+    note = f"Before it stopped, the job lost {share} of its time to jitter, on no one rank."
+    return [a for a in accounts if a.cause != "jitter"], [note] if lost_ns else []
 
 
 def _doubts(reading: Reading) -> list[str]:

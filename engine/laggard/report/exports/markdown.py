@@ -11,10 +11,14 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.|^
 
 
 def diagnosis_markdown(diagnosis: Diagnosis) -> str:
-    lines = [f"# {_text(diagnosis.job)} is {diagnosis.verdict}", ""]
-    lines += [f"{wording.sentence(wording.headline(diagnosis))}.", ""]
+    title, verdict = f"is {diagnosis.verdict}", wording.headline(diagnosis)
+    if diagnosis.crashed:
+        title, verdict = "crashed", f"until then it was {diagnosis.verdict}: {verdict}"
+    opening = [f"{wording.sentence(verdict)}.", ""]
     if failure := wording.failure(diagnosis):
-        lines += [_text(wording.sentence(failure)), ""]
+        failed = [_text(wording.sentence(failure)), ""]
+        opening = failed + opening if diagnosis.crashed else opening + failed
+    lines = [f"# {_text(diagnosis.job)} {title}", "", *opening]
     for finding in diagnosis.findings:
         lines += _finding(finding, diagnosis, wording.summary(finding))
     for suspect in diagnosis.suspects:

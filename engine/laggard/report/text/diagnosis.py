@@ -18,7 +18,8 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
     """The verdict and the costliest finding in a few lines, then evidence, then coverage."""
     opening = [_verdict(diagnosis)]
     if failure := wording.failure(diagnosis):
-        opening += _labelled([("Failure", failure)])
+        failed = _labelled([("Failure", failure)])
+        opening = failed + opening if diagnosis.crashed else opening + failed
     paragraphs = [opening]
     for index, finding in enumerate(diagnosis.findings):
         essentials = _labelled(wording.essentials(finding, diagnosis))
@@ -42,7 +43,8 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
 
 def _verdict(diagnosis: Diagnosis) -> str:
     verdict = diagnosis.verdict
-    sentence = f"{safe(diagnosis.job)} is {verdict}: {wording.headline(diagnosis)}"
+    tense = "crashed; until then it was" if diagnosis.crashed else "is"
+    sentence = f"{safe(diagnosis.job)} {tense} {verdict}: {wording.headline(diagnosis)}"
     line = wrap(sentence, f"{'Verdict':<{_MARGIN}}")
     return line.replace(f"{verdict}:", paint(verdict, _STYLES[verdict]) + ":", 1)
 

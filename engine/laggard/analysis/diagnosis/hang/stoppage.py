@@ -24,6 +24,8 @@ class Stoppage:
     finding: Finding | None = None
     failure: Failure | None = None
     warnings: list[str] = field(default_factory=list)
+    # Whether `failure` ended the latest launch, and not an earlier one.
+    crashed: bool = False
 
 
 def examine(job: StoredJob) -> Stoppage:
@@ -38,8 +40,10 @@ def examine(job: StoredJob) -> Stoppage:
     dumps = Stoppage(finding, warnings=dumps.warnings + doubts)
     failure = first_failure(latest)
     told = [*map(_how_it_ended, earlier), "" if failure or dumps.finding else _deaths(latest)]
+    crashed = failure is not None and dumps.finding is None
     failure = failure or next(filter(None, map(first_failure, reversed(earlier))), None)
-    return Stoppage(dumps.finding, failure, dumps.warnings + list(filter(None, told))[-5:])
+    warnings = dumps.warnings + list(filter(None, told))[-5:]
+    return Stoppage(dumps.finding, failure, warnings, crashed)
 
 
 def _states(job: StoredJob) -> list[RankState]:
