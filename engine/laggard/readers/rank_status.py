@@ -24,6 +24,8 @@ _Seconds = Annotated[float, msgspec.Meta(ge=0, le=limits.MAX_DURATION_NS / 1e9)]
 _MOST_BYTES = 2**20
 _DUMP_START = re.compile(r"^(?:Timeout \(.*\)!|Fatal Python error: (.*)|(Stack) \(most.*)$", re.M)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x([0-9a-f]{1,16})", re.M)
+# How `faulthandler` writes a letter outside ASCII.
+_ESCAPE = re.compile(r"\\(x[a-f][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _FRAME = re.compile(r'^  File "(.*)", line ([0-9]{1,9}|\?\?\?) in (.*)$', re.M)
 
 
@@ -178,6 +180,8 @@ def _with_fault_log(state: RankState, path: Path, training_thread: int | None) -
         text, written_ns = _head(path).decode(errors="replace"), path.stat().st_mtime_ns
     except OSError:
         return state
+    text = "\n".join(line.rstrip() for line in text.splitlines())
+    text = _ESCAPE.sub(lambda found: chr(int(found[1][1:], 16)), text)
     starts = list(_DUMP_START.finditer(text))
     for start, following in zip(starts, [*starts[1:], None], strict=False):
         dump = text[start.end() : following.start() if following else None]
