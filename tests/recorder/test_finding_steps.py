@@ -1,6 +1,8 @@
 """Step ends, evaluations and blind spots, with real PyTorch in this one process."""
 
 import contextlib
+import signal
+import threading
 import time
 
 import pytest
@@ -89,6 +91,23 @@ def test_eval_mode_is_an_evaluation_only_if_nothing_is_trained_in_it(tmp_path):
             backward(model)
             optimizer.step()
     assert [row["step"] for row in rows(tmp_path) if row["evaluation_time_us"]] == ["2"]
+
+
+def test_an_error_from_the_job_s_signal_handler_is_not_swallowed(tmp_path, monkeypatch):
+    def preempt(*_):
+        raise InterruptedError
+
+    # The drill keeps the training thread inside the recorder until the signal comes.
+    monkeypatch.setenv("LAGGARD_DRILL", "rank=0,delay=60s")
+    timer = threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+    model, before = torch.nn.Linear(2, 2), signal.signal(signal.SIGUSR1, preempt)
+    try:
+        with attached(tmp_path), pytest.raises(InterruptedError):
+            timer.start()
+            backward(model)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, before)
 
 
 def two_ranks(folder, during=lambda: None):

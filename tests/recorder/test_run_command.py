@@ -32,6 +32,30 @@ TRAIN = """
     if __name__ == "__main__":
         train()
 """
+# The child joins a group of its own, as the process of an asynchronous checkpoint does.
+SPAWN = """
+    import signal, subprocess, sys, torch, torch.distributed as dist
+
+    def train(steps):
+        for _ in range(steps):
+            torch.ones(1, requires_grad=True).backward()
+
+    def join():
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+    def rank(_):
+        join()
+        train(3)
+        subprocess.run([sys.executable, __file__, "child"], check=True)
+        train(3)
+
+    if sys.argv[1:]:
+        join()
+        train(2)
+    else:
+        train(1)
+        torch.multiprocessing.start_processes(rank, start_method="fork")
+"""
 
 
 def command(out, *words, options=()):
@@ -44,6 +68,7 @@ def run(out, *words, options=(), **environment):
         env=os.environ
         | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         | environment,
+        input="typed\n",
         capture_output=True,
         text=True,
         timeout=300,
@@ -67,10 +92,37 @@ def test_torchrun_s_ranks_are_recorded_and_its_other_processes_are_not(tmp_path)
     assert failure.error.startswith("KeyError: 'no such shard', in train (")
 
 
-def test_the_exit_status_output_and_arguments_are_the_command_s(tmp_path):
-    code = "import sys; print(sys.argv[1:]); sys.exit(42)"
+def test_neither_a_launcher_that_trains_nor_a_child_with_a_group_passes_for_the_rank(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "train.py").write_text(textwrap.dedent(SPAWN))
+    out = tmp_path / "my runs" / "run 1"
+    done = run(out, sys.executable, str(tmp_path / "train.py"))
+    assert done.returncode == 0, done.stderr
+    # The launcher's one backward pass comes first.
+    assert [int(row["step"]) for row in rows(out)] == [0, *range(6)]
+    assert (status(out)["state"], status(out)["step"]) == ("finished", 5)
+
+
+def test_a_job_that_exits_from_its_handler_of_sigterm_has_not_failed(tmp_path):
+    pytest.importorskip("torch")
+    code = """
+        import signal, sys, torch
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(99))
+        for _ in range(3):
+            torch.ones(1, requires_grad=True).backward()
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert run(tmp_path, sys.executable, "-c", textwrap.dedent(code)).returncode == 99
+    assert status(tmp_path)["error"]["text"] == "Signalled: SystemExit: 99"
+    assert laggard.diagnose(tmp_path).failure is None
+
+
+def test_the_exit_status_streams_and_arguments_are_the_command_s(tmp_path):
+    code = "import sys; print(input(), sys.argv[1:]); sys.exit(42)"
     done = run(tmp_path, sys.executable, "-c", code, "--out", "a b", "--help")
-    assert (done.returncode, done.stdout, done.stderr) == (42, "['--out', 'a b', '--help']\n", "")
+    said = "typed ['--out', 'a b', '--help']\n"
+    assert (done.returncode, done.stdout, done.stderr) == (42, said, "")
+    assert "no rank has recorded here" in cli.laggard("diagnose", tmp_path).stderr
     assert run(tmp_path, "no-such-launcher").returncode == 127
 
 

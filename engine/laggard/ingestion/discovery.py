@@ -70,6 +70,7 @@ class Discovery:
         inside = {file.path.parent for file, named in files.values() if not named}
         folders = {each for each in folders if each.is_dir()} | inside
         self._statuses = [rank_status.snapshot(folder, scratch) for folder in sorted(folders)]
+        self._why_empty = rank_status.why_empty(folders)
         self._identified: dict[InputFile, list[Input] | InputError] = {}
 
     def has_a_path_of(self, sources: Sequence[Source]) -> bool:
@@ -107,7 +108,7 @@ class Discovery:
                 strays.append(outcome)
         statuses = [rank_status.superseding(item, held) for item, _ in self._statuses if item]
         if not inputs and not statuses:
-            reasons = f" ({strays[0]})" if strays else ""
+            reasons = f" ({strays[0]})" if strays else self._why_empty
             raise InputError(", ".join(self._locations), f"nothing to read{reasons}")
         found = Found(warnings=_stray_warnings(strays))
         found.telemetry = [item for item in inputs if item.reader.family is Family.TELEMETRY]

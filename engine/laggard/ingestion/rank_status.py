@@ -7,7 +7,7 @@ which is the input, and which replaces the copy that the job holds.
 import dataclasses
 import hashlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,7 @@ from laggard.lake.snapshot import frame_schema
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
 from laggard.readers.rank_status import Group, RankState, rank_state, read_status, status_files
+from laggard.recorder.settings import CONTROL_FOLDER
 
 _MOST_MEMBERS = 2**22
 
@@ -61,6 +62,16 @@ def snapshot(folder: Path, scratch: Path) -> tuple[Input | None, list[str]]:
     digest = hashlib.sha256(content).hexdigest()[:32]
     source = Source(file.name, digest, len(content), READER.name, mark=origin)
     return Input(file, READER, source, stamp_of(copy)), warnings[:3]
+
+
+def why_empty(folders: Iterable[Path]) -> str:
+    """What to add to "nothing to read", if `laggard run` made one of these folders."""
+    if not any((folder / CONTROL_FOLDER).is_dir() for folder in folders):
+        return ""
+    return (
+        "; no rank has recorded here yet. If the job is training, check that PYTHONPATH reaches "
+        "its ranks unchanged, and that they can write to this folder"
+    )
 
 
 def superseding(item: Input, held: Sequence[Source]) -> Input:

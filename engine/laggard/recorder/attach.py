@@ -1,6 +1,6 @@
 """Records a process of an unchanged job, from the moment it shows itself to be a rank.
 
-Launchers and loader workers import PyTorch too, but never join a process group or train.
+Launchers and loader workers import PyTorch too, but are not recorded.
 """
 
 import atexit
@@ -15,6 +15,7 @@ from . import hooks, identity, settings
 from .hooks import boundaries, collectives
 from .patching import Function, when_imported, wrap
 from .session import ROTATE_BYTES, Active, Session
+from .stacks import told_to_stop
 
 _DEVICE_DRAIN_S = 2.0
 # Small jobs write often. A large one would load the file server if it did.
@@ -42,7 +43,7 @@ def install(bundle: str) -> None:
     when_imported("torch.distributed.distributed_c10d", _hook_joining)
     when_imported("torch.optim.optimizer", lambda m: wrap(m.Optimizer, "__init__", _preparing))
     when_imported("torch.autograd", lambda m: wrap(m, "_engine_run_backward", _training))
-    when_imported("torch.multiprocessing.spawn", lambda m: wrap(m, "_wrap", _spawned))
+    when_imported("torch.multiprocessing.spawn", _hook_spawning)
     wrap(sys, "exit", _exiting)
     os.register_at_fork(after_in_child=_undecide)
 
@@ -110,7 +111,13 @@ def _hook_joining(c10d: Any) -> None:
     def make(original: Function) -> Function:
         def update_default_group(group: Any) -> None:
             original(group)
-            if group is not None:
+            # A rank's child may join a group too, as that of an asynchronous checkpoint does.
+            if _is_helper_of(settings.JOINED_PID):
+                return
+            if group is None:
+                os.environ.pop(settings.JOINED_PID, None)
+            else:
+                os.environ[settings.JOINED_PID] = str(os.getpid())
                 _start()
 
         return update_default_group
@@ -132,16 +139,42 @@ def _training(original: Function) -> Function:
     def laggard_backward(*args: Any, **kwargs: Any) -> Any:
         if not _Process.decided and kwargs.get("accumulate_grad"):
             _Process.decided = True
-            if not _is_helper_of_a_rank():
+            if not _is_helper_of(settings.RANK_PID):
                 _start()
         return original(*args, **kwargs)
 
     return laggard_backward
 
 
-def _is_helper_of_a_rank() -> bool:
-    """A child that a rank starts has its variables, and would write that rank's files."""
-    return os.environ.get(settings.RANK_PID, str(os.getpid())) != str(os.getpid())
+def _is_helper_of(variable: str) -> bool:
+    """A child that a rank starts has its variables, and would write that rank's files.
+
+    A job that a rank submitted to a scheduler has them too, but that rank is not running here.
+    """
+    try:
+        pid = int(os.environ.get(variable, ""))
+        os.kill(pid, 0)
+    except (ValueError, OverflowError, OSError):
+        return False
+    return pid != os.getpid()
+
+
+def _hook_spawning(module: Any) -> None:
+    wrap(module, "start_processes", _spawning)
+    vars(sys.modules["torch.multiprocessing"])["start_processes"] = module.start_processes
+    wrap(module, "_wrap", _spawned)
+
+
+def _spawning(original: Function) -> Function:
+    """A launcher that tried a backward pass was taken for rank 0, and must leave it its files."""
+
+    def start_processes(*args: Any, **kwargs: Any) -> Any:
+        if (session := Active.session) and settings.JOINED_PID not in os.environ:
+            session.close(_DEVICE_DRAIN_S)
+            _Process.decided = False
+        return original(*args, **kwargs)
+
+    return start_processes
 
 
 def _spawned(original: Function) -> Function:
@@ -168,6 +201,8 @@ def _exiting(original: Function) -> Function:
             # A job that catches an error and exits has ended because of that error.
             if code and isinstance(error := sys.exc_info()[1], Exception):
                 session.note_error(error)
+            elif code and told_to_stop():
+                session.note_error(SystemExit(code))
         return original(code)
 
     return exit

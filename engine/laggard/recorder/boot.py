@@ -32,7 +32,9 @@ def _run_shadowed_module() -> None:
 
 
 if __name__ == "sitecustomize":
-    # The job's helper programs may run on an older Python.
-    if sys.version_info[:2] >= (3, 10) and _PACKAGE not in sys.modules:
-        importlib.import_module(_PACKAGE + ".patching").when_imported("torch", _attach)
-    _run_shadowed_module()
+    try:
+        # The job's helper programs may run on an older Python.
+        if sys.version_info[:2] >= (3, 10) and _PACKAGE not in sys.modules:
+            importlib.import_module(_PACKAGE + ".patching").when_imported("torch", _attach)
+    finally:
+        _run_shadowed_module()

@@ -12,6 +12,7 @@ from typing import Any
 
 from . import settings
 from .patching import Function, wrap
+from .stacks import raised_by_signal_handler
 
 _REQUEST = re.compile(r"capture-([0-9]{1,20})-from-([0-9]{1,15})-steps-([0-9]{1,4})")
 _SAVE_TIMEOUT_S = 30.0
@@ -110,6 +111,8 @@ class Captures:
             self._finish(request, folder)
         except Exception as error:
             self.abandon(f"the profiler failed: {error!r}")
+            if raised_by_signal_handler(error):
+                raise
         return True
 
     def abandon(self, reason: str) -> None:

@@ -16,7 +16,7 @@ from .fault_log import FAULT_LOG
 from .files import RankFiles
 from .profiling import Captures
 from .sampling import Sampling
-from .stacks import error_record
+from .stacks import error_record, raised_by_signal_handler
 from .stalls import Pace, StallWatch
 from .writer import Writer
 
@@ -35,7 +35,7 @@ class Active:
 
 
 class Session:
-    """No method raises: trouble is logged, and at worst the recording stops."""
+    """Its own trouble is logged and never raised, and at worst the recording stops."""
 
     def __init__(
         self, folders: list[Path], who: identity.Identity, flush_s: float, rotate_bytes: int
@@ -142,6 +142,8 @@ class Session:
         self._stop("failed" if self._error else "finished", drain_s)
 
     def give_up(self, error: Exception) -> None:
+        if raised_by_signal_handler(error):
+            raise error
         if self.state == "running":
             _log.warning("the step recorder has stopped: %r", error)
             self._stop("stopped", 0)
@@ -169,8 +171,10 @@ class Session:
         if self._captures.pending:
             # As a paused rank, it is not taken to hang while it exports a profile.
             label, self.clock.label = self.clock.label, PAUSING
-            switched = self._captures.before_step(number, self.on_cuda)
-            self.clock.label = label
+            try:
+                switched = self._captures.before_step(number, self.on_cuda)
+            finally:
+                self.clock.label = label
             if switched:
                 self.blind_now = settings.PROFILER_SWITCHED
                 self.clock.restart()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 OUT, DRILL, HANG_AFTER = "LAGGARD_OUT", "LAGGARD_DRILL", "LAGGARD_HANG_AFTER"
 HOST, DISABLE, TRUST_TORCH = "LAGGARD_HOST", "LAGGARD_DISABLE", "LAGGARD_TRUST_TORCH"
-# Set by a rank, so that the processes it starts do not pass for it.
-RANK_PID = "LAGGARD_RANK_PID"
+# Set by a rank, so that the processes it starts do not pass for it: the first once it records, the
+# second while it is in a process group.
+RANK_PID, JOINED_PID = "LAGGARD_RANK_PID", "LAGGARD_JOINED_PID"
 # The name of this package inside a job that `laggard run` started.
 CARRIED_PACKAGE = "_laggard_recorder"
 
@@ -24,6 +25,9 @@ LEFT_UNTIMED = SAMPLED_OUT, WARMING_UP, PROFILER_SWITCHED = (
     "warming up",
     "profiler switched",
 )
+
+# Opens the error of a rank that the job's own signal handler ended.
+SIGNALLED = "Signalled"
 
 _LONGEST_DELAY_S = 3600
 _DRILL_FORM = "a drill is written rank=2,delay=50ms,from=100,steps=50"

@@ -23,7 +23,7 @@ def recording_environment(
     if settings.is_set(settings.DISABLE) or (bundle := _place_bundle(folder)) is None:
         return environment
     # A job that this one starts is a job of its own.
-    for name in (settings.DRILL, settings.RANK_PID):
+    for name in (settings.DRILL, settings.RANK_PID, settings.JOINED_PID):
         environment.pop(name, None)
     paths = [str(bundle), *filter(None, [environment.get("PYTHONPATH")])]
     environment |= {"PYTHONPATH": os.pathsep.join(paths), settings.OUT: str(folder)}

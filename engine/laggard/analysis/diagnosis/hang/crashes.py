@@ -3,6 +3,7 @@
 from laggard.analysis.diagnosis.hang.processes import lost_a_peer, own_code, place, timed_out
 from laggard.analysis.diagnosis.results import Failure
 from laggard.readers.rank_status import RankState
+from laggard.recorder.settings import SIGNALLED
 
 _KILLED = (
     "it stopped without a word, as a process does when it is killed (SIGKILL, out of memory) or "
@@ -81,9 +82,11 @@ def _aborted(state: RankState) -> bool:
 
 
 def _interrupted(state: RankState) -> bool:
-    """Ctrl-C, or a signal that a framework turned into an exception."""
+    """Ctrl-C, or a signal that the job turned into an exception or the usual exit status."""
+    if state.error in ("SystemExit: 130", "SystemExit: 143"):
+        return True
     kind = (state.error or "").partition(":")[0].partition(" ")[0]
-    return kind in ("KeyboardInterrupt", "SignalException", "SIGTERMException")
+    return kind in ("KeyboardInterrupt", "SignalException", "SIGTERMException", SIGNALLED)
 
 
 def _error(state: RankState) -> str:
