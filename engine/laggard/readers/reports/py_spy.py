@@ -20,6 +20,7 @@ from laggard.readers.reports.report import MOST_BYTES, Report, numbered_lines
 from laggard.readers.text.lines import COLOUR_CODES, head_text
 from laggard.readers.traces.groups import printable
 from laggard.readers.traces.rank_hint import rank_in_name
+from laggard.units import counted
 
 _LABEL = re.compile(
     r"(?: *(?P<task>\d{1,7}): ?|\[rank(?P<rank>\d{1,7})\]: ?|\[\w+,(?P<mpi>\d{1,7})\]<std\w+>: ?"
@@ -126,7 +127,7 @@ def _from_text(file: InputFile, context: ReadContext) -> list[_Process]:
             damaged.append(number)
     if damaged:
         context.warn(
-            file, f"{len(damaged):,} frame(s) skipped: garbled (first at line {damaged[0]})"
+            file, f"{counted(len(damaged), 'frame')} skipped: garbled (first at line {damaged[0]})"
         )
     return processes
 
@@ -147,7 +148,7 @@ def _from_json(file: InputFile, context: ReadContext) -> list[_Process]:
             cause = f"py-spy's JSON is damaged or cut off after character {opening.start():,}"
             if not processes:
                 raise InputError(file.name, cause) from None
-            context.warn(file, f"{cause}; the {len(processes):,} dump(s) before that were read")
+            context.warn(file, f"{cause}; read the {counted(len(processes), 'dump')} before that")
             break
         dump: dict[int, _Process] = {}
         # JSON lists threads in the reverse of the text's order.

@@ -19,6 +19,7 @@ from laggard.readers.reports.report import MOST_ROWS, Report
 from laggard.readers.text.launchers import without_labels_or_times
 from laggard.readers.text.lines import head_text
 from laggard.readers.traces.groups import printable
+from laggard.units import counted
 
 _Small = Annotated[int, msgspec.Meta(ge=-1, le=2**31 - 1)]
 _Name = Annotated[str, msgspec.Meta(max_length=300)]
@@ -89,7 +90,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
     if len(damaged) == len(starts):
         raise InputError(file.name, f"damaged RAS report ({''.join(damaged[:1])})")
     if damaged:
-        context.warn(file, f"skipped {len(damaged):,} damaged report(s) ({damaged[0]})")
+        context.warn(file, f"skipped {counted(len(damaged), 'damaged report')} ({damaged[0]})")
     yield Report("ras_reports", rows)
 
 

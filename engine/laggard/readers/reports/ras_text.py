@@ -10,6 +10,7 @@ from laggard.readers.files import InputFile
 from laggard.readers.reports.report import Report, numbered_lines
 from laggard.readers.text.launchers import without_labels_or_times
 from laggard.readers.text.lines import COLOUR_CODES, head_text
+from laggard.units import counted
 
 _REPORT = re.compile(r"Job summary\s*\n.{0,40}={5}|Communicators\.\.\. \([\d.]+s\)")
 _TOTALS = re.compile(r"(?:\d+ +){2,4}(\d{1,7})")
@@ -47,7 +48,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
             damaged.append(number)
     if damaged:
         context.warn(
-            file, f"{len(damaged):,} line(s) skipped: garbled (first at line {damaged[0]})"
+            file, f"{counted(len(damaged), 'line')} skipped: garbled (first at line {damaged[0]})"
         )
     rows = [
         row | {"place": place, "world_size": report.world_size}

@@ -20,7 +20,7 @@ _SLIDERS = (
     _Slider("gpus", "GPUs", 0, 15, 1, doubling=True),
     _Slider("slow_gpus", "Slow GPUs", 0, 32, 1),
     _Slider("slow_speed", "Their speed, as a share of normal", 0.1, 1, 0.01),
-    _Slider("variability", "Noise in compute (deviation over mean)", 0, 0.3, 0.005),
+    _Slider("variability", "Noise in compute (standard deviation ÷ mean)", 0, 0.3, 0.005),
     _Slider("load_ms", "Data loading (ms)", 0, 500, 5),
     _Slider("compute_ms", "Compute (ms)", 10, 2000, 10),
     _Slider("allreduce_ms", "All-reduce (ms)", 0, 500, 5),
