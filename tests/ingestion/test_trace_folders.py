@@ -131,7 +131,7 @@ def test_hosts_come_from_the_hosts_file_and_are_never_guessed(folder, tmp_path):
     (tmp_path / "hosts.csv").write_text("rank,host\n0,a\n1,a\n2,b\n3,b\n")
     [finding] = laggard.diagnose("run-17", hosts=tmp_path / "hosts.csv").findings
     assert finding.hosts == ["b"]
-    assert "Drain b" in finding.action
+    assert "b (rank 2)" in finding.action
 
 
 def test_a_file_of_no_known_format_is_named_and_described(tmp_path):

@@ -66,6 +66,7 @@ def test_the_capture_joins_the_table_and_names_the_line(live):
     assert finding.first_step < live["capture"].json()["first_step"]
     assert finding.frames[0].function == "dump_activations"
     assert finding.frames[0].file.endswith("plain_loop.py")
+    assert finding.action.startswith("Start with dump_activations")
 
 
 def test_an_alert_is_followed_by_the_operator_its_cost_and_a_report(live):

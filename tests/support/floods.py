@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from support import megatron_logs, ras_reports
 from support.health_files import dump, entry, inspector_line
 from support.node_tests import dcgm_diag, nccl_log
 from support.telemetry_examples import EXAMPLES
@@ -34,6 +35,11 @@ TEXTS = {
     "NCCL debug log": EXAMPLES["nccl"],
     "kernel log with Xid lines": EXAMPLES["kernel"],
     "node test (with laggard qualify)": nccl_log(["a"], 100),
+    "NCCL RAS report": ras_reports.as_text(ras_reports.stuck_on(5)) + "#0-9 (9) MISMATCH\n",
+    "Megatron timers": megatron_logs.with_timers(steps=2),
+    "Megatron straggler reports": "MnRtt/Rnk: 900.00ms/0 | MxRtt/Rnk: 990.00ms/1\n",
+    "py-spy dump": "Process 1: python train.py\nPython v3.11.7 (/usr/bin/python3)\n\n"
+    'Thread 1 (idle): "MainThread"\n    wait (threading.py:331)\n    <module> (train.py:9)\n',
 }
 # For each reader of a whole JSON document, one with @ where a list's values go.
 DOCUMENTS = {
@@ -45,6 +51,7 @@ DOCUMENTS = {
     "Prometheus API reply": EXAMPLES["reply"].replace('"result": [', '"result": [@,'),
     "Slurm sacct JSON": EXAMPLES["sacct-json"][:-2] + ",@]}",
     "Kubernetes events or pods": EXAMPLES["kubernetes"][:-2] + ",@]}",
+    "NCCL RAS report (JSON)": ras_reports.as_json(ras_reports.stuck_on(5))[:-3] + ',"other":[@]}',
     "InfiniteHBD fault trace": EXAMPLES["faults"][:-1] + ",@]",
     "node test (with laggard qualify)": dcgm_diag("Pass")[:-1] + ',"other":[@]}',
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from laggard.analysis.diagnosis import thresholds
+from laggard.analysis.diagnosis.causes import cause_named
 from laggard.analysis.diagnosis.causes.cause import PLACE
 from laggard.analysis.diagnosis.claims import Claim
 from laggard.analysis.diagnosis.evidence import Evidence
@@ -149,6 +150,8 @@ def _account(evidence: Evidence, priced: Priced, seen: int) -> Account:
             f"Another finding hides it: fixed alone it saves {priced.alone:.1%}, and the cost "
             "given needs both fixed.",
         )
+    elif len(claim.ranks) > 1 and len(claim.hosts) != 1 and not claim.episodic:
+        said += ("These ranks hide each other, so the cost given needs all of them fixed.",)
     operators, frames = _code_at_fault(evidence, claim)
     rankless = not claim.ranks and claim.excess.shape not in (
         Shape.STAGE,
@@ -171,11 +174,22 @@ def _account(evidence: Evidence, priced: Priced, seen: int) -> Account:
         cost=(gain.total * scale, gain.low * scale, gain.high * scale),
         evidence=said,
         sql=claim.sql,
-        advice=claim.advice,
+        advice=_advice(claim, frames),
         operators=tuple(operators),
         frames=tuple(frames),
         job_wide=rankless,
     )
+
+
+def _advice(claim: Claim, frames: list[Frame]) -> str:
+    """A function that holds the extra time is a better lead than any general advice."""
+    # On a slow machine every function takes longer, and none is to blame.
+    if not frames or cause_named(claim.cause).host_at_fault == "yes":
+        return claim.advice
+    extra_ns = claim.excess.level_ns - claim.excess.usual_ns
+    if (frames[0].extra_ns or 0) < thresholds.EXPLAINS * extra_ns:
+        return claim.advice
+    return f"Start with {frames[0].function}, which holds the extra time. {claim.advice}"
 
 
 def _pattern(evidence: Evidence, claim: Claim) -> Pattern:

@@ -20,10 +20,9 @@ from laggard.analysis.replay.profile import Part, median
 if TYPE_CHECKING:
     from laggard.analysis.diagnosis.evidence import Evidence
 
-_DRAIN = f"Drain {PLACE} at the next checkpoint and test it: clocks, temperature, power and ECC."
-_CHECK_THE_LINK = (
-    f"Drain {PLACE} at the next checkpoint and check its PCIe link (lspci -vv) and NUMA binding."
-)
+_WHEN = "`laggard nodes` says whether that can wait for a checkpoint."
+_DRAIN = f"Drain {PLACE} and test it: clocks, temperature, power and ECC. {_WHEN}"
+_CHECK_THE_LINK = f"Drain {PLACE} and check its PCIe link (lspci -vv) and NUMA binding. {_WHEN}"
 _CONFIRM_BY = (
     f"Confirm it before taking {PLACE} out of service: check GPU clocks, temperature and power"
 )
