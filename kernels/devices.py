@@ -64,7 +64,10 @@ def gpu_name() -> str:
 def missing_gpu() -> str | None:
     """Why there is no GPU to run on, or None if there is one."""
     if not all(importlib.util.find_spec(name) for name in ("cupy", "numba_cuda")):
-        return "GPU support needs numba-cuda and CuPy, which Laggard's cuda extras install"
+        return (
+            "GPU support needs numba-cuda and CuPy: pip install 'laggard[cuda12]' or "
+            "'laggard[cuda13]', to match the driver's version of CUDA"
+        )
     try:
         import cupy
 

@@ -195,11 +195,17 @@ def checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _listen(host: str, port: int) -> list[socket.socket]:
+def require_tornado() -> None:
     try:
-        from tornado.netutil import bind_sockets
+        import tornado.netutil  # noqa: F401
     except ImportError:
         raise LaggardError("the server needs Tornado: pip install 'laggard[serve]'") from None
+
+
+def _listen(host: str, port: int) -> list[socket.socket]:
+    require_tornado()
+    from tornado.netutil import bind_sockets
+
     if not 0 <= port < 2**16:
         raise UsageError("a port is a number from 0 to 65535")
     try:

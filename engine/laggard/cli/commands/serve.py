@@ -72,11 +72,13 @@ def serve(
     """
     from laggard.readers.durations import parse_duration
     from laggard.server.demo import demo_fleet
-    from laggard.server.run import Server, serve, serve_until_signalled
+    from laggard.server.run import Server, require_tornado, serve, serve_until_signalled
 
     inputs.refuse_one_job_options()
     if demo == (root is not None):
         raise UsageError("give either ROOT, the folder that holds the jobs' folders, or --demo")
+    # Generating the demo's fleet takes a while, so check before it.
+    require_tornado()
 
     def start(held: ExitStack) -> Server:
         folder, lake = (root, inputs.lake) if root else held.enter_context(demo_fleet())
