@@ -190,7 +190,7 @@ def certainty(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Labelled lines on how far the numbers can be trusted."""
     scatter = diagnosis.coverage.clock_uncertainty_ns
     clocks = (
-        "no offsets estimated"
+        "not aligned between ranks"
         if scatter is None
         else f"aligned to within {duration(max(scatter, 1))}"
     )

@@ -23,8 +23,8 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
         return None
     where = PLACE if excess.keeps_to_its_ranks else "the hosts"
     action = (
-        f"Look at the CPU side of {where}: contention, pinning, logging and monitoring agents. "
-        "No GPU is at fault."
+        f"Look at the CPU side of {where}: the job's own code, contention, pinning, logging and "
+        "monitoring agents. No GPU is at fault."
     )
     if excess.interval:
         action = (

@@ -46,7 +46,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
     if (found := evidence.compare_kernels(excess)) and evidence.on_slow_devices(excess).any():
         equal = "of equal shape" if found.sized.all() else "of the same name"
         said = (
-            f"Most different kernels are slower there: those {equal} take "
+            f"Most kinds of kernel are slower there: those {equal} take "
             f"{median(found.ratio):.2f} times as long."
         )
         clear = median(found.overall_ratio) - 1 >= thresholds.CLEAR_GAP
