@@ -24,6 +24,7 @@ def recorded(tmp_path_factory):
     plan = {layout: slow(layout) for layout in PLAIN}
     for layout in ("ddp", "pipeline_fsdp2", "compiled_dtensor"):
         plan[f"{layout}-off"] = Job(layout, steps=STEPS, layer_s=0, environment=OFF)
+    plan["pipeline-fixed"] = Job("pipeline", steps=STEPS, layer_s=0.002)
     plan["partly"] = Job("fsdp2_dtensor", steps=STEPS, layer_s=0, unrecorded=(2,))
     return run(plan, tmp_path_factory.mktemp("layouts"))
 
@@ -58,6 +59,13 @@ def test_a_pipeline_s_stages_and_microbatches_are_found(recorded):
         found = [rows(recorded[layout].folder, rank)[0] for rank in range(4)]
         assert [(row["stage"], row["microbatches"]) for row in found] == [(s, "4") for s in stages]
     assert laggard.diagnose(recorded["pipeline"].folder).findings[0].stage == 1
+
+
+def test_whatif_foretells_the_gain_of_fixing_a_pipeline_s_slow_rank(recorded):
+    before, after = (median(recorded[name].times[0]) for name in ("pipeline", "pipeline-fixed"))
+    foretold = laggard.whatif(recorded["pipeline"].folder, fixes=[f"rank={SLOW}"]).fixed_gain
+    # The two runs may share the machine with different loads.
+    assert foretold == pytest.approx(1 - after / before, rel=0.3)
 
 
 def test_waits_are_told_apart_by_process_group(recorded):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 import laggard
+from laggard.report.exports.markdown import diagnosis_markdown
 from support import cli
 from support.barrier_tables import barrier_table, summary
 
@@ -45,6 +46,8 @@ def test_a_crash_comes_first_and_jitter_is_only_a_note(tmp_path):
     text = cli.laggard("diagnose", tmp_path).stdout
     assert text.startswith("Failure   rank 1 failed first: KeyError: 3")
     assert "of its time to jitter" in " ".join(text.split())
+    title, failure, *_ = diagnosis_markdown(diagnosis).split("\n\n")
+    assert (title.endswith(" crashed"), failure) == (True, "Rank 1 failed first: KeyError: 3")
 
 
 def test_a_slow_rank_is_still_named_after_a_crash(tmp_path):
