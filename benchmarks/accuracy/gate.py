@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.accuracy import edges
 from benchmarks.accuracy.cache import prepared
 from benchmarks.accuracy.cases import case_named
 from benchmarks.accuracy.draws import Case
@@ -60,6 +61,9 @@ def agree(answer: str, pinned: str) -> bool:
 def load_job(name: str, cache: Path) -> GateJob:
     if real := REAL_JOBS.get(name):
         return GateJob(name, real.stored(cache / name), real.misses)
+    if name.startswith(edges.PREFIX):
+        edge = edges.edge_job(name)
+        return GateJob(name, edge.stored(cache / name), edge.misses)
     case = case_named(name)
     with prepared(case, cache) as (truth, stored):
         return GateJob(name, stored, lambda diagnosis: _misses(case, truth, diagnosis))

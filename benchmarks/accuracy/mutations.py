@@ -18,12 +18,14 @@ from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
-from benchmarks.accuracy import gate
+from benchmarks.accuracy import edges, gate
 from benchmarks.accuracy.cases import SETS
 from benchmarks.accuracy.gate import GateJob
 from benchmarks.accuracy.trials import prepare_worker
 
 _MOST_RANKS = 64
+# Small tables cost a tenth as much to try as generated jobs.
+_EDGES_PER_SEED = 20
 # The near-edge variants in which --search tries its jobs, in turn.
 _VARIANTS = ("", "+cost=0.04", "+noise=2", "+cost=0.06+noise=2", "+cost=0.4")
 
@@ -88,6 +90,8 @@ def unnoticed(changes: Iterable[Mutation], jobs: Iterable[GateJob]) -> list[Muta
 
 def _candidates() -> Iterator[str]:
     for seed in count():
+        first = seed * _EDGES_PER_SEED
+        yield from (f"{edges.PREFIX}{edge}" for edge in range(first, first + _EDGES_PER_SEED))
         for make_case in SETS.values():
             if (case := make_case(seed)).job.ranks <= _MOST_RANKS:
                 yield case.name + _VARIANTS[seed % len(_VARIANTS)]

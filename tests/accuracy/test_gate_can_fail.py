@@ -7,7 +7,7 @@ from types import ModuleType
 import pytest
 
 from benchmarks.accuracy import gate, hard, mutations
-from benchmarks.accuracy.cases import HELD_OUT_SEEDS, case_named
+from benchmarks.accuracy.cases import HELD_OUT_SEEDS, SETS, case_named
 from benchmarks.accuracy.real_jobs import REAL_JOBS
 from laggard.analysis.diagnosis import diagnose as entry
 
@@ -76,7 +76,7 @@ def test_a_new_answer_fails_until_it_is_pinned(settings, private_pins, tmp_path)
 
 def test_the_gate_holds_every_real_job_and_hard_scenario_and_no_held_out_seed():
     names = gate.read_pins().keys()
-    generated = [case_named(name) for name in names - REAL_JOBS.keys()]
+    generated = [case_named(name) for name in names if name.startswith(tuple(SETS))]
     assert names >= REAL_JOBS.keys()
     assert {case.scenario for case in generated} >= hard.SCENARIOS.keys()
     assert not any(case.job.seed in HELD_OUT_SEEDS for case in generated)
