@@ -18,6 +18,8 @@ from laggard.api.ingest import ingest
 from laggard.lake import Lake, StoredJob
 
 PREFIX = "edge-"
+# The share of jobs whose last step ends in a long wait on every rank.
+_HUNG = 0.05
 Times = NDArray[np.float64]
 
 
@@ -57,7 +59,9 @@ def _slow_rank(table: _Table) -> None:
 def _spikes(table: _Table) -> None:
     chance = np.full(table.shape, table.between(0.001, 0.1))
     chance[:, table.culprit()] *= table.between(2, 30)
-    table.part()[table.random.random(table.shape) < chance] += table.between(0.1, 3)
+    hit = table.random.random(table.shape) < chance
+    table.part()[hit] += table.between(0.1, 3)
+    table.planted |= set(np.nonzero(hit)[1].tolist())
 
 
 def _beat(table: _Table) -> None:
@@ -136,6 +140,8 @@ def edge_job(name: str) -> EdgeJob:
         pick(random, _FAULTS)(table)
     own = np.sum(list(table.parts.values()), axis=0)
     step = np.broadcast_to(own.max(axis=1, keepdims=True) + table.between(0.003, 0.3), shape)
+    if random.random() < _HUNG:
+        step = np.vstack([step[:-1], step[-1] * table.between(10, 80)])
     # Some loops time only a call that returns at once, and so miss nearly all of the wait.
     wait = pick(random, (step - own, step - own, np.full(shape, table.between(0.002, 0.3))))
     optional = {f"{part}_time": times for part, times in table.parts.items()}

@@ -11,16 +11,16 @@ from support.megatron_logs import SETTINGS, iteration
 FLAT = SETTINGS.replace("pipeline-model-parallel size: 2", "pipeline-model-parallel size: 1")
 
 
-def log(slow=(), settings=FLAT, *, hot=None, starved=None, steps=True, reports=20):
-    """`slow` gives the ranks that are a quarter slower in each report."""
+def log(slow=(), settings=FLAT, *, hot=None, starved=None, steps=True, reports=20, by=1.25):
+    """`slow` gives the ranks that take `by` times as long in each report."""
     noise, text = random.Random(0), settings
     for report in range(reports):
         late = slow(report) if callable(slow) else slow
-        forward = [1000 * noise.gauss(1.25 if r in late else 1, 0.01) for r in range(16)]
+        forward = [1000 * noise.gauss(by if r in late else 1, 0.01) for r in range(16)]
         figures = {
             "Rtt": (forward, "ms"),
             "Pwr": ([600_000 + r for r in range(16)], "W"),
-            "Clk": ([1400 if r == hot else 1980 for r in range(16)], "MHz"),
+            "Clk": ([1830 if r == hot else 1980 for r in range(16)], "MHz"),
             "DRtt": ([noise.gauss(9e5 if r == starved else 900, 90) for r in range(16)], "us"),
         }
         fields = [
@@ -61,6 +61,20 @@ def test_in_a_pipeline_it_takes_a_low_clock_to_rule_out_a_heavy_stage(tmp_path):
     assert (result.findings, result.suspects[0].ranks) == ([], [14, 15])
     found = diagnosed(tmp_path, log((14, 15), SETTINGS, hot=15), "other.log").findings[0]
     assert found.ranks == [14, 15] and "Rank 15 had the lowest clock" in found.evidence[-1]
+
+
+@pytest.mark.parametrize(
+    ("reports", "by", "named"),
+    [(3, 1.25, []), (5, 1.25, [6, 7]), (20, 1.03, []), (20, 1.11, [6, 7])],
+)
+def test_it_takes_a_few_reports_and_a_clear_gap(tmp_path, reports, by, named):
+    findings = diagnosed(tmp_path, log((6, 7), reports=reports, by=by)).findings
+    assert [rank for found in findings for rank in found.ranks] == named
+
+
+def test_a_group_of_unknown_size_may_fill_a_node(tmp_path):
+    [found] = diagnosed(tmp_path, log(range(8), settings="", reports=60)).findings
+    assert found.ranks == list(range(8))
 
 
 def test_a_slow_fetch(tmp_path):

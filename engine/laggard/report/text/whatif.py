@@ -51,14 +51,13 @@ def whatif_text(result: WhatIf) -> str:
             saves += " ({} to {})".format(*map(percent, result.fixed_gain_range))
         lines["Fixed"] = f"{saves}, with {', '.join(result.fixes)}"
     if result.worst_workers_gain is not None:
-        gain = percent(result.worst_workers_gain)
+        gain = percent(min(result.worst_workers_gain, 1))
         lines["Workers"] = (
             f"making {ranks_named(result.worst_workers)} ideal removes {gain} of the slowdown"
         )
     if result.last_stage_gain is not None:
-        lines["Stages"] = (
-            f"making the last stage ideal removes {percent(result.last_stage_gain)} of the slowdown"
-        )
+        gain = percent(min(result.last_stage_gain, 1))
+        lines["Stages"] = f"making the last stage ideal removes {gain} of the slowdown"
     rows = whatif_rows(result).filter(pl.len().over("by") > 1).sort("slowdown", descending=True)
     worst = rows.group_by("by", maintain_order=True).head(_WORST_SHOWN)
     table = table_text(worst)
