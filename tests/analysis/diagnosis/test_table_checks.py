@@ -45,6 +45,16 @@ def test_such_a_column_cannot_clear_a_job(tmp_path, work, overhead_ms):
     assert "compute" not in diagnosis.time_shares
 
 
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_a_wait_column_that_never_grows_blames_no_victim(tmp_path, work, ranks):
+    work = work[:, :ranks].copy()
+    pauses = np.zeros_like(work)
+    pauses[5::20, 1] = 200
+    constant = {"wait_time_ms": np.full_like(work, 10)}
+    diagnosis = diagnose_table(tmp_path, compute=work, gc=pauses, extra=constant)
+    assert summary(diagnosis) == [("gc_pause", [1])]
+
+
 def test_beside_a_wait_column_it_is_no_host_stall(tmp_path, work):
     work[:, 5] *= 1.5
     diagnosis = diagnose_table(tmp_path, compute=work, extra={"compute_time_ms": lengths(work)})

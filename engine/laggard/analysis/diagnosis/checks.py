@@ -23,14 +23,19 @@ from laggard.analysis.replay.profile import (
 )
 from laggard.analysis.step_matrix import StepMatrix, read_steps
 from laggard.lake import StoredJob
-from laggard.timeline.columns import Floats
+from laggard.timeline.columns import Floats, Integers
 
 _PAUSES = tuple(part for part in TABLE_PARTS if part is not Part.COMPUTE)
+_LONGEST_STEPS_SAMPLED = 64
 _COMPUTE_HOLDS_WAIT = (
     "The compute column holds the time spent waiting for other ranks, as timing backward() does, "
     "so it is treated as unmeasured."
 )
 _NEVER_WAITS = "No rank ever waits, so its step times must hold the waiting; check wait_time."
+_MISSES_THE_WAIT = (
+    "The wait column does not grow on ranks that finish their work early, so it misses their "
+    "waiting; the compute column is used in its place."
+)
 _LONGER_THAN_ITS_STEP = (
     "Some compute times are far longer than their steps, and are treated as unmeasured; check "
     "their unit."
@@ -98,6 +103,9 @@ def check_times(
     if waits is not None and _never_waits(step_ns, step_ns - waits):
         warnings += [] if Part.COMPUTE in parts else [_NEVER_WAITS]
         waits = None
+    if waits is not None and not traced and _misses_the_wait(step_ns, parts, waits):
+        warnings.append(_MISSES_THE_WAIT)
+        waits = None
     if waits is None and Part.COMPUTE in parts and not traced and len(workers.stages) == 1:
         missed = _share_in_no_column(step_ns, parts)
         if missed > thresholds.PIPELINE_BUBBLE:
@@ -138,7 +146,7 @@ def _without_shared_evaluation(
     return step_ns - shared - transfer, waits - transfer
 
 
-def _paused(parts: dict[Part, Floats], rows: slice = slice(None)) -> Floats | float:
+def _paused(parts: dict[Part, Floats], rows: slice | Integers = slice(None)) -> Floats | float:
     """A blank pause is no pause."""
     return sum((np.nan_to_num(parts[part][rows]) for part in _PAUSES if part in parts), 0.0)
 
@@ -159,6 +167,21 @@ def _holds_the_wait(step_ns: Floats, parts: dict[Part, Floats], waits: Floats | 
     return (differ and _unevenness(work) < thresholds.EXPLAINS * others) or _never_waits(
         step_ns, work
     )
+
+
+def _misses_the_wait(step_ns: Floats, parts: dict[Part, Floats], waits: Floats) -> bool:
+    """If so, the time in no column makes up for work, so that all ranks seem to end at once."""
+    if Part.COMPUTE not in parts:
+        return False
+    # Lateness shows in the longest steps, however rare they are.
+    rows = np.argsort(-step_ns[:, 0])[:_LONGEST_STEPS_SAMPLED]
+    work = parts[Part.COMPUTE][rows] + _paused(parts, rows)
+    work_gap, own_gap = (
+        mean(np.fmax.reduce(times, axis=1) - np.fmin.reduce(times, axis=1))
+        for times in (work, step_ns[rows] - waits[rows])
+    )
+    differs = work_gap > thresholds.CLEAR_GAP * mean(step_ns[rows])
+    return differs and own_gap < thresholds.EXPLAINS * work_gap
 
 
 def _share_in_no_column(step_ns: Floats, parts: dict[Part, Floats]) -> float:
