@@ -62,6 +62,8 @@ class Checked:
     # The lengths of the steps that were left out because no rank measured them.
     untimed_ns: Floats | None = None
     warnings: tuple[str, ...] = ()
+    # The number of the first step that was left out.
+    first_untimed: int | None = None
 
 
 def columns_to_read(job: StoredJob) -> list[str]:
@@ -308,4 +310,5 @@ def _without_untimed_steps(checked: Checked) -> Checked:
         tokens=None if profile.tokens is None else profile.tokens[timed],
     )
     untimed = np.where(timed, np.nan, row_medians(profile.step_ns))
-    return replace(checked, profile=kept, untimed_ns=untimed)
+    first = int(profile.steps[~timed][0])
+    return replace(checked, profile=kept, untimed_ns=untimed, first_untimed=first)

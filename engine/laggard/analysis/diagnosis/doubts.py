@@ -125,6 +125,11 @@ def _untimed_steps(evidence: Evidence) -> str:
     untimed = evidence.checked.untimed_ns
     if untimed is None:
         return ""
+    if evidence.checked.first_untimed == evidence.job.info.first_step:
+        # An attempt's first step compiles and allocates, which is no straggler.
+        untimed = untimed[1:]
+    if np.isnan(untimed).all():
+        return ""
     timed = np.flatnonzero(np.isnan(untimed))
     longest_gap = np.diff(timed, prepend=-1, append=len(untimed)).max()
     usual = mean(evidence.model.recorded_times())
