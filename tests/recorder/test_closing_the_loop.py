@@ -18,7 +18,7 @@ from support.unchanged_jobs import PATIENCE_S, ended, launched
 
 DRILL = {"LAGGARD_DRILL": "rank=2,delay=200ms,from=15,steps=15"}
 PLAN = {
-    "captured": Job("fsdp2", "debugs", steps=2000, layer_s=0.005, delay_s=0.5),
+    "captured": Job("fsdp2", "debugs", steps=2000, layer_s=0.005, delay_s=0.3),
     "watched": Job("ddp", "slow", steps=2000, layer_s=0.003, factor=5),
     "drilled": Job("accumulation", steps=40, environment=DRILL),
     "evaluates": Job("ddp", "evaluates", rank=0, steps=21, layer_s=0.005, delay_s=0.4),

@@ -223,3 +223,12 @@ def test_min_loss_and_fail_on_decide_the_exit_status(tmp_path, work):
     assert run("diagnose", table, "--fail-on", "straggling").status == 3
     assert run("diagnose", table, "--fail-on", "straggling", "--min-loss", "0.2").status == 0
     assert run("diagnose", table, "--min-loss", "3").status == 2
+
+
+@pytest.mark.parametrize(("ranks", "steps"), [(2, 8), (3, 16)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rank_that_is_far_behind_in_every_step_is_no_jitter(tmp_path, ranks, steps, seed):
+    random = np.random.default_rng(seed)
+    work = random.uniform(30, 100, (steps, ranks))
+    work[:, 1] = work.max(axis=1) * random.uniform(1.7, 5, steps)
+    assert diagnose_table(tmp_path, compute=work).findings[0].ranks == [1]

@@ -177,10 +177,11 @@ def _misses_the_wait(step_ns: Floats, parts: dict[Part, Floats], waits: Floats) 
         return False
     # Lateness shows in the longest steps, however rare they are.
     rows = np.argsort(-step_ns[:, 0])[:_LONGEST_STEPS_SAMPLED]
-    work = parts[Part.COMPUTE][rows] + _paused(parts, rows)
+    own = step_ns[rows] - waits[rows]
+    # Work that does not fit lay outside the step.
+    work = np.minimum(parts[Part.COMPUTE][rows] + _paused(parts, rows), own)
     work_gap, own_gap = (
-        mean(np.fmax.reduce(times, axis=1) - np.fmin.reduce(times, axis=1))
-        for times in (work, step_ns[rows] - waits[rows])
+        mean(np.fmax.reduce(times, axis=1) - np.fmin.reduce(times, axis=1)) for times in (work, own)
     )
     differs = work_gap > thresholds.CLEAR_GAP * mean(step_ns[rows])
     return differs and own_gap < thresholds.EXPLAINS * work_gap

@@ -8,8 +8,9 @@ samples, which only bound the work done, stay beside the code that takes the sam
 
 # The chance, for one test over a whole job, of taking noise for a fault.
 FALSE_ALARM = 0.002
-# The same where no machine is blamed: for pauses that a span names, or that name no rank.
-FALSE_ALARM_WITHOUT_BLAME = 0.02
+# The same where chance is not the only test: for pauses that a span names or that name no rank, and
+# for a rank that is far behind all job long.
+FALSE_ALARM_LENIENT = 0.02
 # Spikes need only be this unlikely on a rank that is late anyway, or if they keep an exact beat.
 FALSE_ALARM_WITH_OTHER_EVIDENCE = 0.2
 # Until a job shows otherwise, sound machines are taken to differ by this share of their work.

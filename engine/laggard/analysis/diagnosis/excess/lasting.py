@@ -75,7 +75,30 @@ def find_late_ranks(peers: Peers, search: Search) -> list[LateRanks]:
             late, cleared = _test(peers, baseline, search, column, stretch, settled)
             found += [late] if late else []
             settled[cleared] = True
-    return found
+    if any(late.beyond_chance for late in found):
+        return found
+    return _always_last(peers, search) or found
+
+
+def _always_last(peers: Peers, search: Search) -> list[LateRanks]:
+    """However noisy the times are, their order shows a rank that is far behind all job long."""
+    steps, ranks = peers.values.shape
+    if steps < max(thresholds.FEWEST_TO_RULE_OUT, thresholds.NEARLY_ALWAYS * search.steps):
+        return []
+    values = peers.values[statistics.sampled_rows(peers.values)]
+    times_last = np.bincount(np.nan_to_num(values, nan=-np.inf).argmax(axis=1))
+    column = int(times_last.argmax())
+    if times_last[column] < thresholds.NEARLY_ALWAYS * len(values):
+        return []
+    sound = np.delete(np.arange(ranks), column)
+    lead = values[:, column] - row_medians(values[:, sound])
+    size = median(lead)
+    chance = statistics.chance_of_at_least(int(times_last[column]), len(values), 1 / ranks)
+    far = size > max(thresholds.BURST * search.work, search.least)
+    if not far or chance * search.ranks > thresholds.FALSE_ALARM_LENIENT:
+        return []
+    spread = robust_sigma(lead) / math.sqrt(len(lead))
+    return [LateRanks(np.array([column]), sound, 0, steps - 1, size, spread, beyond_chance=True)]
 
 
 def _baseline(peers: Peers, search: Search, fewest: int) -> Floats:
@@ -108,7 +131,9 @@ def _test(
     cleared = np.flatnonzero((above <= min(size, explicable)) & (len(excess) == len(peers.values)))
     if not size > max(explicable, search.least):
         return None, cleared
-    sound = np.flatnonzero(above <= explicable)
+    # Over few noisy steps, luck also sets sound ranks apart.
+    luck = min(statistics.wander(peers.noise, len(excess)), thresholds.EXPLAINS * size)
+    sound = np.flatnonzero(above <= max(explicable, luck))
     # A rank that is often the baseline itself would never seem to fall below it.
     own = excess[:, column] - row_medians(excess[:, sound[:: -(-len(sound) // _MOST_PEERS)]])
     chance = _chance_of_noise(

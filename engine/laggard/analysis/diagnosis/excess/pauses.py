@@ -96,7 +96,7 @@ def _by_rank(left: Unclaimed, part: Part, cells: Cells, every_size: Floats) -> I
 def _frequent(left: Unclaimed, part: Part, cells: Cells) -> Integers:
     evidence = left.evidence
     ranks, counts = len(evidence.every_rank), np.bincount(cells.column)
-    chance = thresholds.FALSE_ALARM_WITHOUT_BLAME if part in _NAMED else thresholds.FALSE_ALARM
+    chance = thresholds.FALSE_ALARM_LENIENT if part in _NAMED else thresholds.FALSE_ALARM
     false_alarm = np.full(ranks, chance / ranks)
     false_alarm[np.flatnonzero(counts < thresholds.FEWEST_STEPS)] = 0
     # Being late already, or keeping an exact beat, is evidence of its own.

@@ -83,4 +83,4 @@ def stand_apart(excess: Floats, size: float) -> bool:
     bar = size / thresholds.ALIKE
     far, near = int(np.count_nonzero(excess > bar)), int(np.count_nonzero(excess > bar / 2))
     chance = statistics.chance_of_at_least(far, near, thresholds.TAIL_SHARE)
-    return far == near or chance < thresholds.FALSE_ALARM_WITHOUT_BLAME
+    return far == near or chance < thresholds.FALSE_ALARM_LENIENT
