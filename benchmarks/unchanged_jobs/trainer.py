@@ -60,5 +60,8 @@ def train(job: Job, rank: int, notes: Path) -> tuple[list[float], list[float]]:
         eval_dataset=list(data.inputs[: job.world_size]),
         callbacks=[ends],
     )
+    if job.resumes:
+        # A forked process restarts so fast that its file would pass for the old one's next.
+        time.sleep(1)
     trainer.train(resume_from_checkpoint=job.resumes)
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry], ends.times

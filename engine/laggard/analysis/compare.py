@@ -122,6 +122,12 @@ def _measure(job: StoredJob) -> _Run:
     warming = len(steps) > _FEWEST_STEPS and steps[0] > 1.1 * usual + 4 * robust_sigma(steps)
     kept = slice(int(warming), None)
     warnings = [f"The slow first step of {job.id} is left out as warm-up."] if warming else []
+    # The recorder leaves its first step untimed, which needs no remark.
+    if (untimed := job.info.steps - len(steps)) > 1:
+        warnings.append(
+            f"{untimed:,} of the {job.info.steps:,} steps of {job.id} are left out, because the "
+            "input does not show where their time went."
+        )
     activities = {name: float(ns[kept].mean()) for name, ns in whole.items()}
     if (unmeasured := activities["unmeasured"] / steps[kept].mean()) >= _RUN_TO_RUN:
         warnings.append(

@@ -156,7 +156,7 @@ def test_compare_lists_the_operators_that_changed(tmp_path):
     assert "fused_forward" in run("compare", before, after, "--format", "table").stdout
 
 
-def test_compare_shows_lost_records_as_unmeasured_and_not_as_a_change(tmp_path):
+def test_compare_leaves_out_steps_with_lost_records_and_sees_no_change(tmp_path):
     def keep(rank, step, event):
         return step < 3 or event["cat"] != "kernel"
 
@@ -164,10 +164,9 @@ def test_compare_shows_lost_records_as_unmeasured_and_not_as_a_change(tmp_path):
     result = laggard.compare(whole, write_lockstep(tmp_path / "lost", EVEN, keep=keep))
 
     moved = {shift.activity: shift.change_s for shift in result.moved}
-    assert moved["unmeasured"] == pytest.approx(0.051, rel=0.01)
-    assert sum(moved.values()) == pytest.approx(0, abs=1e-6)
+    assert max(map(abs, moved.values())) < 1e-4
     assert (result.verdict, result.operators) == ("no_clear_change", [])
-    assert "does not show where 50" in result.warnings[0]
+    assert "3 of the 6 steps of lost are left out" in result.warnings[0]
 
 
 def test_step_times_alone_are_unmeasured(tmp_path):

@@ -70,5 +70,5 @@ def test_step_times_alone_give_no_goodput_and_no_picture_of_who_waits(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["step,rank,step_time", *rows]))
     page = laggard("report", tmp_path / "t.csv", "--out", "-").stdout
     assert "<h2>Step time" in page
-    assert "Goodput is" not in page
+    assert "Goodput is an unknown share" in page
     assert "Who works" not in page
