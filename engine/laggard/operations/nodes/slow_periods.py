@@ -4,8 +4,9 @@ The finding says who was late and when. But it may merge culprits of different s
 priced over the whole run, so its cost says little about any one machine.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -131,10 +132,12 @@ def _measured(
     worst = np.fmax.reduce(windows.excess_ns, axis=1, initial=0)
     # If step times exclude waiting, the median step includes no delay that must be subtracted.
     healthy_step = np.fmax(windows.step_ns - worst, np.fmax(windows.sound_ns, 1))
+    # Thousands of slow ranks share a few steps, and each step is a read of the lake.
+    start_of = cache(partial(_start_ns, job))
     for period in named:
         slowdown = windows.excess_ns[:, windows.ranks.searchsorted(period.ranks[0])] / healthy_step
         finding = diagnosis.findings[period.finding]
-        if found := _latest_period(job, finding, period, windows, slowdown):
+        if found := _latest_period(job, finding, period, windows, slowdown, start_of):
             yield found
 
 
@@ -212,7 +215,12 @@ def _as_priced(
 
 
 def _latest_period(
-    job: StoredJob, finding: Finding, named: SlowPeriod, windows: _Windows, slowdown: Floats
+    job: StoredJob,
+    finding: Finding,
+    named: SlowPeriod,
+    windows: _Windows,
+    slowdown: Floats,
+    start_of: Callable[[int], int | None],
 ) -> SlowPeriod | None:
     first, last = _span(job, finding)
     inside = (windows.last_step >= first) & (windows.first_step <= last) & ~np.isnan(slowdown)
@@ -238,8 +246,8 @@ def _latest_period(
         window_steps=windows.size,
         first_step=int(windows.first_step[latest[0]]),
         last_step=last_step,
-        confirmed_ns=_start_ns(job, confirmed_step),
-        end_ns=_start_ns(job, last_step),
+        confirmed_ns=start_of(confirmed_step),
+        end_ns=start_of(last_step),
         ongoing=lasting and len(rows) - stretches[-1].stop < CONSECUTIVE_WINDOWS,
         share_of_steps=min(slow_steps / job.info.steps, 1.0),
         undivided=cause_named(finding.cause).vague and "compute_ns" not in job.info.measured,
