@@ -43,6 +43,26 @@ def test_each_job_gets_its_own_verdict_and_alerts_that_link_to_its_page(root, sl
     assert verdicts["sound"] == "healthy"
 
 
+def test_a_job_that_slows_down_does_not_queue_behind_the_healthy_ones(root, monkeypatch):
+    jobs = {name: running_job(root / name, seed=seed).run(60) for seed, name in enumerate("abc")}
+    with server(root) as client:
+        for name in jobs:
+            client.wait_for(name, verdict="healthy", steps=60)
+    update_next = follower.Follower._update_next
+
+    def with_a_busy_routine_thread(self, *, urgent):
+        return update_next(self, urgent=True) if urgent else 0.1
+
+    monkeypatch.setattr(follower.Follower, "_update_next", with_a_busy_routine_thread)
+    with server(root) as client:
+        jobs["a"].run(5)
+        jobs["b"].run(5)
+        # Too few steps for an alert.
+        jobs["c"].run(5, slow=[5], factor=1.6)
+        client.wait_for("c", steps=65, alert=None)
+        assert [client.jobs()[name]["steps"] for name in "ab"] == [60, 60]
+
+
 def test_bad_files_are_that_jobs_error_until_they_are_mended(root):
     running_job(root / "good").run(30)
     for name in ("bad", "empty", ".hidden"):

@@ -26,8 +26,6 @@ _HISTORY_S = 3600.0
 _RESTING_SHARE = 0.1
 # Work that can wait takes at most this share of its thread's time.
 _ROUTINE_SHARE, _REPORT_SHARE = 0.5, 0.1
-# A job that has just slowed down is treated as if it had waited this much longer.
-_HEAD_START_S = 120.0
 _JOBS_AT_ONCE = 16
 _IDLE_S = 0.1
 # How long a look at a job, and work that can wait, pause for requests.
@@ -207,11 +205,11 @@ class Follower:
         self._watched_s = self._watched_s and time.time()
 
     def _update_next(self, *, urgent: bool) -> float:
-        """Updates the job that needs it most. The urgent thread stays free for fresh alerts."""
+        """Updates the job that needs it most. The urgent thread takes only those in trouble."""
         self.readers.let_go_first(0 if urgent else _ROUTINE_PAUSE_S)
         now_s = time.time()
         due = [job for job in self.folders.values() if self._is_due(job, now_s, urgent)]
-        for job in sorted(due, key=_priority):
+        for job in sorted(due, key=self._priority):
             with self.catalog.claim([job.name]) as mine:
                 if not mine:
                     continue
@@ -231,19 +229,19 @@ class Follower:
             return not urgent or job.state == "running"
         if job.urgent or job.name not in self.catalog.entries:
             return (job.urgent or not urgent) and job.may_update
-        return not urgent and now_s - job.ingest.updated_s >= self.interval_s and job.may_update
+        rested = now_s - job.ingest.updated_s >= self.interval_s
+        return rested and (not urgent or job.is_off_pace) and job.may_update
+
+    def _priority(self, job: JobFolder) -> tuple[bool, bool, float]:
+        """Alerts first, then running jobs that the lake lacks, then the longest wait."""
+        is_new = job.is_active and job.name not in self.catalog.entries
+        return not job.urgent, not is_new, job.ingest.waiting_since_s or 0.0
 
     def _deliver(self) -> float:
         for job in list(self.folders.values()):
             if job.watch.unsent and not self.how.stopping.is_set() and not job.watch.deliver():
                 return min(self.interval_s, 30)
         return _IDLE_S
-
-
-def _priority(job: JobFolder) -> tuple[bool, bool, float]:
-    """Alerts first, then jobs that have just started, then whichever has waited longest."""
-    since_s = (job.ingest.waiting_since_s or 0.0) - _HEAD_START_S * job.is_off_pace
-    return not job.urgent, bool(job.ingest.updated_s) or not job.is_active, since_s
 
 
 def _newest_last(jobs: list[JobFolder]) -> list[JobFolder]:
