@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.accuracy import edges
+from benchmarks.accuracy.borderline import BORDERLINE_JOBS
 from benchmarks.accuracy.cache import prepared
 from benchmarks.accuracy.cases import case_named
 from benchmarks.accuracy.draws import Case
@@ -59,8 +60,8 @@ def agree(answer: str, pinned: str) -> bool:
 
 
 def load_job(name: str, cache: Path) -> GateJob:
-    if real := REAL_JOBS.get(name):
-        return GateJob(name, real.stored(cache / name), real.misses)
+    if known := REAL_JOBS.get(name) or BORDERLINE_JOBS.get(name):
+        return GateJob(name, known.stored(cache / name), known.misses)
     if name.startswith(edges.PREFIX):
         edge = edges.edge_job(name)
         return GateJob(name, edge.stored(cache / name), edge.misses)

@@ -114,6 +114,8 @@ def main(arguments: list[str] | None = None) -> int:
         for mutation in mutations(thresholds, causes)
         if not options.only or mutation.label.split()[0] in options.only
     ]
+    if unknown := set(options.only or ()) - {each.label.split()[0] for each in changes}:
+        parser.error(f"no threshold or cause is named {', '.join(sorted(unknown))}")
     pins = gate.read_pins()
     others = islice((name for name in _candidates() if name not in pins), options.search)
     with tempfile.TemporaryDirectory(prefix="laggard-gate-") as scratch:

@@ -7,11 +7,29 @@ from types import ModuleType
 import pytest
 
 from benchmarks.accuracy import gate, hard, mutations
+from benchmarks.accuracy.borderline import BORDERLINE_JOBS
 from benchmarks.accuracy.cases import HELD_OUT_SEEDS, SETS, case_named
 from benchmarks.accuracy.real_jobs import REAL_JOBS
+from laggard.analysis.diagnosis import causes as real_causes
 from laggard.analysis.diagnosis import diagnose as entry
+from laggard.analysis.diagnosis import thresholds as real_thresholds
 
 EXAMPLE = "gloo-slow-rank"
+BUILT_TO_NOTICE = [
+    ("hiccups-before-a-fault", "FALSE_ALARM_WITH_OTHER_EVIDENCE doubled"),
+    ("long-slow-start", "LOOSE_END doubled"),
+    ("slow-ranks-behind-a-loader", "OVERLAP_SLOWDOWN doubled"),
+    ("stalls-without-a-pattern", "UNEXPLAINED_SLOWDOWN doubled"),
+    ("seven-detector-reports", "FEWEST_OCCASIONS doubled"),
+    ("throttled-in-a-pipeline", "EXTREMES_SPREAD doubled"),
+    ("throttled-in-a-pipeline", "LOW_CLOCK doubled"),
+    ("slow-group-of-unknown-size", "LARGEST_TENSOR_GROUP doubled"),
+    ("slow-gpu-with-few-equal-shapes", "ENOUGH_COMPARED doubled"),
+    ("uneven-input-to-one-encoder", "OTHER_SHAPES doubled"),
+    ("brief-waits-outside-graphs", "LEAST_WAITING doubled"),
+    ("op-log-with-gaps", "POOR_REPLAY doubled"),
+    ("missed-all-reduce", "hang removed"),
+]
 
 
 @pytest.fixture
@@ -65,6 +83,20 @@ def test_a_search_pins_a_job_that_notices(settings, private_pins, monkeypatch):
     assert list(gate.read_pins()) == [EXAMPLE]
 
 
+def test_a_misspelt_name_does_not_pass_as_noticed(private_pins, capsys):
+    with pytest.raises(SystemExit):
+        mutations.main(["--only", "LOOSE_END", "LOSE_END"])
+    assert "is named LOSE_END\n" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "label"), BUILT_TO_NOTICE)
+def test_a_borderline_job_notices_the_change_it_was_built_for(name, label, tmp_path):
+    every = mutations.mutations(real_thresholds, real_causes)
+    [change] = [each for each in every if each.label == label]
+    job = gate.load_job(name, tmp_path)
+    assert mutations.noticed_by(job, job.answer(), [change]) == [change]
+
+
 def test_a_new_answer_fails_until_it_is_pinned(settings, private_pins, tmp_path):
     gate.write_pins({})
     cache = ["--cache", str(tmp_path)]
@@ -77,6 +109,6 @@ def test_a_new_answer_fails_until_it_is_pinned(settings, private_pins, tmp_path)
 def test_the_gate_holds_every_real_job_and_hard_scenario_and_no_held_out_seed():
     names = gate.read_pins().keys()
     generated = [case_named(name) for name in names if name.startswith(tuple(SETS))]
-    assert names >= REAL_JOBS.keys()
+    assert names >= REAL_JOBS.keys() | BORDERLINE_JOBS.keys()
     assert {case.scenario for case in generated} >= hard.SCENARIOS.keys()
     assert not any(case.job.seed in HELD_OUT_SEEDS for case in generated)
