@@ -98,4 +98,5 @@ class DiskSort:
 
 
 def _by_key(records: Records) -> Records:
-    return records.take(np.ascontiguousarray(records["key"]).argsort())
+    # A stable sort merges the stretches that are in order already, and telemetry has many.
+    return records.take(np.ascontiguousarray(records["key"]).argsort(kind="stable"))
