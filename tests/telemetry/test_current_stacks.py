@@ -207,6 +207,21 @@ def test_a_shell_loop_of_nvidia_smi_without_times_is_refused(tmp_path, between):
         load(save(tmp_path, text), host="n1")
 
 
+@pytest.mark.parametrize("labels", [("n1: ", "n2: "), (" 9: ", "10: ")])
+def test_nvidia_smi_behind_a_launchers_labels_needs_a_column_of_hosts(tmp_path, labels):
+    def output(column, cell):
+        return "".join(
+            f"{label}timestamp, index, temperature.gpu{column}\n"
+            f"{label}2026/05/28 20:26:41.000, 3, {60 + host}{cell.format(host)}\n"
+            for host, label in enumerate(labels, 1)
+        )
+
+    with pytest.raises(InputError, match="may mix hosts"):
+        load(save(tmp_path, output("", "")), host="n1")
+    load(save(tmp_path, output(", hostname", ", n{}")))
+    assert stored("telemetry", "t, host, gpu, value") == [(1, "n1", 3, 61), (1, "n2", 3, 62)]
+
+
 def test_step_lines_labelled_by_the_components_of_a_heterogeneous_job(tmp_path):
     lines = (
         f"P{rank}  0: {json.dumps({'step': step, 'rank': rank, 'step_time': 1.5})}\n"

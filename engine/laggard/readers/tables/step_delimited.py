@@ -13,7 +13,7 @@ from laggard.readers.tables.given_columns import given_header, renamed, renaming
 from laggard.readers.tables.step_columns import StepRows, clean_type, is_step_header
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import SEPARATORS, Header, find_header
-from laggard.readers.text.launchers import without_labels
+from laggard.readers.text.launchers import is_labelled, without_labels
 from laggard.readers.text.lines import head_text
 from laggard.readers.text.problems import Problems
 
@@ -29,11 +29,7 @@ def _header(file: InputFile, options: ReadOptions) -> Header | None:
     bare = without_labels(text)
     header = find_header(bare, lambda names: is_step_header(renamed(options, names)))
     header = header or _given(bare, given_header(options))
-    if header is None:
-        return None
-    line = max(header.line - 1, 0)
-    labelled = text.split("\n", line + 1)[line] != bare.split("\n", line + 1)[line]
-    return dataclasses.replace(header, labelled=labelled)
+    return header and dataclasses.replace(header, labelled=is_labelled(text, max(header.line, 1)))
 
 
 def _given(text: str, names: tuple[str, ...]) -> Header | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from laggard.readers.telemetry.batch import Batch, gpus, pci_address
 from laggard.readers.telemetry.cells import gpu_indexes, readings, time_cells
 from laggard.readers.text.delimited import LINE, DelimitedRows
 from laggard.readers.text.header import Header, column_name, find_header
+from laggard.readers.text.launchers import is_labelled, without_labels
 from laggard.readers.text.lines import head_text
 from laggard.readers.text.numbers import BLANK, Numbers
 from laggard.readers.text.problems import Problems
@@ -57,6 +59,10 @@ _OTHER_NAMES = {
     "gpu_utilization": "utilization_gpu",
 }
 _WITHOUT_HEADER = re.compile(r"\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, ")
+_MIXED_HOSTS = (
+    "is nvidia-smi output behind the labels of srun or pdsh, so it may mix hosts; add a hostname "
+    "column, or save each host's output in a file of its own and ingest that with --host"
+)
 
 
 def _field(name: str) -> str:
@@ -83,7 +89,7 @@ def _fields_by_column(names: Sequence[str]) -> dict[str, str]:
 
 def _recognises(file: InputFile) -> bool:
     head = head_text(file)
-    return bool(_WITHOUT_HEADER.match(head) or find_header(head, _is_header))
+    return bool(_WITHOUT_HEADER.match(head) or find_header(without_labels(head), _is_header))
 
 
 def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
@@ -114,8 +120,13 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Batch]:
 
 
 def _header(file: InputFile, context: ReadContext) -> Header:
-    if header := find_header(head_text(file), _is_header):
-        return header
+    head = head_text(file)
+    if header := find_header(without_labels(head), _is_header):
+        labelled = is_labelled(head, header.line)
+        fields = _fields_by_column(header.names).values()
+        if labelled and "host" not in map(_IDENTITY.get, fields):
+            raise InputError(file.name, _MIXED_HOSTS)
+        return replace(header, labelled=labelled)
     names = tuple(column_name(name) for name in context.options.columns)
     if not _is_header(names):
         cause = "is nvidia-smi output without a header; give its --query-gpu list as --columns"

@@ -23,5 +23,10 @@ def without_labels_or_times(text: str) -> str:
     return without_labels(re.sub(_TIME, "", without_labels(text)))
 
 
+def is_labelled(text: str, line: int) -> bool:
+    """Whether that line of `text`, counted from 1, starts with a label."""
+    return re.match(_LABELS, text.split("\n", line)[line - 1]) is not None
+
+
 def block_without_labels(block: TextBlock) -> TextBlock:
     return dataclasses.replace(block, data=re.sub(_LABELS.encode(), b"", block.data))
