@@ -52,7 +52,7 @@ def test_a_restart_inside_one_file_keeps_the_last_run_of_each_step(tmp_path):
 
     assert (diagnosis.steps, diagnosis.step_s) == (13, pytest.approx(0.152))
     assert_only(diagnosis, "slow_worker", [2], ITS_COST)
-    assert any("3 step(s)" in warning for warning in diagnosis.coverage.warnings)
+    assert any("left out 3 steps" in warning for warning in diagnosis.coverage.warnings)
 
 
 def test_two_jobs_that_begin_alike_are_no_copies(tmp_path):

@@ -61,14 +61,14 @@ def test_process_names_give_ranks(tmp_path):
         (2, [11_000]),
         (5, [10_000]),
     ]
-    assert "1 span(s) belong to no rank" in warning
+    assert "left out 1 span of no rank" in warning
 
 
 def test_edges_without_a_partner_are_counted(tmp_path):
     events = [edge("E", "a", 0), edge("B", "b", 1), edge("E", "b", 2), edge("B", "c", 3)]
     [trace], [warning] = read_content(tmp_path, json.dumps(events))
     assert names(trace) == ["b"]
-    assert "2 begin or end event(s) have no partner" in warning
+    assert "2 begin or end events with no partner" in warning
 
 
 def test_ranks_that_are_only_an_order_are_warned_about(tmp_path):

@@ -61,7 +61,7 @@ def test_each_process_is_a_trace(export):
         (None, 0, 0, "n1"),
         (None, 1, 1, "n1"),
     ]
-    assert "1 span(s) have no start or no end" in warning
+    assert "1 span with no start or no end" in warning
     assert "numbered in order of GPU" in numbering
 
 

@@ -217,7 +217,7 @@ def test_impossible_durations_are_counted_and_made_harmless(tmp_path, duration):
     [trace], [warning] = read_content(
         tmp_path, trace_text([*THREE, label("gloo:barrier", 40, duration)])
     )
-    assert "1 span(s) have a missing, negative or absurd time" in warning
+    assert "1 span with a missing, negative or absurd time" in warning
     assert timed_names(trace)[-1] == ("gloo:barrier", 40_000, 0)
     assert kinds(trace) == {Kind.COMPUTE: 3, Kind.OTHER: 1}
 
@@ -232,7 +232,7 @@ def test_events_without_a_start_or_phase_are_counted(tmp_path):
     listed = [*THREE, span("late", float("nan"), 1), {"name": "phaseless", "ts": 1}]
     [trace], [warning] = read_content(tmp_path, trace_text(listed))
     assert timed_names(trace) == EXPECTED
-    assert "2 event(s) have no usable phase or start time" in warning
+    assert "2 events with no usable phase or start time" in warning
 
 
 def test_many_distinct_names_and_a_header_beyond_the_sniffed_head(tmp_path):

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from laggard.cli.messages import tell_written
+
 
 def bundle(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
@@ -19,3 +21,4 @@ def bundle(
     from laggard.api.run import bundle
 
     bundle(file)
+    tell_written(file)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from laggard.cli.messages import CONDITION_MET
+from laggard.cli.messages import CONDITION_MET, tell_written
 from laggard.cli.options import (
     Device,
     DeviceOption,
@@ -72,6 +72,6 @@ def diagnose(
     if html is not None:
         from laggard.api.report import write_report
 
-        write_report(job, html, min_loss=min_loss)
+        tell_written(write_report(job, html, min_loss=min_loss))
     if diagnosis.verdict in (fail_on or ()):
         raise typer.Exit(CONDITION_MET)

@@ -14,6 +14,7 @@ from laggard.readers.base import ReadContext, ReadOptions
 from laggard.readers.spans import NO_TIME, Kind, ProcessGroup, RankTrace, is_work
 from laggard.timeline.columns import Integers
 from laggard.timeline.rank import KernelTotals, RankTimeline, summarise
+from laggard.units import counted
 
 _KINDS = pa.array([kind.name.lower() for kind in Kind])
 
@@ -59,8 +60,8 @@ def _read_file(item: Input, options: ReadOptions) -> FileRows:
     if redone := max(rows.timeline.windows.redone for rows in windows):
         context.warn(
             item.file,
-            f"its step numbers go back, as after a restart; {redone:,} step(s) that the restart "
-            "undid are left out",
+            "its step numbers go back, as after a restart; left out "
+            f"{counted(redone, 'step')} that the restart undid",
         )
     return FileRows(windows, context.warnings)
 

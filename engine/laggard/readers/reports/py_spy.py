@@ -91,7 +91,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Report]:
                 for depth, (name, path, line) in enumerate(frames)
             )
     if empty:
-        context.warn(file, f"{empty:,} process(es) in it have no stack; is it cut off?")
+        context.warn(file, f"no stack is given for {empty:,} of its processes; is it cut off?")
     if not rows:
         raise InputError(
             file.name, "it holds no rank's stack; dump the training processes themselves"

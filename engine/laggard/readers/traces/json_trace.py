@@ -23,6 +23,7 @@ from laggard.readers.traces.kineto import has_device_work, kineto_trace
 from laggard.readers.traces.process import Process
 from laggard.readers.traces.rank_hint import rank_in_name
 from laggard.readers.traces.rank_split import UNOWNED, Share, split_ranks
+from laggard.units import counted
 
 # Leaves room to add a duration, and to subtract any two times.
 _LATEST_NS = 2**62
@@ -75,10 +76,14 @@ def _find_spans(
     else:
         events, is_span, unpaired = join_edges(events)
         if unpaired:
-            context.warn(file, f"{unpaired:,} begin or end event(s) have no partner; left out")
+            context.warn(
+                file, f"left out {counted(unpaired, 'begin or end event')} with no partner"
+            )
     timeless = is_span & ((events.start_ns <= -_LATEST_NS) | (events.start_ns >= _LATEST_NS))
     if unreadable := unreadable + int(timeless.sum()):
-        context.warn(file, f"{unreadable:,} event(s) have no usable phase or start time; left out")
+        context.warn(
+            file, f"left out {counted(unreadable, 'event')} with no usable phase or start time"
+        )
     is_span &= ~timeless
     if not is_span.any():
         raise InputError(file.name, "the trace holds no complete span")
@@ -99,7 +104,7 @@ def _shares(
     if len(owned) == 1:
         return [Share(None, owned[0].rank)]
     if len(owned) < len(shares) and shares[0].rows is not None:
-        context.warn(file, f"{len(shares[0].rows):,} span(s) belong to no rank; left out")
+        context.warn(file, f"left out {counted(len(shares[0].rows), 'span')} of no rank")
     return owned
 
 

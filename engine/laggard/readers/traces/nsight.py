@@ -19,6 +19,7 @@ from laggard.readers.traces.named_spans import number_steps
 from laggard.readers.traces.nsight_tables import open_export
 from laggard.readers.traces.process import Process
 from laggard.readers.traces.rank_hint import rank_in_name
+from laggard.units import counted
 
 _TEXTS = {
     "category": Field.CATEGORY,
@@ -39,13 +40,13 @@ def read_nsight(file: InputFile, context: ReadContext) -> Iterator[RankTrace]:
     whole = pl.all_horizontal(pl.col("start", "end").is_between(-_LATEST_NS, _LATEST_NS))
     timed = spans.filter(whole)
     if unfinished := spans.height - timed.height:
-        context.warn(file, f"{unfinished:,} span(s) have no start or no end; left out")
+        context.warn(file, f"left out {counted(unfinished, 'span')} with no start or no end")
     kernels = timed.filter(pl.col("category") == "kernel")
     workers = kernels.group_by("process").agg(pl.col("device").mode().min()).drop_nulls("process")
     if workers.is_empty():
         raise InputError(file.name, "the export holds no kernel; profile with --trace=cuda,nvtx")
     if others := timed.join(workers, on="process", how="anti").height:
-        context.warn(file, f"{others:,} span(s) are of processes that ran no kernel; left out")
+        context.warn(file, f"left out {counted(others, 'span')} of processes that ran no kernel")
     if kernels["name"].str.starts_with(WHOLE_GRAPH).any():
         context.warn(
             file,

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laggard import limits
+from laggard.units import counted
 
 # Unix time in 2001; any smaller count has another zero.
 _EARLIEST_WALL_CLOCK_NS = 10**18
@@ -36,6 +37,6 @@ def neutralise_impossible(
 
 def impossible_warning(count: int) -> str:
     return (
-        f"{count:,} span(s) have a missing, negative or absurd time; they are kept with no length "
-        "and left out of the analysis"
+        f"the analysis leaves out {counted(count, 'span')} with a missing, negative or absurd "
+        "time; the lake keeps such spans with no length"
     )

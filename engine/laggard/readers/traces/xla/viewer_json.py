@@ -13,6 +13,7 @@ from laggard.readers.traces.event_stream import Field
 from laggard.readers.traces.events import ABSENT, Events, Integers, read_events
 from laggard.readers.traces.xla.devices import device_traces, host_in_name
 from laggard.readers.traces.xla.profile import Line, Profile, XlaEvents
+from laggard.units import counted
 
 # XLA keeps the earliest events up to this many, unless TF_PROFILER_TRACE_VIEWER_MAX_EVENTS is set.
 _USUAL_CAP = 1_000_000
@@ -30,7 +31,7 @@ def read_viewer_json(file: InputFile, context: ReadContext) -> Iterator[RankTrac
         )
     timed = is_span & (events.start_ns > -_LATEST_NS) & (events.start_ns < _LATEST_NS)
     if untimed := int((is_span & ~timed).sum()):
-        context.warn(file, f"{untimed:,} event(s) have no usable start time; left out")
+        context.warn(file, f"left out {counted(untimed, 'event')} with no usable start time")
     lines, line = _lines(events)
     signature, fields = events.signature[timed], events.fields
 
