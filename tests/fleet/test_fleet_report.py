@@ -224,3 +224,12 @@ def test_overlapping_runs_agree_and_store_each_finding_once(site):
     assert all(report.jobs.equals(reports[0].jobs) for report in reports)
     assert site.lake.sql("FROM findings").height == 3
     assert fleet(lake=site.lake).jobs_analysed == 0
+
+
+def test_one_run_under_two_names_is_pointed_out(caplog):
+    ingest(TRACES, job="first")
+    fleet(since="all")
+    assert "same files" not in caplog.text
+    ingest(TRACES, job="second")
+    fleet(since="all")
+    assert "one run counts more than once (first = second)" in caplog.text

@@ -1,5 +1,7 @@
 """Brings every job's diagnosis and host measurements up to date, analysing only what is new."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from laggard.errors import LaggardError
 from laggard.lake import Lake, StoredJob, layout, manifest
 from laggard.operations.fleet.results import BrokenJob
 from laggard.operations.nodes.job_evidence import JobEvidence, SlowPeriod, Stretch
+from laggard.units import listed
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,23 @@ def survey(lake: Lake, scheduler: str | None = None, only: list[StoredJob] | Non
         store_assessment(job, found, hosts=msgspec.to_builtins(machines))
         diagnosed.append(machines.job_evidence(job, found))
     diagnosed.sort(key=lambda seen: seen.job.id)
+    if only is None:
+        _warn_of_copies(diagnosed)
     return Survey(diagnosed, sorted(broken, key=lambda b: b.job), len(diagnosed) - current)
+
+
+def _warn_of_copies(diagnosed: list[JobEvidence]) -> None:
+    """One run under two names would double its cost, and make its slow host a repeat offender."""
+    names = defaultdict(list)
+    for seen in diagnosed:
+        if files := frozenset(source.digest for source in seen.job.sources):
+            names[files, frozenset(seen.hosts)].append(seen.job.id)
+    if copies := [" = ".join(same[:3]) for same in names.values() if len(same) > 1]:
+        logging.getLogger("laggard").warning(
+            "some jobs were made from the same files, so one run counts more than once (%s); "
+            "remove the extra names with laggard lake remove",
+            listed(copies, limit=3),
+        )
 
 
 def _outcomes(tasks: list[_Task], scheduler: str | None) -> Iterator[_Outcome]:
@@ -140,9 +159,9 @@ def _measure_machines(job: StoredJob, found: Assessment, logs: dict[str, str]) -
 
 def _unreadable(lake: Lake, jobs: list[StoredJob]) -> Iterator[BrokenJob]:
     """Jobs whose manifest is damaged, which the lake leaves out of its listing."""
-    listed = {job.id for job in jobs}
+    readable = {job.id for job in jobs}
     for job in map(layout.job_of, manifest.scopes(lake.store)):
-        if job is not None and job not in listed:
+        if job is not None and job not in readable:
             try:
                 lake.has_job(job)
             except manifest.DamagedError as error:
