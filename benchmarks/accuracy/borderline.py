@@ -132,6 +132,15 @@ def _stalls_without_a_pattern(folder: Path) -> None:
     _write_table(folder, compute=compute)
 
 
+@_expect("straggling", "rank 3: slow data loading")
+def _one_loader_stalls_far_more(folder: Path) -> None:
+    """Every loader stalls in 3 of 400 steps, but that of rank 3 in 24, which is no bad luck."""
+    compute, dataload = _noisy(100, 400, 4), _noisy(1, 400, 4)
+    ranks = np.repeat(np.arange(4), [3, 3, 3, 24])
+    dataload[np.random.default_rng(0).choice(400, len(ranks), replace=False), ranks] += 80
+    _write_table(folder, compute=compute, dataload=dataload)
+
+
 # Megatron's straggler detector
 
 

@@ -56,7 +56,7 @@ def noticed_by(job: GateJob, pinned: str, changes: Sequence[Mutation]) -> list[M
     """The changes that alone move the job's answer.
 
     Most move nothing, so they are tried together and split only if something moves. Two changes
-    that cancel out are missed here, and left for another job.
+    that cancel out are missed here, and left for another job or for a try on their own.
     """
     if not changes:
         return []
@@ -119,8 +119,11 @@ def main(arguments: list[str] | None = None) -> int:
     pins = gate.read_pins()
     others = islice((name for name in _candidates() if name not in pins), options.search)
     with tempfile.TemporaryDirectory(prefix="laggard-gate-") as scratch:
-        cache = options.cache or Path(scratch)
-        missed = unnoticed(changes, (gate.load_job(name, cache) for name in chain(pins, others)))
+        load = partial(gate.load_job, cache=options.cache or Path(scratch))
+        missed = unnoticed(changes, map(load, chain(pins, others)))
+        if len(changes) > 1:
+            # Another change may have hidden one of these from the only job that notices it.
+            missed = [each for each in missed if unnoticed([each], map(load, gate.read_pins()))]
     print(f"\nThe gate notices {len(changes) - len(missed)} of {len(changes)} changes.")
     for mutation in missed:
         print(f"  Not noticed: {mutation.label}")

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -20,6 +20,7 @@ BUILT_TO_NOTICE = [
     ("long-slow-start", "LOOSE_END doubled"),
     ("slow-ranks-behind-a-loader", "OVERLAP_SLOWDOWN doubled"),
     ("stalls-without-a-pattern", "UNEXPLAINED_SLOWDOWN doubled"),
+    ("one-loader-stalls-far-more", "FAR_MORE_SPIKES doubled"),
     ("seven-detector-reports", "FEWEST_OCCASIONS doubled"),
     ("throttled-in-a-pipeline", "EXTREMES_SPREAD doubled"),
     ("throttled-in-a-pipeline", "LOW_CLOCK doubled"),
@@ -81,6 +82,19 @@ def test_a_search_pins_a_job_that_notices(settings, private_pins, monkeypatch):
     searches = ([], ["--search", "2"], [])
     assert [mutations.main(["--only", "NEAR", *search]) for search in searches] == [1, 0, 0]
     assert list(gate.read_pins()) == [EXAMPLE]
+
+
+def test_changes_that_cancel_out_are_tried_alone(private_pins, monkeypatch):
+    def load_job(name, cache):
+        return SimpleNamespace(name=name, answer=lambda: str(thresholds.UP / thresholds.DOWN))
+
+    thresholds = ModuleType("thresholds")
+    vars(thresholds).update(UP=1, DOWN=1, UNREAD=1)
+    monkeypatch.setitem(sys.modules, real_thresholds.__name__, thresholds)
+    monkeypatch.setattr(gate, "load_job", load_job)
+    gate.write_pins({"ratio": "1.0"})
+    assert mutations.main(["--only", "UP", "DOWN"]) == 0
+    assert mutations.main(["--only", "UP", "DOWN", "UNREAD"]) == 1
 
 
 def test_a_misspelt_name_does_not_pass_as_noticed(private_pins, capsys):
