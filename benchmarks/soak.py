@@ -31,7 +31,7 @@ class Soak:
     def __init__(self, operation: Operation, inputs: Path, folder: Path) -> None:
         self.lake = folder / "lake"
         self._before = folder / "before"
-        self._command = operation.command(inputs, self.lake)
+        self._command, self._deletes = operation.command(inputs, self.lake), operation.deletes
         if operation.lake:
             shutil.copytree(operation.lake, self._before)
         in_child(checks.run_all, operation.setup(inputs, self._before))
@@ -63,7 +63,7 @@ class Soak:
     def crowd(self) -> int:
         """Runs it eight times at once beside a reader, and returns how many states that saw."""
         self._reset()
-        whole = partial(checks.old_or_new, self.lake, self.old, self.new)
+        whole = partial(checks.old_or_new, self.lake, self.old, self.new, deletes=self._deletes)
         reads = _at_once([self._command] * WRITERS, whole, self.lake)
         assert in_child(checks.recovery, self.lake, self._command, self.old, self.new) == "new"
         return reads

@@ -12,6 +12,7 @@ from laggard import cli
 from laggard.api.lake import verify_lake
 from laggard.errors import LakeError
 from laggard.lake import Lake, Snapshot, layout
+from laggard.lake.manifest import DamagedError
 from laggard.lake.tables import TABLES
 
 # For each job, and for the cluster: each table's number of files and the digest of its rows.
@@ -55,8 +56,14 @@ def restoration(folder: Path, ingests: list[list[str]], sound: State) -> None:
     assert_tidy(folder)
 
 
-def old_or_new(folder: Path, old: State, new: State) -> None:
-    _assert_whole(state(folder), old, new)
+def old_or_new(folder: Path, old: State, new: State, *, deletes: bool) -> None:
+    """A reader whose files are deleted is told to start again."""
+    try:
+        _assert_whole(state(folder), old, new)
+    except LakeError as error:
+        if not (deletes and "run the command again" in str(error)):
+            raise
+        old_or_new(folder, old, new, deletes=deletes)
 
 
 def whole_pieces(folder: Path) -> int:
@@ -90,7 +97,7 @@ def _tables(snapshot: Snapshot, partition: str) -> dict[str, tuple[int, str]]:
         if table.partition == partition and (files := snapshot.files(name)):
             try:
                 rows = snapshot.read(name).drop(_CLOCK_COLUMNS, strict=False)
-            except LakeError:
+            except DamagedError:
                 digests[name] = _DAMAGED
                 continue
             digests[name] = (len(files), hashlib.sha256(rows.write_ndjson().encode()).hexdigest())

@@ -17,6 +17,8 @@ class Operation:
     lake: Path | None = None
     # Folders of that lake in which one file is then damaged. Running `before` again must mend them.
     damaged: tuple[str, ...] = ()
+    # Whether it takes files away at once, where other operations keep them for their readers.
+    deletes: bool = False
 
     def command(self, inputs: Path, lake: Path) -> list[str]:
         return _arguments(self.line, inputs, lake)
@@ -36,7 +38,7 @@ OPERATIONS = {
     "append": Operation("ingest {inputs}/piece-2.csv --job a", before=pieces("a", 2)),
     "compact": Operation("lake compact", before=pieces("a", 3) + pieces("b", 2)),
     "diagnose": Operation("diagnose traced", before=(_INGEST_TRACES,)),
-    "expire": Operation("lake expire --older-than 1ms", before=(_INGEST_TRACES,)),
+    "expire": Operation("lake expire --older-than 1ms", before=(_INGEST_TRACES,), deletes=True),
     "fleet": Operation("fleet --since all", before=(_INGEST_TRACES, *pieces("a", 1))),
     # The table takes the profile's place in `steps`, so this commit moves rows between tables.
     "recordings": Operation(pieces("traced", 1)[0], before=(_INGEST_TRACES,)),
@@ -46,6 +48,7 @@ OPERATIONS = {
         "lake repair",
         before=(*pieces("a", 1), *pieces("b", 1), _INGEST_TRACES, "ingest {inputs}/telemetry.csv"),
         damaged=("steps/job=a", "events/job=traced", "telemetry"),
+        deletes=True,
     ),
 }
 
