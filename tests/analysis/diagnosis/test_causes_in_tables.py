@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 
 import laggard
@@ -187,6 +188,25 @@ def test_a_period_of_long_transfers_is_the_network(tmp_path, work):
     assert (finding.cause, finding.first_step, finding.last_step) == ("network", 80, 129)
 
 
+def test_a_slow_network_is_charged_for_steps_that_lost_a_row(tmp_path, work):
+    transfer = np.where((np.arange(200) >= 80) & (np.arange(200) < 130), 50.0, 10.0)
+    table = barrier_table(tmp_path / "steps.parquet", compute=work, transfer_ms=transfer)
+    lost = (pl.col("step") % 3 == 0) & (pl.col("rank") == pl.col("step") % 16)
+    pl.read_parquet(table).filter(~lost).write_parquet(table)
+
+    [finding] = laggard.diagnose(table).findings
+
+    recorded = (work.max(axis=1) + transfer).sum()
+    assert finding.cause == "network"
+    assert finding.lost_fraction == pytest.approx(50 * 40 / recorded, rel=0.05)
+
+
+def test_transfers_that_start_up_hid_do_not_make_the_later_ones_slow(tmp_path, work):
+    work[:2] *= [[2.5], [1.3]]
+    transfer = np.r_[25.0, 28.0, np.full(98, 40.0)]
+    assert diagnose_table(tmp_path, compute=work[:100], transfer_ms=transfer).verdict == "healthy"
+
+
 @pytest.mark.parametrize(("waiting", "expected"), [(8.0, []), (20.0, [("data_loading", [])])])
 def test_a_loader_that_is_slow_everywhere_is_told_of(tmp_path, work, waiting, expected):
     diagnosis = diagnose_table(tmp_path, compute=work, dataload=np.full_like(work, waiting))
@@ -194,12 +214,12 @@ def test_a_loader_that_is_slow_everywhere_is_told_of(tmp_path, work, waiting, ex
     assert [s.cause for s in diagnosis.suspects] == ([] if expected else ["data_loading"])
 
 
-@pytest.mark.parametrize("group", [1, 8])
+@pytest.mark.parametrize(("group", "cause"), [(1, "jitter"), (8, "sequence_imbalance")])
 @pytest.mark.parametrize("seed", range(4))
-def test_large_noise_is_jitter_even_when_ranks_share_it(tmp_path, group, seed):
+def test_large_noise_names_no_rank_even_when_ranks_share_it(tmp_path, group, cause, seed):
     work = noisy_work(150, 16 // group, seed=seed, noise=0.25).repeat(group, axis=1)
     work *= noisy_work(150, 16, seed=seed + 9, spread=0.01, base=1)
-    assert summary(diagnose_table(tmp_path, compute=np.abs(work))) == [("jitter", [])]
+    assert summary(diagnose_table(tmp_path, compute=np.abs(work))) == [(cause, [])]
 
 
 @pytest.mark.parametrize("first", [0, 2_990, 3_002, 8_950])

@@ -188,7 +188,7 @@ def test_a_slow_machine_is_named_among_ranks_that_take_turns(tmp_path):
     for turn in range(8):
         work[40 * turn : 40 * turn + 40, turn] *= 1.25
     work[:, 12] *= 1.5
-    assert ("slow_worker", [12]) in summary(diagnose_table(tmp_path, compute=work))
+    assert summary(diagnose_table(tmp_path, compute=work)) == [("slow_worker", [12])]
 
 
 def test_gpus_of_one_host_that_throttle_in_turn_are_that_host(tmp_path):

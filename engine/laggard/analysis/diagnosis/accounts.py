@@ -77,7 +77,9 @@ def with_attempt(earlier: list[Account], later: list[Account]) -> list[Account]:
 
 
 def _is_about(account: Account, claim: Claim) -> bool:
-    same = (account.cause, account.established) == (claim.cause, claim.established)
+    # Ranks that may be a heavy stage in one window are none if another saw them start or stop.
+    changed = len(claim.ranks) > 1 and {account.cause, claim.cause} == {"slow_worker", "unknown"}
+    same = (account.cause == claim.cause or changed) and account.established == claim.established
     if account.ranks or claim.ranks:
         return same and account.ranks == claim.ranks
     return same and (account.stage == claim.stage or claim.excess.shape is not Shape.STAGE)
@@ -126,8 +128,8 @@ def _ended(account: Account) -> Account:
 
 
 def _added(earlier: Account, later: Account) -> Account:
-    """The costlier part describes the whole."""
-    main = max(earlier, later, key=lambda account: account.saved_ns)
+    """The costlier part describes the whole, unless only the other knows the cause."""
+    main = max(earlier, later, key=lambda account: (account.cause != "unknown", account.saved_ns))
     saved, low, high = (a + b for a, b in zip(earlier.cost, later.cost, strict=True))
     return replace(
         main,

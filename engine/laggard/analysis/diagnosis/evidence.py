@@ -156,6 +156,14 @@ class Evidence:
         waited = np.fmax.reduce(own) - self.level(self.profile.own, excess.slow)
         return bool(excess.extra_ns < thresholds.OVERLAP_SLOWDOWN * waited)
 
+    def is_a_symptom(self, excess: Excess) -> bool:
+        """Waiting beside a collective slows the kernels of all who wait, not those of a few."""
+        if excess.part is not Part.COMPUTE or not self.may_be_slowed_by_waiting(excess):
+            return False
+        if self.kernels:
+            return not self.on_slow_devices(excess).any()
+        return 2 * len(excess.slow.columns) > len(excess.sound.columns)
+
     def compare_kernels(self, excess: Excess) -> Comparison | None:
         """None without operators, or if the ranks have too few in common."""
         if self.kernels is None:
@@ -181,23 +189,6 @@ class Evidence:
         found = self.copies.compare(excess.slow, excess.sound)
         extra = self.levels(self.copies.everything, excess.slow) * (1 - 1 / found.overall_ratio)
         return found if median(extra) > thresholds.EXPLAINS * excess.extra_ns else None
-
-    def may_be_a_stage(self, excess: Excess) -> bool:
-        """Whether its ranks, or the sound ones, look like a stage of an undeclared pipeline.
-
-        A stage is an equal block of ranks, differs from the start, and waits in the bubble.
-        """
-        fewer = min(excess.slow.columns, excess.sound.columns, key=len)
-        ranks, size = self.profile.workers.rank[fewer], len(fewer)
-        world = len(self.every_rank) + len(self.job.info.missing_ranks)
-        block = ranks[-1] - ranks[0] == size - 1 and not (ranks[0] % size or world % size)
-        undeclared = len(self.profile.workers.stages) == 1 and not self.job.files("collectives")
-        # The stages that differ are those that hold the embedding or the loss.
-        at_an_end = (ranks[0] == 0 or ranks[-1] == world - 1) and size > 1
-        bubble = max(thresholds.PIPELINE_BUBBLE * self.step_ns, excess.extra_ns)
-        from_the_start = excess.slow.rows[:2].any()
-        shaped = block and undeclared and at_an_end and from_the_start
-        return bool(shaped and self.level(self.waits, excess.slow) > bubble)
 
     def more_tokens(self, excess: Excess) -> Floats:
         """For each of its ranks, its share of extra tokens if they explain the time; else 0."""

@@ -8,6 +8,7 @@ from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.diagnosis.causes import cause_named
 from laggard.analysis.diagnosis.claims import Claim, merged, slow_together
 from laggard.analysis.diagnosis.evidence import Evidence
+from laggard.analysis.diagnosis.layout import follows_the_layout, share_saved_by_evening
 from laggard.analysis.replay.model import Gain
 from laggard.analysis.replay.profile import median
 from laggard.timeline.columns import Mask
@@ -122,6 +123,14 @@ def _if_a_slow_machine(evidence: Evidence, claim: Claim) -> float:
     return evidence.model.gain(evidence.model.saving(part, amounts, evenly=True)).high
 
 
+def _share_if_a_stage(evidence: Evidence, claim: Claim) -> float:
+    """Slow ranks may be an undeclared stage, whose extra time would move, not go."""
+    doubtful = (
+        claim.cause == "unknown" and claim.ranks and follows_the_layout(claim.excess, evidence)
+    )
+    return share_saved_by_evening(claim.excess, evidence) if doubtful else 1.0
+
+
 def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
     """Adds the steps that lack the culprit, and the error in the extra time that was measured."""
     claim, gain, saved = priced.claim, priced.gain, priced.gain.saved
@@ -136,6 +145,6 @@ def _with_its_errors(evidence: Evidence, priced: Priced) -> Gain:
         saved = np.where(absent, np.maximum(guess, saved), saved)
     total = float(saved.sum())
     error = claim.excess.error * total + (total - gain.total) / 2
-    below = np.hypot(gain.total - gain.low, error)
+    below = np.hypot(gain.total - gain.low * _share_if_a_stage(evidence, claim), error)
     above = np.hypot(max(gain.high, _if_a_slow_machine(evidence, claim)) - gain.total, error)
     return Gain(saved, max(total - float(below), 0), total + float(above))

@@ -111,6 +111,9 @@ LITTLE_WAIT = 0.1
 NOTABLE_LOADING = 0.1
 # Even the slowest stage of a pipeline idles for this share of a step, and few other jobs do.
 PIPELINE_BUBBLE = 0.2
+# However heavy a stage is, it waits for this share of a lighter stage's work: up to a quarter in
+# the bubble at four microbatches a stage, and the rest in the communication that any job has.
+HEAVY_STAGE_WAITS = 1 / 3
 # A slowdown this far beyond ordinary noise forbids "healthy", even if no cause is found.
 UNEXPLAINED_SLOWDOWN = 0.1
 # A last step this many times as long as the others has caught a hang.

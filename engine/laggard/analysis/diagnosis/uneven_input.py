@@ -9,15 +9,23 @@ from laggard.analysis.diagnosis import operators, thresholds
 from laggard.analysis.diagnosis.evidence import Evidence
 from laggard.analysis.diagnosis.excess import statistics
 from laggard.analysis.diagnosis.excess.shapes import Excess, Sample
-from laggard.analysis.replay.profile import column_medians, median, robust_sigma, row_medians
+from laggard.analysis.replay.model import Variation
+from laggard.analysis.replay.profile import (
+    Part,
+    column_medians,
+    median,
+    of_ranks,
+    robust_sigma,
+    row_medians,
+)
 from laggard.timeline.columns import Floats, Integers, Mask
 
-Sign = Literal["tokens", "shapes", "operators", "passes"]
+Sign = Literal["tokens", "shapes", "operators", "passes", "neighbours"]
 
 
 @dataclass(frozen=True)
 class InputSign:
-    """`value` is a correlation for "tokens" and "passes", and otherwise a share."""
+    """`value` is a correlation for "tokens", "passes" and "neighbours", and otherwise a share."""
 
     kind: Sign
     value: float
@@ -35,7 +43,9 @@ def uneven_input(evidence: Evidence, compute: Floats) -> InputSign | None:
     if (correlation := _correlation_with_tokens(evidence, compute)) >= thresholds.CORRELATED:
         return InputSign("tokens", correlation)
     variation = evidence.model.variation(compute)
-    if variation is None or variation.spread < thresholds.EXPLAINS * evidence.min_loss:
+    if variation is None:
+        return _if_from_input("neighbours", _variation_of_neighbours(evidence, compute))
+    if variation.spread < thresholds.EXPLAINS * evidence.min_loss:
         return None
     if evidence.kernels:
         warm = Sample(evidence.every_rank, evidence.warm)
@@ -44,11 +54,28 @@ def uneven_input(evidence: Evidence, compute: Floats) -> InputSign | None:
             return InputSign("shapes", share)
         if spread := evidence.kernels.variation_with_data:
             return InputSign("operators", spread)
-    # The less it varies, the more closely the forward and the backward pass must agree.
+    return _if_from_input("passes", variation)
+
+
+def _if_from_input(kind: Sign, variation: Variation) -> InputSign | None:
+    """Two timings of one input vary together. The less they vary, the closer they must agree."""
     agree = variation.correlation >= thresholds.CORRELATED
     if agree and variation.spread * variation.correlation >= thresholds.UNEVEN:
-        return InputSign("passes", variation.correlation)
+        return InputSign(kind, variation.correlation)
     return None
+
+
+def _variation_of_neighbours(evidence: Evidence, compute: Floats) -> Variation:
+    """The ranks of a tensor-parallel group share their input, but not a GPU's own noise."""
+    stage = of_ranks(compute, evidence.peer_groups[0])
+    spread, pairs = statistics.step_noise(stage), stage.shape[1] // 2
+    measured = Part.COMPUTE in evidence.profile.parts
+    if not measured or not spread or pairs < 2 or len(stage) < thresholds.FEWEST_TO_RULE_OUT:
+        return Variation(0.0, 0.0)
+    rows = statistics.sampled_rows(stage)
+    changes = (stage[1:][rows] - stage[:-1][rows])[:, : 2 * pairs]
+    apart = robust_sigma(changes[:, ::2] - changes[:, 1::2]) / 2
+    return Variation(spread / max(median(stage[rows]), 1), 1 - (apart / spread) ** 2)
 
 
 def odd_input(evidence: Evidence, excess: Excess) -> OddInput | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from laggard.analysis.diagnosis import thresholds
 from laggard.analysis.replay.model import Gain, Link, Model, Saving, Transfers
 from laggard.analysis.replay.profile import (
     Part,
@@ -122,7 +123,9 @@ class BarrierModel(Model):
         for columns in self._stages:
             own = of_ranks(compute, columns)
             counts = np.maximum(np.count_nonzero(own == own, axis=1), 1)
-            moved[:, columns] = own - (np.nansum(own, axis=1) / counts)[:, None]
+            above = own - (np.nansum(own, axis=1) / counts)[:, None]
+            # Even input leaves the GPUs as different as they were.
+            moved[:, columns] = above - _differences_of_gpus(above, mean(own))
         saving = self.saving(self._work_part, moved)
         saving[PAUSE, :, -1] = 1
         return saving
@@ -136,7 +139,10 @@ class BarrierModel(Model):
 
     def transfer_saving(self, slow: Mask, transfers: Transfers) -> Saving:
         saving = self._nothing()
-        excess = np.where(slow, transfers.actual - transfers.usual, 0)
+        excess = transfers.actual - transfers.usual
+        # A step that lacks a rank may also have waited for it, so it costs no more than the others.
+        unseen = np.minimum(self._exposed[:, None] - transfers.usual, median(excess[slow])).clip(0)
+        excess = np.where(slow, np.where(np.isnan(excess), unseen, excess), 0)
         saving[WORK, :, -1] = np.nansum(excess, axis=1)
         return saving
 
@@ -286,6 +292,15 @@ class BarrierModel(Model):
     def _nothing(self) -> Saving:
         steps, ranks = self.profile.own.shape
         return np.zeros((2, steps, ranks + 1))
+
+
+def _differences_of_gpus(above: Floats, work: float) -> Floats:
+    """Each rank's mean lead, less what luck explains and what is too much for a sound GPU."""
+    steps = np.maximum(np.count_nonzero(above == above, axis=0), 1)
+    lead = np.nansum(above, axis=0) / steps
+    luck, seen = mean((above - lead) ** 2 / np.maximum(steps - 1, 1)), mean(lead**2)
+    variance = min(seen - luck, (thresholds.SOUND_SPREAD * work) ** 2)
+    return np.asarray(lead * (math.sqrt(variance / seen) if variance > 0 else 0))
 
 
 def _row_max(matrix: Floats) -> Floats:

@@ -30,6 +30,8 @@ _SIGNS = {
     "operators": "Operators that follow their data, such as attention, vary by {:.0%} from step "
     "to step, and the others do not.",
     "passes": "A worker's forward and backward passes vary together (correlation {:.2f}).",
+    "neighbours": "Neighbouring ranks vary together (correlation {:.2f}) and distant ones do not, "
+    "as when a tensor-parallel group shares its input. Noise on a whole host would look the same.",
 }
 
 

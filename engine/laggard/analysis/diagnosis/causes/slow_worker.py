@@ -15,6 +15,7 @@ from laggard.analysis.diagnosis.excess.shapes import (
     Excess,
     Shape,
 )
+from laggard.analysis.diagnosis.layout import follows_the_layout
 from laggard.analysis.replay.profile import Part, median
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
             f"Confirm it before taking {PLACE} out of service: check its PCIe link (lspci -vv)."
         )
         return Explanation("likely", action, said)
-    if evidence.kernels or evidence.may_be_a_stage(excess):
+    if evidence.kernels or follows_the_layout(excess, evidence):
         return None
     # Without operators, more work that tokens do not show looks the same.
     size = len(excess.slow.columns)

@@ -13,6 +13,7 @@ from laggard.analysis.diagnosis.excess.shapes import (
     Excess,
     Shape,
 )
+from laggard.analysis.diagnosis.layout import follows_the_layout
 
 if TYPE_CHECKING:
     from laggard.analysis.diagnosis.evidence import Evidence
@@ -37,12 +38,14 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation:
             "No one rank is to blame. Look at what was different in those steps: input sizes, code "
             "or power limits.",
         )
-    if evidence.may_be_a_stage(excess):
+    if follows_the_layout(excess, evidence):
         return Explanation(
             "likely",
             f"If the job is a pipeline, add a stage column to the table, since {PLACE} may only be "
             "its heaviest stage. If not, profile a few steps before blaming the machine.",
-            "These ranks are a regular block and wait for long too, as a pipeline's stage does.",
+            "These ranks lie regularly in the job and are slower throughout. More work, as in a "
+            "pipeline's heavy stage, would look the same as slow machines. The cost is that of "
+            "slow machines, and its range reaches down to what even stages would save.",
         )
     return Explanation(
         "likely",

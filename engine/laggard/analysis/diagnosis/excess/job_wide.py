@@ -12,7 +12,7 @@ from laggard.analysis.diagnosis.excess.shapes import Cells, Doubt, Excess, Sampl
 from laggard.analysis.diagnosis.excess.statistics import Peers
 from laggard.analysis.diagnosis.excess.unclaimed import Levels, Unclaimed
 from laggard.analysis.diagnosis.uneven_input import uneven_input
-from laggard.analysis.replay.profile import Part, mean, median, of_ranks, row_medians
+from laggard.analysis.replay.profile import Part, mean, median, of_ranks, robust_sigma, row_medians
 from laggard.timeline.columns import Floats, Integers, Mask
 
 _TOKENS = "tokens"
@@ -40,7 +40,10 @@ def raised_level(
         return None
     if calm is None or calm.sum() < 2 * fewest:
         calm = evidence.every_step
-    usual = min(periods.lowest_level(series[calm], fewest), left.earlier_levels.get(key, np.inf))
+    # Start-up can hide part of a transfer, so a slow first step sets no level.
+    settled = evidence.warm | (evidence.model.recorded_times() <= evidence.step_ns)
+    lowest = periods.lowest_level(series[calm & settled], fewest)
+    usual = min(lowest, left.earlier_levels.get(key, np.inf))
     least = max(evidence.least_ns, thresholds.DRIFT * usual)
     excess = np.where(evidence.warm, series - usual, np.nan)
     rows = periods.raised_rows(excess, least, fewest, evidence.unrest)
@@ -159,7 +162,7 @@ def starved_input(left: Unclaimed) -> list[Excess]:
     notable = mean(peers.values[evidence.warm]) >= thresholds.NOTABLE_LOADING * evidence.step_ns
     if waiting < evidence.least_ns or not (notable or evidence.loader_is_marked):
         return []
-    doubt = None if certain or notable else Doubt.MAY_OVERLAP
+    doubt = None if certain or notable or _steps_follow(left, peers.highest) else Doubt.MAY_OVERLAP
     if not evidence.loader_is_marked:
         doubt = Doubt.UNMARKED_GAP
     # The first step also waits for the loader to start.
@@ -175,6 +178,25 @@ def starved_input(left: Unclaimed) -> list[Excess]:
         doubt=Doubt.FEW_STEPS if len(spent) < 2 else doubt,
     )
     return [excess]
+
+
+def _steps_follow(left: Unclaimed, loading: Floats) -> bool:
+    """Whether steps grow one for one with their loading, which they cannot while it overlaps work.
+
+    A host that runs ahead makes the time up in the next step, so both steps count.
+    """
+    evidence, times = left.evidence, left.evidence.model.recorded_times()
+    # A long load may outlast the queued work that hides the usual ones.
+    usual = (
+        evidence.warm & ~left.disturbed & (loading < median(loading) + 2 * robust_sigma(loading))
+    )
+    rows = 1 + np.flatnonzero(usual[1:] & usual[:-1] & (np.diff(evidence.profile.steps) == 1))
+    if len(rows) < thresholds.FEWEST_TO_RULE_OUT:
+        return False
+    # With the loading before held at this distance, the slope is that of both steps together.
+    slope, error = statistics.slope(times[rows], loading[rows], loading[rows - 1] - loading[rows])
+    beyond_chance = slope > error * statistics.highest_of(1, thresholds.FALSE_ALARM)
+    return beyond_chance and abs(slope - 1) < thresholds.EXPLAINS
 
 
 def uneven_work(left: Unclaimed) -> list[Excess]:
@@ -200,8 +222,9 @@ def noise(left: Unclaimed) -> list[Excess]:
     if median(beyond[evidence.warm]) < evidence.min_loss * evidence.step_ns:
         return []
     extra = np.empty_like(own)
+    # Noise lies on both sides of the true median. The lower one would overstate its cost.
     for columns, peers in groups:
-        extra[:, columns] = np.maximum(peers.values - peers.typical[:, None], 0)
+        extra[:, columns] = np.maximum(peers.values - row_medians(peers.values)[:, None], 0)
     rows = statistics.sampled_rows(own)
     slowest = np.argmax(np.nan_to_num(extra[rows]), axis=1)
 

@@ -28,11 +28,14 @@ _MOST_PEERS = 128
 
 def late_ranks(left: Unclaimed) -> list[Excess]:
     found: list[Excess] = []
+    parts = list(left.parts)
+    has_room = len(left.evidence.profile.steps) >= thresholds.FEWEST_TO_RULE_OUT
     for _ in range(_ROUNDS):
-        new = [excess for part in left.parts for excess in _late_in(left, part)]
+        new = [excess for part in parts for excess in _late_in(left, part)]
         found, left = found + new, left.without(new)
-        if all(excess.slow.rows.all() for excess in new):
-            break
+        # Given enough steps, even a rank that is late throughout may hide the stretches of others.
+        hiding = [e.part for e in new if has_room or not e.slow.rows.all()]
+        parts = [part for part in parts if part in hiding]
     return found
 
 
@@ -73,7 +76,7 @@ def all_but_a_few(left: Unclaimed) -> list[Excess]:
             columns[levels >= (median(levels) + levels[fast].max()) / 2], evidence.every_step
         )
         excess = _against_peers(left, part, slow, columns[fast])
-        if _is_a_symptom(evidence, excess) or not _arrives_late(evidence, excess):
+        if evidence.is_a_symptom(excess) or not _arrives_late(evidence, excess):
             continue
         if compared := evidence.compare_kernels(excess):
             found += (
@@ -147,7 +150,7 @@ def _of_one_kind(left: Unclaimed, excess: Excess) -> Iterator[Excess]:
 def _judged(left: Unclaimed, excess: Excess, late: LateRanks) -> Iterator[Excess]:
     """The excess, unless it delays nobody, is a symptom of waiting, or is only bad luck."""
     evidence = left.evidence
-    if not _arrives_late(evidence, excess) or _is_a_symptom(evidence, excess):
+    if not _arrives_late(evidence, excess) or evidence.is_a_symptom(excess):
         return
     steps, rows = len(evidence.profile.steps), excess.slow.rows
     few = min(rows.sum(), evidence.job.info.steps) < thresholds.FEWEST_TO_RULE_OUT
@@ -170,15 +173,6 @@ def _arrives_late(evidence: Evidence, excess: Excess) -> bool:
     lead = evidence.level(own, excess.slow) - evidence.level(own, sound)
     noise = statistics.step_noise(Sample(sound.columns[:_MOST_PEERS], sound.rows).of(own))
     return lead + 2 * noise / math.sqrt(sound.rows.sum()) >= thresholds.EXPLAINS * excess.extra_ns
-
-
-def _is_a_symptom(evidence: Evidence, excess: Excess) -> bool:
-    """Waiting beside a collective slows the kernels of all who wait, not those of a few."""
-    if excess.part is not Part.COMPUTE or not evidence.may_be_slowed_by_waiting(excess):
-        return False
-    if evidence.kernels:
-        return not evidence.on_slow_devices(excess).any()
-    return 2 * len(excess.slow.columns) > len(excess.sound.columns)
 
 
 def _recurs_within_steps(evidence: Evidence, excess: Excess) -> bool:

@@ -86,7 +86,9 @@ def _by_rank(left: Unclaimed, part: Part, cells: Cells, every_size: Floats) -> I
         own = np.isin(cells.column, frequent[alike])
         rows = cells.row[own]
         if cells.ns[own].sum() >= evidence.least_ns * (rows.max() + 1 - rows.min()):
-            yield _excess(left, part, cells.take(own), Shape.RECURRING)
+            excess = _excess(left, part, cells.take(own), Shape.RECURRING)
+            if not evidence.is_a_symptom(excess):
+                yield excess
             cells = cells.take(~own)
         frequent, sizes = frequent[~alike], sizes[~alike]
     if len(cells) and (shape := _shape_of_the_rest(evidence, part, cells, every_size)):

@@ -103,6 +103,16 @@ def noise_below(values: Floats) -> float:
     return robust_sigma(np.concatenate((below[below >= 0], -below[below >= 0])))
 
 
+def slope(values: Floats, cause: Floats, held: Floats) -> tuple[float, float]:
+    """How much `values` grow with `cause` while `held` stays the same, and the standard error."""
+    others, both = np.column_stack((np.ones(len(held)), held)), np.column_stack((values, cause))
+    values, cause = (both - others @ np.linalg.lstsq(others, both, rcond=None)[0]).T
+    if not (variation := float(cause @ cause)):
+        return 0.0, math.inf
+    fitted = float(cause @ values) / variation
+    return fitted, float(np.std(values - fitted * cause, ddof=3)) / math.sqrt(variation)
+
+
 def highest_of(count: float, chance: float = 0.5) -> float:
     """The standard deviations that the largest of `count` normal values passes with that chance."""
     return -NormalDist().inv_cdf(max(-math.expm1(math.log1p(-chance) / max(count, 1)), 1e-300))
