@@ -66,9 +66,11 @@ def _waiting_is_unmeasured(evidence: Evidence) -> str:
 
 def _waits_inside_graphs(evidence: Evidence) -> str:
     """Ranks that all leave a whole CUDA graph at one moment have met inside it."""
-    job, step_ns = evidence.job, median(evidence.profile.step_ns)
+    job = evidence.job
+    if not job.files("kernels"):
+        return ""
     longest = median(np.fmax.reduce(evidence.waits, axis=1))
-    if not job.files("kernels") or not longest < thresholds.LEAST_WAITING * step_ns:
+    if not longest < thresholds.LEAST_WAITING * median(evidence.profile.step_ns):
         return ""
     if not job.sql("SELECT 1 FROM kernels WHERE name LIKE 'CUDA graph %' LIMIT 1").height:
         return ""
