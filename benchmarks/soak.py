@@ -51,8 +51,9 @@ class Soak:
         """Whether the run left the old state, the new, or some jobs in each; or got through."""
         self._reset()
         outcome = start(faults.suffer, fault, self._command, self.lake).finish()
-        succeeded = fault.check(outcome)
+        # The lake comes first, so that a bad message cannot hide lost data.
         left: str = in_child(checks.recovery, self.lake, self._command, self.old, self.new)
+        succeeded = fault.check(outcome)
         assert left == "new" or not succeeded, "it reported success and did not do the work"
         if self._sound:
             files = [path.read_bytes() for path in self.lake.rglob("*") if path.is_file()]
