@@ -19,9 +19,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Li
 
 # One process runs every case, since starting it costs more than they do. The cap on time is in
 # CPU seconds, which a loaded machine does not stretch, and leaves room to compile kernels.
+# The cap on memory also counts nearly 2 GiB that allocators reserve and never touch. It only stops
+# a runaway; the memory really used is tested below.
 CAPPED = """
 import contextlib, io, json, resource, sys, time
-resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
+resource.setrlimit(resource.RLIMIT_DATA, (4 * 2**30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (240, 240))
 from laggard.cli import main
 runs = {}
