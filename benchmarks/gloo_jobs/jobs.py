@@ -8,7 +8,7 @@ LAYOUTS = ("ddp", "fsdp", "tensor", "pipeline", "pipeline_replicas", "hierarchic
 # Each fault and the cause that a diagnosis should give. Extra operators are no slow machine.
 CAUSES = {
     "slow_operators": "slow_worker",
-    "extra_compute": "unknown",
+    "extra_compute": "extra_work",
     "slow_loader": "data_loading",
     "gc": "gc_pause",
     "host_stall": "host_stall",
