@@ -86,7 +86,7 @@ class Writer:
             notes=self.notes,
             parts=self._parts,
         )
-        if encode(new) == encode(self.base):
+        if not changed and encode(new) == encode(self.base):
             return None
         same_facts = (info, new.sources) == (self.base.info, self.base.sources)
         if changed - _DERIVED_TABLES or not same_facts or not new.revision:
