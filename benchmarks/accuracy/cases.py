@@ -6,7 +6,8 @@ from benchmarks.accuracy import hard, ordinary
 from benchmarks.accuracy.draws import Case
 
 TUNING_SEEDS = range(1_000_000)
-HELD_OUT_SEEDS = range(1_000_000, 2_000_000)
+# The start moves on whenever misses among the first seeds have been studied.
+HELD_OUT_SEEDS = range(1_002_000, 2_000_000)
 SETS = {"ordinary": ordinary.ordinary_case, "hard": hard.hard_case}
 SCENARIOS = (*ordinary.SCENARIOS, *hard.SCENARIOS)
 LAYOUTS = ordinary.LAYOUTS

@@ -110,6 +110,22 @@ def test_each_suspect_is_judged_by_itself(tmp_path):
     assert any("hides it" in line for found in diagnosis.findings for line in found.evidence)
 
 
+def test_what_hides_a_slow_gpu_is_reported_with_it(tmp_path):
+    lengths = 1 + 0.4 * np.random.default_rng(1).random((8, 12))
+
+    def factor(rank, step, name):
+        return (1.07 if rank == 3 else 1) * (lengths[rank, step] if "attention" in name else 1)
+
+    diagnosis = diagnose_operators(tmp_path, factor, steps=12, shapes=False)
+
+    assert summary(diagnosis) == [("slow_worker", [3]), ("sequence_imbalance", [])]
+    stretch = [[factor(rank, step, name) for name in OPERATORS] for rank, step in np.ndindex(8, 12)]
+    work = np.dot(stretch, list(OPERATORS.values())).reshape(8, 12)
+    repaired = np.delete(work, 3, axis=0).mean(axis=0)
+    saved = 1 - (repaired + 5).sum() / (work.max(axis=0) + 5).sum()
+    assert diagnosis.lost_fraction == pytest.approx(saved, rel=0.15)
+
+
 @pytest.mark.parametrize("since", [0, 5])
 def test_most_ranks_can_be_slow(tmp_path, since):
     [found] = diagnose_operators(

@@ -80,3 +80,11 @@ def test_slightly_uneven_input_shows_in_both_passes_without_shapes(tmp_path):
         tmp_path / "job", ranks=16, steps=20, faults=[fault], recording=Recording(shapes=False)
     )
     assert summary(laggard.diagnose(truth.path)) == [("sequence_imbalance", [])]
+
+
+@pytest.mark.parametrize(("last_step", "confidence"), [(6, "likely"), (12, "confirmed")])
+def test_one_stall_does_not_confirm_that_its_host_is_at_fault(tmp_path, last_step, confidence):
+    fault = f"host_stall:ranks=3,size=2,first_step=6,last_step={last_step}"
+    laggard.synth(tmp_path / "job", ranks=8, steps=14, faults=[fault])
+    [found] = laggard.diagnose(tmp_path / "job").findings
+    assert (found.cause, found.ranks, found.confidence) == ("host_stall", [3], confidence)

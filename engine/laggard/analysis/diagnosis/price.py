@@ -36,12 +36,7 @@ def _findings(evidence: Evidence, claims: list[Claim]) -> list[Priced]:
     """Together, findings never cost more than fixing them all would save."""
     claims = merged(claims, _equally_slow_together)
     gains = [evidence.model.gain(claim.saving) for claim in claims]
-    kept = [
-        claim
-        for claim, gain in zip(claims, gains, strict=True)
-        if _costs_enough(evidence, claim, gain) or _is_hidden(evidence, claim, claims)
-    ]
-    kept = merged(kept, slow_together)
+    kept = merged(_worth_reporting(evidence, claims, gains), slow_together)
     if len(kept) != len(claims):
         gains = [evidence.model.gain(claim.saving) for claim in kept]
     priced = [Priced(*each) for each in zip(kept, gains, strict=True)]
@@ -74,12 +69,28 @@ def _equally_slow_together(one: Claim, other: Claim) -> bool:
     return slow_together(one, other) and less * thresholds.ALIKE >= more
 
 
-def _is_hidden(evidence: Evidence, claim: Claim, claims: list[Claim]) -> bool:
-    """Some noise always surfaces once everything else is fixed, which makes it no finding."""
-    definite = claim.ranks or not (cause_named(claim.cause).vague or claim.confidence == "likely")
-    if len(claims) < 2 or not definite:
-        return False
-    return _costs_enough(evidence, claim, _gain_last(evidence, claim, claims))
+def _worth_reporting(evidence: Evidence, claims: list[Claim], gains: list[Gain]) -> list[Claim]:
+    """The claims that cost enough, as they are or once the others are fixed.
+
+    Some noise always surfaces once everything else is fixed. So a vague claim counts in that way
+    only if a definite one cannot save enough without it.
+    """
+    pairs = zip(claims, gains, strict=True)
+    costly = {id(claim) for claim, gain in pairs if _costs_enough(evidence, claim, gain)}
+
+    def counts(claim: Claim, among: list[Claim]) -> bool:
+        return id(claim) in costly or (
+            len(among) > 1 and _costs_enough(evidence, claim, _gain_last(evidence, claim, among))
+        )
+
+    kept = [c for c in claims if (id(c) in costly or _is_definite(c)) and counts(c, claims)]
+    if len(kept) == len(claims) or all(counts(claim, kept) for claim in kept):
+        return kept
+    return [claim for claim in claims if counts(claim, claims)]
+
+
+def _is_definite(claim: Claim) -> bool:
+    return bool(claim.ranks) or not (cause_named(claim.cause).vague or claim.confidence == "likely")
 
 
 def _gain_last(evidence: Evidence, claim: Claim, claims: list[Claim]) -> Gain:

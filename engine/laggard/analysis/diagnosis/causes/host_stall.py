@@ -31,6 +31,9 @@ def _explain(excess: Excess, evidence: "Evidence") -> Explanation | None:
             f"Look for what runs on {where} every {excess.interval:,} steps, such as logging or a "
             "scheduled task. No machine is at fault."
         )
+    # One stall shows that the device idled, but not that this host is any worse than the others.
+    if excess.keeps_to_its_ranks and excess.slow.rows.sum() == 1:
+        return Explanation("likely", f"{action} To confirm that it recurs, record for longer.")
     if evidence.shows_idle_device:
         return Explanation("confirmed", action)
     return Explanation("likely", f"{action} To see what it is, profile with with_stack=True.")
