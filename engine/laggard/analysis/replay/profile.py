@@ -99,8 +99,12 @@ def median(values: Floats) -> float:
     known = values[values == values]
     if not len(known):
         return 0.0
-    # Most calls are on few values, where a kernel's checks would cost more than its work saves.
     half = len(known) // 2
+    # A part such as GC is zero in most steps, and NumPy partitions tied values ten times as slowly.
+    guess = known[half]
+    if 2 * np.count_nonzero(known == guess) > len(known):
+        return float(guess)
+    # Most calls are on few values, where a kernel's checks would cost more than its work saves.
     known.partition(half)
     below = known[half] if len(known) % 2 else known[:half].max()
     return (float(below) + float(known[half])) / 2
