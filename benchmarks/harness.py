@@ -75,7 +75,8 @@ class Process:
 
     @classmethod
     def laggard(cls, *arguments: str | Path, **options: Any) -> "Process":
-        return cls.python("from laggard.cli import main; main()", *arguments, **options)
+        code = "from laggard.cli import main; raise SystemExit(main())"
+        return cls.python(code, *arguments, **options)
 
     def on_one_core(self) -> "Process":
         """The same command, confined to one core where the system can do that."""

@@ -1,6 +1,6 @@
 """Reads a Parquet file in batches of bounded size, however well its content was compressed."""
 
-import io
+import os
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, cast
@@ -26,7 +26,16 @@ _TEXT_TYPES = (
 )
 
 
-def parquet_batches(file: InputFile, source: Any, columns: Sequence[str]) -> Iterator[Any]:
+def open_parquet(file: InputFile) -> pa.NativeFile:
+    """A handle that threads can share, unlike a Python file, whose position they would all move."""
+    if file.compression:
+        return pa.BufferReader(file.read_bytes())
+    return pa.OSFile(os.fsencode(file.path))
+
+
+def parquet_batches(
+    file: InputFile, source: pa.NativeFile, columns: Sequence[str]
+) -> Iterator[Any]:
     """Arrow record batches of these columns. The caller explains PyArrow's errors."""
     metadata = pq.read_metadata(source)
     fields = [field for field in metadata.schema.to_arrow_schema() if field.name in columns]
@@ -54,8 +63,6 @@ def parquet_batches(file: InputFile, source: Any, columns: Sequence[str]) -> Ite
         batches = batches_of(groups)
         return chain(list(islice(batches, 1)), batches)
 
-    # With one handle, seeks and reads from several threads take turns.
-    source = pa.PythonFile(source, mode="r") if isinstance(source, io.IOBase) else source
     for batches in map_on_threads(begun, _runs_of_groups(metadata, rows), _BATCHES_AT_ONCE):
         yield from batches
 

@@ -1,9 +1,7 @@
 """Step tables as Parquet."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -12,7 +10,7 @@ import pyarrow.parquet as pq
 from laggard.errors import InputError, UsageError
 from laggard.readers.base import Family, ReadContext, Reader, ReadOptions
 from laggard.readers.files import InputFile
-from laggard.readers.parquet import parquet_batches
+from laggard.readers.parquet import open_parquet, parquet_batches
 from laggard.readers.tables.given_columns import names_by_key
 from laggard.readers.tables.step_columns import StepRows, field_of, is_step_header
 from laggard.readers.text.delimited import LINE
@@ -20,9 +18,9 @@ from laggard.readers.text.problems import Problems
 
 
 @contextmanager
-def _opened(file: InputFile) -> Iterator[BinaryIO]:
+def _opened(file: InputFile) -> Iterator[pa.NativeFile]:
     try:
-        with io.BytesIO(file.read_bytes()) if file.compression else file.path.open("rb") as source:
+        with open_parquet(file) as source:
             yield source
     except UsageError:
         raise

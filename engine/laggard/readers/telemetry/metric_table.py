@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from laggard.errors import InputError
 from laggard.readers.base import Family, ReadContext, Reader
 from laggard.readers.files import InputFile
-from laggard.readers.parquet import parquet_batches
+from laggard.readers.parquet import open_parquet, parquet_batches
 from laggard.readers.telemetry.batch import Batch
 from laggard.readers.telemetry.cells import distinct, gpu_indexes, readings, time_cells
 from laggard.readers.telemetry.series import in_our_units
@@ -87,7 +87,7 @@ def _text_rows(problems: Problems) -> Iterator[pl.DataFrame]:
 
 def _parquet_rows(file: InputFile) -> Iterator[pl.DataFrame]:
     try:
-        with file.path.open("rb") as source:
+        with open_parquet(file) as source:
             names = {column_name(name): name for name in pq.read_schema(source).names}
             wanted = [names[name] for name in names.keys() & _wanted(list(names))]
             first = 1
